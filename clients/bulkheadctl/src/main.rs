@@ -1,0 +1,3 @@
+//! A command line for the provider.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Watches Nodes and asks the provider about their machines.

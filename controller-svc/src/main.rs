@@ -1,0 +1,3 @@
+//! Watches Nodes and asks the provider about their machines.
+
+fn main() {}

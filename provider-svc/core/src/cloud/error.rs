@@ -1,0 +1,84 @@
+//! How a request to a cloud fails, and the one map from that to a gRPC status.
+
+use std::time::Duration;
+
+use bulkhead_proto::status_with_retry;
+use tonic::{Code, Status};
+
+/// A failed request. No kind means that an instance is absent.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code}: {message}")]
+pub struct CloudError {
+    pub kind: ErrorKind,
+    /// The cloud's own error code.
+    pub code: String,
+    /// Shown to clients and logged, so it must hold no secret.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The cloud's rate limit. Shrinks the budget, and is retried.
+    Throttled,
+    /// A server or network fault, or a timeout. Counts towards the breaker, and is retried.
+    Unavailable,
+    /// Credentials or policy. Counts towards the breaker, and is not retried.
+    Denied,
+    /// The cloud understood and said no. Not retried.
+    Rejected,
+    /// Our own queue for the budget is full, so nothing was sent.
+    Overloaded,
+}
+
+impl ErrorKind {
+    pub fn is_retryable(self) -> bool {
+        matches!(self, Self::Throttled | Self::Unavailable)
+    }
+
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Throttled => "throttled",
+            Self::Unavailable => "unavailable",
+            Self::Denied => "denied",
+            Self::Rejected => "rejected",
+            Self::Overloaded => "overloaded",
+        }
+    }
+}
+
+impl CloudError {
+    pub fn new(kind: ErrorKind, code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            code: code.into(),
+            message: message.into(),
+        }
+    }
+}
+
+impl From<CloudError> for Status {
+    fn from(error: CloudError) -> Self {
+        let wait = Duration::from_secs(1);
+        match error.kind {
+            ErrorKind::Throttled => status_with_retry(
+                Code::Unavailable,
+                format!("the cloud is throttling this account: {error}"),
+                wait,
+            ),
+            ErrorKind::Unavailable => status_with_retry(
+                Code::Unavailable,
+                format!("the cloud did not answer: {error}"),
+                wait,
+            ),
+            ErrorKind::Overloaded => {
+                status_with_retry(Code::ResourceExhausted, error.message, wait)
+            }
+            ErrorKind::Denied => Self::failed_precondition(format!(
+                "the cloud refused the provider; check its credentials and policy: {error}"
+            )),
+            ErrorKind::Rejected => {
+                Self::failed_precondition(format!("the cloud rejected the request: {error}"))
+            }
+        }
+    }
+}

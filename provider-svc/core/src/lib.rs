@@ -1,0 +1,1 @@
+//! The cloud trait, inventory, batching, budgets and gRPC services.

@@ -1,0 +1,1 @@
+//! Oracle Cloud behind the cloud trait.

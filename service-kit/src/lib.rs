@@ -1,0 +1,1 @@
+//! Tracing, metrics, admin endpoints, TLS and shutdown for both services.

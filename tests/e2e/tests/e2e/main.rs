@@ -1,0 +1,1 @@
+//! End-to-end tests: both services as processes, against real servers and a simulated cloud.

@@ -1,0 +1,1 @@
+//! An EC2 simulator for tests, the demo and the benchmark.

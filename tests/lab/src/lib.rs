@@ -1,0 +1,1 @@
+//! Starts real servers and both services on loopback.

@@ -1,0 +1,1 @@
+//! An Oracle Cloud simulator for tests and the demo.

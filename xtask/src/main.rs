@@ -1,0 +1,3 @@
+//! Runs the demo, the tests and the benchmark.
+
+fn main() {}
