@@ -1,0 +1,118 @@
+//! Log lines: ours only, and one for each event.
+
+use std::io::{self, Write};
+
+use anyhow::anyhow;
+use tracing_subscriber::{
+    EnvFilter, Layer, Registry,
+    filter::{FilterExt, filter_fn},
+};
+
+use crate::{
+    flags::{CommonArgs, LogFormat},
+    text::one_line,
+};
+
+pub(super) fn layer<W: Write + 'static>(
+    args: &CommonArgs,
+    rust_log: Option<&str>,
+    output: impl Fn() -> W + Send + Sync + 'static,
+) -> anyhow::Result<Box<dyn Layer<Registry> + Send + Sync>> {
+    let directives = rust_log.unwrap_or(match args.verbosity {
+        0..4 => "info",
+        4..6 => "debug",
+        6.. => "trace",
+    });
+    let filter = EnvFilter::try_new(directives)
+        .map_err(|error| anyhow!("RUST_LOG={directives:?}: {error}; try info or debug"))?;
+    let lines = tracing_subscriber::fmt::layer()
+        .with_ansi(false)
+        .log_internal_errors(false)
+        .with_writer(move || OneLine(output()));
+    let lines = match args.log_format {
+        LogFormat::Text => lines.with_target(false).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    let filter = filter_fn(super::is_ours).and(filter);
+    Ok(lines.with_filter(filter).boxed())
+}
+
+/// Receives a whole event in each write, and keeps it to one line whatever its fields hold.
+struct OneLine<W>(W);
+
+impl<W: Write> Write for OneLine<W> {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event));
+        let line = format!("{}\n", one_line(&text));
+        self.0.write_all(line.as_bytes())?;
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing_subscriber::layer::SubscriberExt;
+
+    use super::*;
+
+    fn logged(args: &CommonArgs, rust_log: Option<&str>, act: impl FnOnce()) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let handle = file.reopen().unwrap();
+        let layer = layer(args, rust_log, move || handle.try_clone().unwrap()).unwrap();
+        tracing::subscriber::with_default(Registry::default().with(layer), act);
+        std::fs::read_to_string(file.path()).unwrap()
+    }
+
+    #[test]
+    fn untrusted_text_cannot_forge_a_line() {
+        let name = "a\nERROR forged\r\x1b[2J\u{2028}";
+        for log_format in [LogFormat::Text, LogFormat::Json] {
+            let args = CommonArgs {
+                log_format,
+                ..CommonArgs::default()
+            };
+            let log = logged(&args, None, || {
+                let _span = tracing::info_span!("node", %name).entered();
+                tracing::info!(%name, "saw {name}");
+            });
+            assert_eq!(log.lines().count(), 1, "{log}");
+            assert!(!log.contains(['\r', '\x1b', '\u{2028}']), "{log}");
+            if log_format == LogFormat::Json {
+                let line: serde_json::Value = serde_json::from_str(&log).unwrap();
+                assert_eq!(line["name"], name);
+            }
+        }
+    }
+
+    #[test]
+    fn rust_log_overrides_verbosity() {
+        let shows_debug = |verbosity, rust_log| {
+            let args = CommonArgs {
+                verbosity,
+                ..CommonArgs::default()
+            };
+            logged(&args, rust_log, || tracing::debug!("detail")).contains("detail")
+        };
+        assert!(!shows_debug(2, None));
+        assert!(shows_debug(4, None));
+        assert!(shows_debug(0, Some("debug")));
+        assert!(!shows_debug(4, Some("warn")));
+    }
+
+    #[test]
+    fn libraries_are_silent_at_every_level() {
+        let log = logged(&CommonArgs::default(), Some("trace"), || {
+            // tonic warns about a message that is not UTF-8.
+            let _ = tonic::Status::from_header_map(&http::HeaderMap::from_iter([
+                (tonic::Status::GRPC_STATUS, 2.into()),
+                (tonic::Status::GRPC_MESSAGE, "%ff".parse().unwrap()),
+            ]));
+            tracing::trace!("ours");
+        });
+        assert_eq!(log.lines().count(), 1, "{log}");
+    }
+}

@@ -1,0 +1,59 @@
+//! Carries W3C trace context across calls. All of it is inert while export is off.
+
+use http::HeaderMap;
+use opentelemetry::{Context, propagation::TextMapPropagator, trace::TraceContextExt};
+use opentelemetry_http::{HeaderExtractor, HeaderInjector};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use tracing::Span;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+/// Writes the current span's context into outgoing headers.
+pub fn inject(headers: &mut HeaderMap) {
+    let context = Span::current().context();
+    TraceContextPropagator::new().inject_context(&context, &mut HeaderInjector(headers));
+}
+
+/// Makes the caller's span, if the headers name one, the parent. Call it before entering `span`.
+pub fn set_remote_parent(span: &Span, headers: &HeaderMap) {
+    let context = TraceContextPropagator::new()
+        .extract_with_context(&Context::new(), &HeaderExtractor(headers));
+    if context.span().span_context().is_valid() {
+        // Fails when export is off, and then there is no trace to join.
+        let _ = span.set_parent(context);
+    }
+}
+
+/// Records that `span` also works for `to`, as a batch does for each of its callers.
+pub fn link(span: &Span, to: &Span) {
+    span.add_link(to.context().span().span_context().clone());
+}
+
+#[cfg(test)]
+mod tests {
+    use opentelemetry::trace::TracerProvider;
+    use opentelemetry_sdk::trace::SdkTracerProvider;
+    use tracing_subscriber::layer::SubscriberExt;
+
+    use super::*;
+
+    fn passed_on(traceparent: &str) -> String {
+        let provider = SdkTracerProvider::builder().build();
+        let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
+        let _guard = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
+        let mut headers = HeaderMap::new();
+        headers.insert("traceparent", traceparent.parse().unwrap());
+        let span = tracing::info_span!("call");
+        set_remote_parent(&span, &headers);
+        span.in_scope(|| inject(&mut headers));
+        headers["traceparent"].to_str().unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_callers_trace_continues_and_a_malformed_one_starts_afresh() {
+        let trace = "00-0af7651916cd43dd8448eb211c80319c-";
+        let received = format!("{trace}b7ad6b7169203331-01");
+        let sent = passed_on(&received);
+        assert!(sent.starts_with(trace) && sent != received, "{sent}");
+        assert_eq!(passed_on("junk").len(), received.len());
+    }
+}
