@@ -1,0 +1,252 @@
+//! What every call goes through: the deadline, failover, `RetryInfo` and the span.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bulkhead_proto::CLIENT_ID_HEADER;
+use bulkhead_service_kit::trace;
+use http::{HeaderMap, HeaderValue};
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::{
+    Code, Extensions, Request, Response, Status, Streaming, metadata::MetadataMap,
+    transport::Channel,
+};
+use tracing::{Instrument, field::Empty};
+
+use crate::{ConfigError, Error, ProviderArgs, endpoint::Endpoint};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Keeps a `RetryInfo` of zero from becoming a busy loop.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// The provider is told a later deadline, so that ours ends the call: tonic reports its own
+/// as a cancellation.
+const DEADLINE_SLACK: Duration = Duration::from_secs(1);
+
+/// A handle on one or more replicas of a provider. Clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    shared: Arc<Shared>,
+    timeout: Duration,
+}
+
+struct Shared {
+    endpoints: Vec<Endpoint>,
+    /// The endpoint that the next call tries first.
+    preferred: AtomicUsize,
+    client_id: HeaderValue,
+}
+
+/// Makes one attempt at a call.
+pub(crate) trait Rpc<M, T>: Fn(Channel, Request<M>) -> Self::Reply {
+    type Reply: Future<Output = Result<Response<T>, Status>>;
+}
+
+impl<M, T, F, R> Rpc<M, T> for F
+where
+    F: Fn(Channel, Request<M>) -> R,
+    R: Future<Output = Result<Response<T>, Status>>,
+{
+    type Reply = R;
+}
+
+impl Client {
+    /// Checks the settings and connects to nothing yet. `client_id` names the caller in the
+    /// provider's metrics and traces.
+    pub fn new(args: &ProviderArgs, client_id: &str) -> Result<Self, ConfigError> {
+        let shared = Shared {
+            endpoints: args.endpoints()?,
+            preferred: AtomicUsize::new(0),
+            client_id: HeaderValue::from_str(client_id)
+                .map_err(|_| ConfigError(format!("client ID {client_id:?} is not plain text")))?,
+        };
+        Ok(Self {
+            shared: Arc::new(shared),
+            timeout: DEFAULT_TIMEOUT,
+        })
+    }
+
+    /// A handle whose calls give up after `timeout`, instead of 30 s. It covers connecting,
+    /// failover and waits for `RetryInfo`; of a stream it covers only the opening.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            // The most that the grpc-timeout header and `Instant` can safely hold.
+            timeout: timeout.min(Duration::from_secs(u32::MAX.into())),
+        }
+    }
+
+    /// The endpoint that the next call tries first.
+    pub fn endpoint(&self) -> &str {
+        &self.shared.endpoints[self.shared.preferred.load(Relaxed)].name
+    }
+
+    pub(crate) async fn call<M: Clone, T>(
+        &self,
+        method: &'static str,
+        message: M,
+        rpc: impl Rpc<M, T>,
+    ) -> Result<T, Error> {
+        let span = tracing::info_span!(
+            "grpc",
+            otel.name = method,
+            otel.kind = "client",
+            otel.status_code = Empty,
+            rpc.system = "grpc",
+            rpc.grpc.status_code = Empty,
+        );
+        let deadline = Instant::now() + self.timeout;
+        let first = self.shared.preferred.load(Relaxed);
+        let attempts = Box::pin(self.until_admitted(&message, &rpc, deadline));
+        let result = timeout_at(deadline, attempts.instrument(span.clone()))
+            .await
+            .unwrap_or_else(|_| {
+                self.pass_over(first);
+                Err(Error::TimedOut(self.timeout))
+            });
+        let code = result.as_ref().map_or_else(Error::code, |_| Code::Ok);
+        span.record("rpc.grpc.status_code", i32::from(code));
+        if !matches!(code, Code::Ok | Code::NotFound) {
+            span.record("otel.status_code", "ERROR");
+        }
+        result
+    }
+
+    /// Waits out refusals for load, for as long as the deadline allows.
+    async fn until_admitted<M: Clone, T>(
+        &self,
+        message: &M,
+        rpc: &impl Rpc<M, T>,
+        deadline: Instant,
+    ) -> Result<T, Error> {
+        let mut floor = SHORTEST_PAUSE;
+        loop {
+            let refusal = match self.on_any_endpoint(message, rpc, deadline).await {
+                Err(error) if error.code() == Code::ResourceExhausted => error,
+                other => return other,
+            };
+            let left = deadline.saturating_duration_since(Instant::now());
+            // Jitter and a rising floor keep callers refused together from returning together.
+            let pause = refusal
+                .retry_after()
+                .map(|asked| asked.saturating_add(floor.mul_f64(0.5 + fastrand::f64())));
+            match pause {
+                Some(pause) if pause < left => sleep(pause).await,
+                _ => return Err(refusal),
+            }
+            floor = (floor * 2).min(Duration::from_secs(1));
+        }
+    }
+
+    /// Every call of the contract is safe to repeat, so one that was cut off moves on too.
+    async fn on_any_endpoint<M: Clone, T>(
+        &self,
+        message: &M,
+        rpc: &impl Rpc<M, T>,
+        deadline: Instant,
+    ) -> Result<T, Error> {
+        let endpoints = &self.shared.endpoints;
+        let first = self.shared.preferred.load(Relaxed);
+        let mut index = first;
+        let mut failures: Option<Error> = None;
+        loop {
+            let error = match self.on(&endpoints[index], message, rpc, deadline).await {
+                Err(error) if error.is_disconnected() => error,
+                answer => {
+                    // Repeating it elsewhere would double the load on a failing cloud, but
+                    // the fault may be this replica's, so the next call goes to another.
+                    if matches!(&answer, Err(error) if error.code() == Code::Unavailable) {
+                        self.pass_over(index);
+                    }
+                    return answer;
+                }
+            };
+            let all = match failures {
+                Some(earlier) => earlier.and(error),
+                None => error,
+            };
+            index = self.pass_over(index);
+            if index == first {
+                return Err(all);
+            }
+            failures = Some(all);
+        }
+    }
+
+    async fn on<M: Clone, T>(
+        &self,
+        endpoint: &Endpoint,
+        message: &M,
+        rpc: &impl Rpc<M, T>,
+        deadline: Instant,
+    ) -> Result<T, Error> {
+        let mut may_redial = true;
+        loop {
+            let connection = endpoint.connection().await?;
+            let channel = Channel::clone(&connection.channel);
+            let error = match rpc(channel, self.request(message.clone(), deadline)).await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => Error::of_call(&endpoint.name, status),
+            };
+            if !error.is_disconnected() {
+                return Err(error);
+            }
+            endpoint.discard(&connection.channel).await;
+            // A provider that restarted, or retired an old connection, is not unreachable.
+            if !(connection.reused && std::mem::take(&mut may_redial)) {
+                return Err(error);
+            }
+        }
+    }
+
+    fn request<M>(&self, message: M, deadline: Instant) -> Request<M> {
+        let mut headers = HeaderMap::new();
+        headers.insert(CLIENT_ID_HEADER, self.shared.client_id.clone());
+        trace::inject(&mut headers);
+        let metadata = MetadataMap::from_headers(headers);
+        let mut request = Request::from_parts(metadata, Extensions::new(), message);
+        request.set_timeout(deadline.saturating_duration_since(Instant::now()) + DEADLINE_SLACK);
+        request
+    }
+
+    /// Stops preferring an endpoint, and returns the one after it.
+    fn pass_over(&self, index: usize) -> usize {
+        let next = (index + 1) % self.shared.endpoints.len();
+        let preferred = &self.shared.preferred;
+        let _ = preferred.compare_exchange(index, next, Relaxed, Relaxed);
+        next
+    }
+
+    pub(crate) fn events<T>(&self, stream: Streaming<T>) -> Events<T> {
+        Events {
+            endpoint: self.endpoint().to_owned(),
+            stream,
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Client({})", self.endpoint())
+    }
+}
+
+/// The messages of a streaming call. Dropping it cancels the call.
+#[derive(Debug)]
+pub struct Events<T> {
+    endpoint: String,
+    stream: Streaming<T>,
+}
+
+impl<T> Events<T> {
+    /// The next message, or `None` once the provider has finished.
+    pub async fn next(&mut self) -> Result<Option<T>, Error> {
+        let message = self.stream.message().await;
+        message.map_err(|status| Error::of_call(&self.endpoint, status))
+    }
+}
