@@ -3,7 +3,7 @@
 use std::{
     fmt,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -12,6 +12,7 @@ use std::{
 use bulkhead_proto::CLIENT_ID_HEADER;
 use bulkhead_service_kit::trace;
 use http::{HeaderMap, HeaderValue};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{
     Code, Extensions, Request, Response, Status, Streaming, metadata::MetadataMap,
@@ -40,6 +41,8 @@ struct Shared {
     /// The endpoint that the next call tries first.
     preferred: AtomicUsize,
     client_id: HeaderValue,
+    /// The connection that answered last, and how often that has changed.
+    epoch: Mutex<(Weak<Channel>, u64)>,
 }
 
 /// Makes one attempt at a call.
@@ -62,6 +65,7 @@ impl Client {
         let shared = Shared {
             endpoints: args.endpoints()?,
             preferred: AtomicUsize::new(0),
+            epoch: Mutex::default(),
             client_id: HeaderValue::from_str(client_id)
                 .map_err(|_| ConfigError(format!("client ID {client_id:?} is not plain text")))?,
         };
@@ -84,6 +88,12 @@ impl Client {
     /// The endpoint that the next call tries first.
     pub fn endpoint(&self) -> &str {
         &self.shared.endpoints[self.shared.preferred.load(Relaxed)].name
+    }
+
+    /// Changes whenever an answer comes over another connection than the one before it. Answers
+    /// between two equal readings came from one provider process.
+    pub fn epoch(&self) -> u64 {
+        self.shared.epoch.lock().1
     }
 
     pub(crate) async fn call<M: Clone, T>(
@@ -189,18 +199,26 @@ impl Client {
         loop {
             let connection = endpoint.connection().await?;
             let channel = Channel::clone(&connection.channel);
-            let error = match rpc(channel, self.request(message.clone(), deadline)).await {
-                Ok(response) => return Ok(response.into_inner()),
-                Err(status) => Error::of_call(&endpoint.name, status),
+            let reply = rpc(channel, self.request(message.clone(), deadline)).await;
+            let error = match reply.map_err(|status| Error::of_call(&endpoint.name, status)) {
+                Err(error) if error.is_disconnected() => error,
+                answer => {
+                    self.answered_over(&connection.channel);
+                    return answer.map(Response::into_inner);
+                }
             };
-            if !error.is_disconnected() {
-                return Err(error);
-            }
             endpoint.discard(&connection.channel).await;
             // A provider that restarted, or retired an old connection, is not unreachable.
             if !(connection.reused && std::mem::take(&mut may_redial)) {
                 return Err(error);
             }
+        }
+    }
+
+    fn answered_over(&self, channel: &Arc<Channel>) {
+        let mut epoch = self.shared.epoch.lock();
+        if epoch.0.as_ptr() != Arc::as_ptr(channel) {
+            *epoch = (Arc::downgrade(channel), epoch.1 + 1);
         }
     }
 

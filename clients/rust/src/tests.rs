@@ -172,13 +172,17 @@ async fn calls_outlive_a_restart_and_fail_over() {
     let (_folder, [first, second], client) = client();
     let (server, spare) = (Server::start(&first), Server::start(&second));
     assert_eq!(summary(&ask(&client, "a").await), "a");
+    assert_eq!(summary(&ask(&client, "absent").await), "(absent)");
+    assert_eq!(client.epoch(), 1);
     server.stop().await;
     let server = Server::start(&first);
     assert_eq!(summary(&ask(&client, "b").await), "b");
+    assert_eq!(client.epoch(), 2);
     assert!(spare.calls().is_empty());
 
     server.stop().await;
     assert_eq!(summary(&ask(&client, "c").await), "c");
+    assert_eq!(client.epoch(), 3);
     assert!(client.endpoint().ends_with(second.to_str().unwrap()));
 
     spare.stop().await;
