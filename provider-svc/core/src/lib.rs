@@ -1,1 +1,7 @@
-//! The cloud trait, inventory, batching, budgets and gRPC services.
+//! The provider, less its clouds: the cloud trait, the budget, the inventory and the gRPC server.
+
+mod backoff;
+pub mod budget;
+mod caller;
+pub mod cloud;
+mod fair_queue;

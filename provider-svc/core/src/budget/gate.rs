@@ -1,0 +1,162 @@
+//! One action's bucket and breaker, and the queue in front of them.
+
+use std::{sync::Arc, time::Duration};
+
+use bulkhead_proto::v1::BudgetStatus;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
+
+use super::{
+    Action,
+    breaker::Breaker,
+    bucket::{Allowance, Bucket},
+};
+use crate::{
+    caller::Caller,
+    cloud::{CloudError, ErrorKind},
+    fair_queue::{FairQueue, Position},
+};
+
+const MAX_WAITING: usize = 20_000;
+/// Enough for every route of several full tables.
+const MAX_WAITING_PER_CLIENT: usize = 5_000;
+/// The rate grows back while a request waits, so the wait is worked out again this often.
+const RECHECK: Duration = Duration::from_secs(1);
+
+pub(super) struct Gate {
+    pub action: Action,
+    state: Mutex<State>,
+}
+
+struct State {
+    bucket: Bucket,
+    breaker: Breaker,
+    queue: FairQueue<Arc<Notify>>,
+}
+
+impl State {
+    /// Only the head of the queue watches the clock, so every change must wake it.
+    fn wake_head(&self) {
+        if let Some((_, head)) = self.queue.iter().next() {
+            head.notify_one();
+        }
+    }
+}
+
+/// Leaves the queue when its request is granted or dropped.
+struct Place<'a> {
+    gate: &'a Gate,
+    position: Position,
+}
+
+impl Place<'_> {
+    /// Takes a token, or says how long to sleep unless woken.
+    fn try_take(&self) -> Result<(), Duration> {
+        let state = &mut *self.gate.state.lock();
+        if state.queue.iter().next().map(|(head, _)| head) != Some(self.position) {
+            return Err(Duration::MAX);
+        }
+        let now = Instant::now();
+        let wait = state.bucket.wait(now).max(state.breaker.wait(now));
+        if !wait.is_zero() {
+            return Err(wait.min(RECHECK));
+        }
+        state.bucket.take();
+        state.breaker.sending(now);
+        state.queue.end_turn();
+        Ok(())
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut state = self.gate.state.lock();
+        state.queue.remove(self.position);
+        state.wake_head();
+    }
+}
+
+impl Gate {
+    pub fn new(action: Action, allowance: Allowance) -> Self {
+        Self {
+            action,
+            state: Mutex::new(State {
+                bucket: Bucket::new(allowance, Instant::now()),
+                breaker: Breaker::default(),
+                queue: FairQueue::default(),
+            }),
+        }
+    }
+
+    /// Waits for the right to send one request.
+    pub async fn pass(&self, caller: &Caller) -> Result<(), CloudError> {
+        let wake = Arc::new(Notify::new());
+        let place = self.enqueue(caller, wake.clone())?;
+        while let Err(wait) = place.try_take() {
+            let _ = timeout(wait, wake.notified()).await;
+        }
+        Ok(())
+    }
+
+    fn enqueue(&self, caller: &Caller, wake: Arc<Notify>) -> Result<Place<'_>, CloudError> {
+        let mut state = self.state.lock();
+        let own = state.queue.len_of(&caller.client);
+        // A client with nothing waiting is always let in; their number has its own limit.
+        if own >= MAX_WAITING_PER_CLIENT || (own > 0 && state.queue.len() >= MAX_WAITING) {
+            let message = format!(
+                "too many {} requests wait for the budget; the limit is \
+                 {MAX_WAITING_PER_CLIENT} a client and {MAX_WAITING} in all",
+                self.action.name
+            );
+            return Err(CloudError::new(ErrorKind::Overloaded, "QueueFull", message));
+        }
+        Ok(Place {
+            gate: self,
+            position: state.queue.push(caller, wake),
+        })
+    }
+
+    /// Learns from the outcome of a request.
+    pub fn record(&self, error: Option<&CloudError>) {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        let was_open = state.breaker.is_open();
+        match error.map(|error| error.kind) {
+            Some(ErrorKind::Throttled) => state.bucket.throttled(now),
+            Some(ErrorKind::Unavailable | ErrorKind::Denied) => state.breaker.failed(now),
+            Some(ErrorKind::Rejected | ErrorKind::Overloaded) | None => state.breaker.answered(),
+        }
+        let is_open = state.breaker.is_open();
+        state.wake_head();
+        drop(state);
+        let action = self.action.name;
+        if is_open && !was_open {
+            let error = error.map(ToString::to_string);
+            tracing::warn!(action, error, "requests keep failing; sending only probes");
+        } else if was_open && !is_open {
+            tracing::info!(action, "the cloud answers again");
+        }
+    }
+
+    pub fn resize(&self, allowance: Allowance) {
+        let mut state = self.state.lock();
+        state.bucket.resize(allowance, Instant::now());
+        state.wake_head();
+    }
+
+    pub fn status(&self) -> BudgetStatus {
+        let mut state = self.state.lock();
+        BudgetStatus {
+            action: self.action.name.to_owned(),
+            tokens: state.bucket.tokens(Instant::now()).max(0.0),
+            burst: state.bucket.allowance.burst,
+            configured_rate: state.bucket.allowance.rate,
+            rate: state.bucket.rate(),
+            waiting: state.queue.len().try_into().unwrap_or(i32::MAX),
+            breaker_open: state.breaker.is_open(),
+        }
+    }
+}

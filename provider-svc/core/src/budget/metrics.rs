@@ -1,0 +1,104 @@
+//! Metrics of requests to the cloud, and of what is left of the budget.
+
+use std::{fmt, sync::Weak, time::Duration};
+
+use bulkhead_proto::v1::BudgetStatus;
+use bulkhead_service_kit::metrics::seconds_histogram;
+use prometheus_client::{
+    collector::Collector,
+    encoding::DescriptorEncoder,
+    metrics::{MetricType, counter::Counter, family::Family, histogram::Histogram},
+    registry::Registry,
+};
+
+use super::{Action, Budget};
+use crate::cloud::CloudError;
+
+type Label = (&'static str, &'static str);
+type SecondsByAction = Family<[Label; 1], Histogram, fn() -> Histogram>;
+
+pub(super) struct Metrics {
+    requests: Family<[Label; 2], Counter>,
+    durations: SecondsByAction,
+    waits: SecondsByAction,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self {
+            requests: Family::default(),
+            durations: Family::new_with_constructor(seconds_histogram),
+            waits: Family::new_with_constructor(seconds_histogram),
+        };
+        registry.register(
+            "cloud_requests",
+            "Requests sent to the cloud, retries and pages included",
+            metrics.requests.clone(),
+        );
+        registry.register(
+            "cloud_request_duration_seconds",
+            "How long the cloud took to answer",
+            metrics.durations.clone(),
+        );
+        registry.register(
+            "budget_wait_seconds",
+            "How long requests waited for a token",
+            metrics.waits.clone(),
+        );
+        metrics
+    }
+
+    pub fn waited(&self, action: Action, wait: Duration) {
+        let labels = [("action", action.name)];
+        self.waits
+            .get_or_create(&labels)
+            .observe(wait.as_secs_f64());
+    }
+
+    pub fn sent(&self, action: Action, error: Option<&CloudError>, took: Duration) {
+        let action = ("action", action.name);
+        let result = ("result", error.map_or("ok", |error| error.kind.label()));
+        self.requests.get_or_create(&[action, result]).inc();
+        (self.durations.get_or_create(&[action])).observe(took.as_secs_f64());
+    }
+}
+
+/// Reads the buckets at scrape time, since they fill without anything running.
+#[derive(Debug)]
+pub(super) struct Gauges(pub Weak<Budget>);
+
+type Reading = fn(&BudgetStatus) -> f64;
+
+const GAUGES: [(&str, &str, Reading); 5] = [
+    ("budget_tokens", "Tokens left.", |budget| budget.tokens),
+    ("budget_rate", "Tokens a second now.", |budget| budget.rate),
+    (
+        "budget_configured_rate",
+        "Tokens a second when not throttled.",
+        |budget| budget.configured_rate,
+    ),
+    (
+        "budget_waiting",
+        "Requests that wait for a token.",
+        |budget| budget.waiting.into(),
+    ),
+    (
+        "budget_breaker_open",
+        "1 while only probes are sent.",
+        |budget| budget.breaker_open.into(),
+    ),
+];
+
+impl Collector for Gauges {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let budgets = self.0.upgrade().map(|budget| budget.status());
+        for (name, help, read) in GAUGES {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for budget in budgets.iter().flatten() {
+                let labels = [("action", budget.action.as_str())];
+                family.encode_family(&labels)?.encode_gauge(&read(budget))?;
+            }
+        }
+        Ok(())
+    }
+}

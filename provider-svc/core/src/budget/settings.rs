@@ -1,0 +1,136 @@
+//! How much of the cloud's buckets this process may use.
+
+use std::collections::BTreeMap;
+
+use super::{Action, ActionKind, bucket::Allowance};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BudgetSettings {
+    pub read_share: f64,
+    pub write_share: f64,
+    /// How many processes divide those shares between them.
+    pub replicas: u32,
+    /// An account's own bucket size and refill rate, where they are not the documented ones.
+    pub cloud_limits: BTreeMap<String, (f64, f64)>,
+    /// Shares of single actions, in place of the read or write share.
+    pub action_shares: BTreeMap<String, f64>,
+}
+
+impl Default for BudgetSettings {
+    fn default() -> Self {
+        Self {
+            read_share: 0.25,
+            write_share: 0.5,
+            replicas: 1,
+            cloud_limits: BTreeMap::new(),
+            action_shares: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SettingsError {
+    #[error("{0:?} is not a share; give a number above 0 and at most 1, such as 0.1, 1/30 or 5%")]
+    Share(String),
+    #[error("{0:?} is not a limit; give ACTION=SIZE/RATE with both numbers above 0")]
+    Limit(String),
+    #[error("{name:?} is not an action of this cloud; it has {known}")]
+    Action { name: String, known: String },
+}
+
+impl BudgetSettings {
+    pub(super) fn allowance(&self, action: Action) -> Allowance {
+        let documented = (action.size, action.refill);
+        let (size, refill) = *self.cloud_limits.get(action.name).unwrap_or(&documented);
+        let share = match (self.action_shares.get(action.name), action.kind) {
+            (Some(share), _) => *share,
+            (None, ActionKind::Read) => self.read_share,
+            (None, ActionKind::Write) => self.write_share,
+        } / f64::from(self.replicas);
+        Allowance {
+            burst: (size * share).max(1.0),
+            rate: refill * share,
+        }
+    }
+
+    /// Records the account's own bucket for an action, named in any letter case.
+    pub fn set_cloud_limit(
+        &mut self,
+        actions: &[Action],
+        name: &str,
+        limit: (f64, f64),
+    ) -> Result<(), SettingsError> {
+        let action = find_action(actions, name)?;
+        self.cloud_limits.insert(action.to_owned(), limit);
+        Ok(())
+    }
+}
+
+pub(super) fn find_action(actions: &[Action], name: &str) -> Result<&'static str, SettingsError> {
+    let names = || actions.iter().map(|action| action.name);
+    names()
+        .find(|known| known.eq_ignore_ascii_case(name))
+        .ok_or_else(|| SettingsError::Action {
+            name: name.to_owned(),
+            known: names().collect::<Vec<_>>().join(", "),
+        })
+}
+
+fn positive(text: &str) -> Option<f64> {
+    let number: f64 = text.trim().parse().ok()?;
+    (number.is_normal() && number > 0.0).then_some(number)
+}
+
+fn pair(text: &str) -> Option<(f64, f64)> {
+    let (left, right) = text.split_once('/')?;
+    positive(left).zip(positive(right))
+}
+
+/// Reads `0.1`, `1/30` or `5%`.
+pub fn parse_share(text: &str) -> Result<f64, SettingsError> {
+    let percent = || Some(positive(text.strip_suffix('%')?)? / 100.0);
+    (positive(text).or_else(percent))
+        .or_else(|| pair(text).map(|(part, whole)| part / whole))
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .ok_or_else(|| SettingsError::Share(text.to_owned()))
+}
+
+/// Reads `ACTION=SIZE/RATE`.
+pub fn parse_cloud_limit(text: &str) -> Result<(String, (f64, f64)), SettingsError> {
+    text.split_once('=')
+        .and_then(|(action, limit)| Some((action.trim().to_owned(), pair(limit)?)))
+        .ok_or_else(|| SettingsError::Limit(text.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shares_are_fractions_of_the_whole() {
+        for (text, share) in [("0.1", 0.1), ("1/4", 0.25), ("50%", 0.5), ("1", 1.0)] {
+            assert_eq!(parse_share(text), Ok(share));
+        }
+        for text in ["0", "-1", "25", "1/0", "NaN", "inf", "", "0,5", "150%"] {
+            assert_eq!(parse_share(text), Err(SettingsError::Share(text.into())));
+        }
+    }
+
+    #[test]
+    fn the_allowance_follows_kind_replicas_and_raised_limits() {
+        let read = Action::read("Read", 100.0, 20.0);
+        let write = Action::write("Write", 50.0, 5.0);
+        let allowance = |burst, rate| Allowance { burst, rate };
+        let mut settings = BudgetSettings::default();
+        assert_eq!(settings.allowance(read), allowance(25.0, 5.0));
+        assert_eq!(settings.allowance(write), allowance(25.0, 2.5));
+        let tiny = Action::read("Tiny", 1.0, 1.0);
+        assert_eq!(settings.allowance(tiny), allowance(1.0, 0.25));
+
+        settings.replicas = 2;
+        let (name, limit) = parse_cloud_limit("read=400/80").unwrap();
+        settings.set_cloud_limit(&[read], &name, limit).unwrap();
+        assert_eq!(settings.allowance(read), allowance(50.0, 10.0));
+        assert!(settings.set_cloud_limit(&[read], "Raed", limit).is_err());
+    }
+}
