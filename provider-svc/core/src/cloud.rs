@@ -21,6 +21,7 @@ pub struct Profile {
     pub region: String,
     pub cluster_id: String,
     pub cluster_tag: String,
+    /// Empty if it is not known; names then match members only.
     pub network_id: String,
     pub tagging_marker_label: &'static str,
     pub capabilities: Vec<Capability>,
@@ -78,6 +79,16 @@ pub trait Cloud: Send + Sync + 'static {
         field: Field,
         values: &[String],
     ) -> Result<Vec<Instance>, CloudError>;
+
+    /// Instances of one zone by ID, in a way that works while another zone is down. The answer
+    /// need not be complete: whatever it lacks goes to [`Cloud::look_up`].
+    async fn look_up_in_zone(
+        &self,
+        ticket: &Ticket,
+        ids: &[String],
+    ) -> Result<Vec<Instance>, CloudError> {
+        self.look_up(ticket, Field::Id, ids).await
+    }
 
     /// The labels still owed to instances that had `labels_pending`, by ID. One that is left
     /// out is asked about again later; one with no labels has none to come.

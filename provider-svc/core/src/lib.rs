@@ -5,3 +5,9 @@ pub mod budget;
 mod caller;
 pub mod cloud;
 mod fair_queue;
+mod inventory;
+mod limits;
+mod provider;
+pub mod server;
+
+pub use self::provider::Provider;

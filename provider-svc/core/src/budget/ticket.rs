@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, field::Empty, info_span};
 
 use super::{Action, Budget};
@@ -26,6 +27,7 @@ pub struct Ticket {
     caller: Caller,
     /// The action for which a token is already held.
     prepaid: Mutex<Option<&'static str>>,
+    caller_gone: CancellationToken,
 }
 
 impl Ticket {
@@ -34,6 +36,16 @@ impl Ticket {
             budget,
             caller,
             prepaid: Mutex::new(None),
+            caller_gone: CancellationToken::new(),
+        }
+    }
+
+    /// For work in a task of its own. Once `caller_gone` is cancelled nothing more is sent, but
+    /// a request under way runs to its end, so that its outcome is known.
+    pub fn until(self, caller_gone: CancellationToken) -> Self {
+        Self {
+            caller_gone,
+            ..self
         }
     }
 
@@ -66,7 +78,15 @@ impl Ticket {
         let span =
             info_span!("budget.wait", action = action.name, priority = ?self.caller.priority);
         for _ in 0..tokens {
-            gate.pass(&self.caller).instrument(span.clone()).await?;
+            let pass = gate.pass(&self.caller).instrument(span.clone());
+            tokio::select! {
+                biased;
+                () = self.caller_gone.cancelled() => {
+                    let message = "the caller went away before the request was sent";
+                    return Err(CloudError::new(ErrorKind::Overloaded, "Cancelled", message));
+                }
+                passed = pass => passed?,
+            }
         }
         self.budget.metrics.waited(action, began.elapsed());
         Ok(())

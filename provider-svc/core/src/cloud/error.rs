@@ -26,7 +26,7 @@ pub enum ErrorKind {
     Denied,
     /// The cloud understood and said no. Not retried.
     Rejected,
-    /// Our own queue for the budget is full, so nothing was sent.
+    /// Our own queue for the budget is full, or the caller left it, so nothing was sent.
     Overloaded,
 }
 

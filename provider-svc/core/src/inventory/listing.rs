@@ -1,0 +1,180 @@
+//! Refreshes the inventory by paged listing, and serves those who wait for one.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use bulkhead_proto::{MAX_BATCH, v1::Instance};
+use tokio::time::{Instant, timeout};
+use tonic::Status;
+use tracing::{Instrument, info_span};
+
+use super::{Inventory, ReadOptions, State, contained, read::too_slow, sleep_or_wake};
+use crate::{
+    caller::{Caller, Priority},
+    cloud::{CloudError, ErrorKind},
+};
+
+/// Enough for the largest clusters, whose listings take minutes.
+const MAX_WAIT: Duration = Duration::from_secs(300);
+
+pub(crate) struct MemberPage {
+    pub instances: Vec<Arc<Instance>>,
+    pub more: bool,
+    pub listed_at: Instant,
+    pub stale: bool,
+}
+
+impl Inventory {
+    /// Up to `size` members whose IDs follow `after`.
+    pub async fn list(
+        &self,
+        after: &str,
+        size: usize,
+        options: ReadOptions,
+    ) -> Result<MemberPage, Status> {
+        let (not_before, fallback) = {
+            let mut state = self.0.state.lock();
+            let fallback = options.allow_stale && state.schedule.listed_at.is_some();
+            (state.not_before(options), fallback)
+        };
+        let wait = if fallback { self.patience() } else { MAX_WAIT };
+        let outcome = timeout(wait, self.listed_since(not_before)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(too_slow(wait)));
+        let state = self.0.state.lock();
+        let listed_at = match (outcome, state.schedule.listed_at) {
+            (Err(_), Some(listed_at)) if fallback => listed_at,
+            (outcome, _) => outcome?,
+        };
+        let mut members = state.store.members(listed_at, after).cloned();
+        Ok(MemberPage {
+            instances: members.by_ref().take(size).collect(),
+            more: members.next().is_some(),
+            listed_at,
+            stale: listed_at < not_before,
+        })
+    }
+
+    /// Waits for a complete listing that began at `not_before` or later, and says when it began.
+    pub(super) async fn listed_since(&self, not_before: Instant) -> Result<Instant, Status> {
+        let mut waited = false;
+        loop {
+            let ended = self.0.listing_ended.notified();
+            {
+                let schedule = &mut self.0.state.lock().schedule;
+                match (schedule.listed_at, &schedule.error) {
+                    (Some(listed_at), _) if listed_at >= not_before => return Ok(listed_at),
+                    (_, Some(error)) if waited => return Err(error.clone().into()),
+                    _ => schedule.want_listing(not_before),
+                }
+            }
+            self.0.wake_listing.notify_one();
+            ended
+                .instrument(info_span!("inventory.await_listing"))
+                .await;
+            waited = true;
+        }
+    }
+
+    pub(super) async fn keep_listing(self) {
+        let shared = &*self.0;
+        loop {
+            let (began, priority) = match self.begin_listing_if_due() {
+                Ok(begun) => begun,
+                Err(due) => {
+                    sleep_or_wake(due, &shared.wake_listing).await;
+                    continue;
+                }
+            };
+            let outcome = contained(self.read_pages(began, priority))
+                .instrument(info_span!("inventory.listing"))
+                .await;
+            self.end_listing(began, outcome);
+            shared.listing_ended.notify_waiters();
+            shared.wake_lookups.notify_one();
+        }
+    }
+
+    /// Otherwise says when one is due.
+    fn begin_listing_if_due(&self) -> Result<(Instant, Priority), Option<Instant>> {
+        let state = &mut *self.0.state.lock();
+        let now = state.stamp();
+        match state.schedule.next_listing(state.store.watchers(), now) {
+            Some(due) if due <= now => Ok((now, state.schedule.listing_began(now))),
+            later => Err(later),
+        }
+    }
+
+    /// Returns how many pages there were. Each serves readers as soon as it arrives.
+    async fn read_pages(&self, began: Instant, priority: Priority) -> Result<usize, CloudError> {
+        let shared = &*self.0;
+        let ticket = shared.budget.ticket(Caller::provider(priority));
+        let mut tokens = HashSet::new();
+        let mut token = None;
+        loop {
+            let page = shared.cloud.list_page(&ticket, token.as_deref()).await?;
+            {
+                let State { store, misses, .. } = &mut *shared.state.lock();
+                store.record_seen(page.instances, began);
+                misses.answer_any(|waiter| store.cached(&waiter.target, waiter.not_before));
+            }
+            shared.wake_late_labels.notify_one();
+            let Some(next) = page.next else {
+                return Ok(tokens.len() + 1);
+            };
+            if !tokens.insert(next.clone()) {
+                let message = "the listing went round in a circle";
+                return Err(CloudError::new(
+                    ErrorKind::Unavailable,
+                    "RepeatedPage",
+                    message,
+                ));
+            }
+            token = Some(next);
+        }
+    }
+
+    fn end_listing(&self, began: Instant, outcome: Result<usize, CloudError>) {
+        let shared = &*self.0;
+        let action = shared.cloud.profile().lookup_action;
+        let rate = shared.budget.status_of(action).configured_rate;
+        shared.metrics.listed(outcome.is_ok());
+        let mut state = shared.state.lock();
+        let now = state.stamp();
+        let was_failing = state.schedule.error.is_some();
+        match outcome {
+            Ok(pages) => {
+                state.schedule.listing_succeeded(pages, rate, now);
+                let unlisted = state.store.finish_listing(began);
+                drop(state);
+                if was_failing {
+                    tracing::info!("listing the cluster's instances works again");
+                }
+                self.spawn_recheck(unlisted, began);
+            }
+            Err(error) => {
+                state.misses.note_fault(&error, now);
+                state.schedule.listing_failed(error.clone(), now);
+                drop(state);
+                if !was_failing {
+                    let error = error.to_string();
+                    tracing::warn!(
+                        error,
+                        "cannot list the cluster's instances; will keep trying"
+                    );
+                }
+            }
+        }
+    }
+
+    /// Reads by ID what a listing left out. The answers reach the store on their own.
+    fn spawn_recheck(&self, ids: Vec<String>, not_before: Instant) {
+        if ids.is_empty() {
+            return;
+        }
+        let inventory = self.clone();
+        tokio::spawn(async move {
+            for chunk in ids.chunks(MAX_BATCH) {
+                inventory.read_by_id(chunk, not_before).await;
+            }
+        });
+    }
+}

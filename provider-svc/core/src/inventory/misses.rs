@@ -1,0 +1,346 @@
+//! The reads that wait for the cloud: joined by key, queued fairly, and cut into batches.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
+
+use bulkhead_proto::status_with_retry;
+use tokio::{sync::oneshot, time::Instant};
+use tonic::{Code, Status};
+use tracing::Span;
+
+use super::{
+    Answer,
+    target::{Key, Target},
+};
+use crate::{
+    backoff::Backoff,
+    caller::Caller,
+    cloud::{CloudError, ErrorKind, Field},
+    fair_queue::{FairQueue, Position},
+};
+
+/// About four seconds of the default budget.
+const MAX_QUEUED_PER_CLIENT: usize = 4_000;
+const MAX_WAITERS: usize = 20_000;
+/// Past `MAX_WAITERS`, a client that has fewer reads waiting than this is still let in.
+const MODEST_CLIENT: usize = 256;
+const ATTEMPTS: u32 = 4;
+const RETRIES: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    longest: Duration::from_secs(2),
+};
+/// How long after a fault batches keep to one zone each.
+const SPLIT_FOR: Duration = Duration::from_secs(30);
+/// Callers can invent zones, so only this many get a batch without an instance seen in them.
+const MAX_UNSEEN_ZONES: usize = 6;
+
+pub(super) type Reply = Result<Answer, Status>;
+
+pub(super) struct Waiter {
+    pub target: Target,
+    pub not_before: Instant,
+    pub caller: Caller,
+    pub span: Span,
+    pub failed_attempts: u32,
+    pub reply: oneshot::Sender<Reply>,
+}
+
+#[derive(Default)]
+struct Slot {
+    waiters: Vec<Waiter>,
+    /// Its place in the queue of each caller who waits for a new read.
+    places: Vec<(Caller, Position)>,
+    /// When the newest lookup under way for it began.
+    in_flight: Option<Instant>,
+    zone: Option<String>,
+}
+
+/// Keys that may share a request.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Group {
+    pub field: Field,
+    pub zone: Option<String>,
+}
+
+pub(super) struct Batch {
+    pub group: Group,
+    pub keys: Vec<Key>,
+    pub began: Instant,
+    pub callers: Vec<Span>,
+}
+
+pub(super) struct Misses {
+    batch_limit: usize,
+    slots: HashMap<Key, Slot>,
+    queue: FairQueue<Key>,
+    waiting: Waiting,
+    /// How often in a row a group has failed, and when it may go again.
+    failing: HashMap<Group, (u32, Instant)>,
+    split_until: Option<Instant>,
+    unseen_zones: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    total: usize,
+    by_client: HashMap<std::sync::Arc<str>, usize>,
+}
+
+impl Waiting {
+    fn enter(&mut self, caller: &Caller) {
+        self.total += 1;
+        *self.by_client.entry(caller.client.clone()).or_default() += 1;
+    }
+
+    fn leave(&mut self, caller: &Caller) {
+        self.total -= 1;
+        if let Some(count) = self.by_client.get_mut(&caller.client) {
+            *count -= 1;
+            if *count == 0 {
+                self.by_client.remove(&caller.client);
+            }
+        }
+    }
+
+    fn has_room_for(&self, caller: &Caller) -> bool {
+        let own = self.by_client.get(&caller.client).copied().unwrap_or(0);
+        self.total < MAX_WAITERS || (own < MODEST_CLIENT && self.total < 2 * MAX_WAITERS)
+    }
+}
+
+impl Misses {
+    pub fn new(batch_limit: usize) -> Self {
+        Self {
+            batch_limit: batch_limit.max(1),
+            slots: HashMap::new(),
+            queue: FairQueue::default(),
+            waiting: Waiting::default(),
+            failing: HashMap::new(),
+            split_until: None,
+            unseen_zones: BTreeSet::new(),
+        }
+    }
+
+    pub fn waiters(&self) -> usize {
+        self.waiting.total
+    }
+
+    pub fn queued(&self) -> impl Iterator<Item = &Key> {
+        self.queue.iter().map(|(_, key)| key)
+    }
+
+    pub fn has_full_batch(&self) -> bool {
+        self.queue.len() >= self.batch_limit
+    }
+
+    /// Queues a read, unless a lookup that is fresh enough for it is already under way.
+    pub fn add(&mut self, key: Key, waiter: Waiter, seen: &BTreeSet<String>) -> Result<(), Status> {
+        if self.queue.len_of(&waiter.caller.client) >= MAX_QUEUED_PER_CLIENT
+            || !self.waiting.has_room_for(&waiter.caller)
+        {
+            let message = format!(
+                "too many reads wait for the cloud; the limit is {MAX_QUEUED_PER_CLIENT} \
+                 instances a client and {MAX_WAITERS} reads in all"
+            );
+            let wait = Duration::from_secs(1);
+            return Err(status_with_retry(Code::ResourceExhausted, message, wait));
+        }
+        let slot = self.slots.entry(key.clone()).or_default();
+        if let Some(zone) = &waiter.target.zone {
+            if !seen.contains(zone) && self.unseen_zones.len() < MAX_UNSEEN_ZONES {
+                self.unseen_zones.insert(zone.clone());
+            }
+            if slot.zone.is_none() && (seen.contains(zone) || self.unseen_zones.contains(zone)) {
+                slot.zone = Some(zone.clone());
+            }
+        }
+        self.waiting.enter(&waiter.caller);
+        slot.waiters.push(waiter);
+        slot.queue_from(slot.waiters.len() - 1, &key, &mut self.queue);
+        Ok(())
+    }
+
+    /// The read that leads the next batch. Without one, when a group that failed may go again.
+    pub fn leader(&self, now: Instant) -> Result<(Group, &Waiter), Option<Instant>> {
+        let mut earliest: Option<Instant> = None;
+        for key in self.queued() {
+            let slot = &self.slots[key];
+            let group = self.group(key, slot, now);
+            match self.failing.get(&group) {
+                Some(&(_, at)) if at > now => earliest = Some(earliest.map_or(at, |e| e.min(at))),
+                _ => {
+                    let most_urgent = slot.waiters.iter().min_by_key(|w| w.caller.priority);
+                    return most_urgent.map(|waiter| (group, waiter)).ok_or(None);
+                }
+            }
+        }
+        Err(earliest)
+    }
+
+    pub fn take_batch(&mut self, began: Instant) -> Option<Batch> {
+        self.drop_abandoned();
+        let (group, _) = self.leader(began).ok()?;
+        let mut keys: Vec<Key> = Vec::new();
+        for key in self.queued() {
+            if self.group(key, &self.slots[key], began) == group && !keys.contains(key) {
+                keys.push(key.clone());
+                if keys.len() == self.batch_limit {
+                    break;
+                }
+            }
+        }
+        self.queue.end_turn();
+        let mut callers = Vec::new();
+        for key in &keys {
+            if let Some(slot) = self.slots.get_mut(key) {
+                slot.in_flight = Some(began);
+                slot.unqueue(&mut self.queue);
+                callers.extend(slot.waiters.iter().map(|waiter| waiter.span.clone()));
+            }
+        }
+        Some(Batch {
+            group,
+            keys,
+            began,
+            callers,
+        })
+    }
+
+    /// Answers the reads for which the batch was fresh enough. Those that `answer` cannot decide
+    /// are queued again, for a complete lookup.
+    pub fn succeeded(
+        &mut self,
+        batch: &Batch,
+        mut answer: impl FnMut(&Key, &Waiter) -> Option<Reply>,
+    ) {
+        self.failing.remove(&batch.group);
+        for key in &batch.keys {
+            let mut undecided = false;
+            self.settle(key, Some(batch.began), |waiter| {
+                if waiter.not_before > batch.began {
+                    return None;
+                }
+                let reply = answer(key, waiter);
+                undecided |= reply.is_none();
+                reply
+            });
+            if let Some(slot) = self.slots.get_mut(key).filter(|_| undecided) {
+                slot.zone = None;
+            }
+        }
+    }
+
+    /// Queues the batch's reads again, as long as they have attempts left and `retry` holds.
+    pub fn failed(&mut self, batch: &Batch, error: &CloudError, retry: bool, now: Instant) {
+        self.note_fault(error, now);
+        let (failures, retry_at) = self.failing.entry(batch.group.clone()).or_insert((0, now));
+        *failures += 1;
+        *retry_at = now + RETRIES.after(*failures);
+        let status = Status::from(error.clone());
+        for key in &batch.keys {
+            self.settle(key, Some(batch.began), |waiter| {
+                if waiter.not_before > batch.began {
+                    return None;
+                }
+                waiter.failed_attempts += 1;
+                (!retry || waiter.failed_attempts >= ATTEMPTS).then(|| Err(status.clone()))
+            });
+        }
+    }
+
+    /// One zone's outage fails every request that touches it, so a fault parts the zones.
+    pub fn note_fault(&mut self, error: &CloudError, now: Instant) {
+        if error.kind == ErrorKind::Unavailable {
+            self.split_until = Some(now + SPLIT_FOR);
+        }
+    }
+
+    /// Answers every read that `answer` can, whatever it was waiting for.
+    pub fn answer_any(&mut self, mut answer: impl FnMut(&Waiter) -> Option<Reply>) {
+        for key in self.slots.keys().cloned().collect::<Vec<_>>() {
+            self.settle(&key, None, |waiter| answer(waiter));
+        }
+    }
+
+    pub fn drop_abandoned(&mut self) {
+        let abandoned = |slot: &Slot| slot.waiters.iter().any(|waiter| waiter.reply.is_closed());
+        let slots = self.slots.iter().filter(|(_, slot)| abandoned(slot));
+        for key in slots.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.settle(&key, None, |_| None);
+        }
+        if self.slots.is_empty() {
+            self.unseen_zones.clear();
+        }
+        let now = Instant::now();
+        self.failing.retain(|_, (_, at)| *at + SPLIT_FOR > now);
+    }
+
+    fn group(&self, key: &Key, slot: &Slot, now: Instant) -> Group {
+        let split = self.split_until.is_some_and(|until| until > now);
+        Group {
+            field: key.field,
+            zone: slot
+                .zone
+                .clone()
+                .filter(|_| split && key.field == Field::Id),
+        }
+    }
+
+    /// Replies where `answer` can, and leaves the slot queued only for those who still need it.
+    fn settle(
+        &mut self,
+        key: &Key,
+        ended: Option<Instant>,
+        mut answer: impl FnMut(&mut Waiter) -> Option<Reply>,
+    ) {
+        let Some(slot) = self.slots.get_mut(key) else {
+            return;
+        };
+        if slot.in_flight == ended {
+            slot.in_flight = None;
+        }
+        for mut waiter in std::mem::take(&mut slot.waiters) {
+            match answer(&mut waiter) {
+                None if !waiter.reply.is_closed() => slot.waiters.push(waiter),
+                reply => {
+                    self.waiting.leave(&waiter.caller);
+                    if let Some(reply) = reply {
+                        let _ = waiter.reply.send(reply);
+                    }
+                }
+            }
+        }
+        if slot.waiters.is_empty() {
+            slot.unqueue(&mut self.queue);
+            if slot.in_flight.is_none() {
+                self.slots.remove(key);
+            }
+        } else {
+            slot.queue_from(0, key, &mut self.queue);
+        }
+    }
+}
+
+impl Slot {
+    /// Gives a place to each waiter from `first` on whom the lookup under way does not serve.
+    fn queue_from(&mut self, first: usize, key: &Key, queue: &mut FairQueue<Key>) {
+        for Waiter {
+            caller, not_before, ..
+        } in &self.waiters[first..]
+        {
+            let served = self.in_flight.is_some_and(|began| began >= *not_before);
+            if !served && self.places.iter().all(|(queued, _)| queued != caller) {
+                let position = queue.push(caller, key.clone());
+                self.places.push((caller.clone(), position));
+            }
+        }
+    }
+
+    fn unqueue(&mut self, queue: &mut FairQueue<Key>) {
+        for (_, position) in self.places.drain(..) {
+            queue.remove(position);
+        }
+    }
+}

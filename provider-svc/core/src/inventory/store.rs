@@ -1,0 +1,327 @@
+//! The newest answer for each instance. Reads end in any order, so each is judged by when it began.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Bound,
+    sync::Arc,
+    time::Duration,
+};
+
+use bulkhead_proto::{short_name, v1::Instance};
+use tokio::{sync::broadcast, time::Instant};
+use tonic::Status;
+
+use super::{
+    Answer,
+    late_labels::LateLabels,
+    target::{Key, Target, is_inside},
+};
+use crate::cloud::{Field, Labels};
+
+/// A new instance may turn up at any moment, so absence answers for no longer than this.
+pub(super) const ABSENCE_HOLDS: Duration = Duration::from_secs(2);
+/// An absence is kept beyond that only to outrank older lookups that are still under way.
+const ABSENCE_KEPT: Duration = Duration::from_secs(15);
+/// An instance that listings do not cover stays while somebody has asked for it this lately.
+const GUEST_STAY: Duration = Duration::from_secs(15 * 60);
+const MAX_GUESTS: usize = 20_000;
+/// How many changes, of up to a page each, a watcher may fall behind.
+const WATCH_BACKLOG: usize = 256;
+
+#[derive(Debug, Default)]
+pub(crate) struct Change {
+    pub instances: Vec<Arc<Instance>>,
+    pub removed_ids: Vec<String>,
+    pub listed_at: Option<Instant>,
+}
+
+struct Entry {
+    instance: Arc<Instance>,
+    read_at: Instant,
+    asked_at: Instant,
+    /// Reads that began before this are known to be out of date.
+    valid_from: Instant,
+}
+
+impl Entry {
+    fn answer(&self) -> Answer {
+        Answer {
+            instance: self.instance.clone(),
+            read_at: self.read_at,
+            stale: false,
+        }
+    }
+}
+
+pub(super) struct Store {
+    network_id: String,
+    entries: BTreeMap<String, Entry>,
+    guests: usize,
+    /// Names and IDs of the live instances in the cluster's network.
+    names: BTreeSet<(String, String)>,
+    absences: HashMap<Key, Instant>,
+    pub zones: BTreeSet<String>,
+    pub late_labels: LateLabels,
+    feed: broadcast::Sender<Arc<Change>>,
+}
+
+impl Store {
+    pub fn new(network_id: String) -> Self {
+        Self {
+            network_id,
+            entries: BTreeMap::new(),
+            guests: 0,
+            names: BTreeSet::new(),
+            absences: HashMap::new(),
+            zones: BTreeSet::new(),
+            late_labels: LateLabels::default(),
+            feed: broadcast::Sender::new(WATCH_BACKLOG),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn watchers(&self) -> usize {
+        self.feed.receiver_count()
+    }
+
+    pub fn subscribe(&self) -> (Vec<Arc<Instance>>, broadcast::Receiver<Arc<Change>>) {
+        let snapshot = self.entries.values().map(|entry| entry.instance.clone());
+        (snapshot.collect(), self.feed.subscribe())
+    }
+
+    pub fn get(&self, id: &str) -> Option<Answer> {
+        self.entries.get(id).map(Entry::answer)
+    }
+
+    /// The answer, if reads that began at `not_before` or later give one.
+    pub fn cached(&self, target: &Target, not_before: Instant) -> Option<Result<Answer, Status>> {
+        // Two holders of a name are usually an old and a new one, which only the cloud can tell.
+        if let [entry] = self.matching(target)[..]
+            && entry.read_at >= not_before.max(entry.valid_from)
+        {
+            return Some(target.choose(vec![entry.answer()], &self.network_id));
+        }
+        let absent_at = *self.absences.get(target.key.as_ref()?)?;
+        let contradicted = (self.matching(target).iter()).any(|entry| entry.read_at > absent_at);
+        (absent_at >= not_before && absent_at.elapsed() <= ABSENCE_HOLDS && !contradicted)
+            .then(|| Err(target.absent()))
+    }
+
+    /// The last instance seen, however long ago.
+    pub fn stale(&self, target: &Target) -> Option<Answer> {
+        let matches = self.matching(target).into_iter().map(Entry::answer);
+        let answer = target.choose(matches.collect(), &self.network_id).ok()?;
+        Some(Answer {
+            stale: true,
+            ..answer
+        })
+    }
+
+    /// The answer of a complete listing that began at `listed_at`.
+    pub fn listed(&self, target: &Target, listed_at: Instant) -> Result<Answer, Status> {
+        let seen = (self.matching(target).into_iter()).filter(|entry| entry.read_at >= listed_at);
+        target.choose(seen.map(Entry::answer).collect(), &self.network_id)
+    }
+
+    /// The members that the listing of `listed_at` showed, after the ID `after`.
+    pub fn members(&self, listed_at: Instant, after: &str) -> impl Iterator<Item = &Arc<Instance>> {
+        (self
+            .entries
+            .range::<str, _>((Bound::Excluded(after), Bound::Unbounded)))
+        .filter(move |(_, entry)| entry.instance.member && entry.read_at >= listed_at)
+        .map(|(_, entry)| &entry.instance)
+    }
+
+    pub fn valid_from(&self, target: &Target) -> Option<Instant> {
+        self.matching(target).iter().map(|e| e.valid_from).max()
+    }
+
+    pub fn note_asked(&mut self, id: &str, now: Instant) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.asked_at = now;
+        }
+    }
+
+    pub fn invalidate(&mut self, id: &str, now: Instant) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.valid_from = now;
+        }
+    }
+
+    /// Takes in what a read showed, and returns the newest answer for each of its instances.
+    pub fn record_seen(&mut self, instances: Vec<Instance>, read_at: Instant) -> Vec<Answer> {
+        let mut change = Change::default();
+        let answers = (instances.into_iter())
+            .map(|instance| self.upsert(instance, read_at, &mut change))
+            .collect();
+        self.publish(change);
+        answers
+    }
+
+    /// Takes in the values for which a complete lookup showed nothing.
+    pub fn record_absent(&mut self, keys: Vec<Key>, read_at: Instant) {
+        let mut change = Change::default();
+        for key in keys {
+            if key.field == Field::Id {
+                match self.entries.get(&key.value) {
+                    Some(entry) if entry.read_at > read_at => continue,
+                    Some(_) => self.remove(&key.value, &mut change),
+                    None => {}
+                }
+            }
+            let absent_at = self.absences.entry(key).or_insert(read_at);
+            *absent_at = read_at.max(*absent_at);
+        }
+        self.publish(change);
+    }
+
+    /// After a lookup by name: whatever had the name before and was not shown has lost it.
+    pub fn doubt_older_holders(&mut self, target: &Target, read_at: Instant) {
+        let holders = self.matching(target).into_iter();
+        let older = holders.filter(|entry| entry.read_at < read_at);
+        for id in older
+            .map(|entry| entry.instance.id.clone())
+            .collect::<Vec<_>>()
+        {
+            self.invalidate(&id, read_at);
+        }
+    }
+
+    /// Ends a listing. It proves nothing about what it left out, so the IDs of those that are
+    /// still of interest are returned, to be asked for by ID.
+    pub fn finish_listing(&mut self, began: Instant) -> Vec<String> {
+        let mut change = Change {
+            listed_at: Some(began),
+            ..Change::default()
+        };
+        let mut unlisted = Vec::new();
+        let mut expired = Vec::new();
+        for (id, entry) in self.entries.iter().filter(|(_, e)| e.read_at < began) {
+            let forgotten = !entry.instance.member && entry.asked_at + GUEST_STAY < began;
+            if forgotten || entry.instance.is_terminated() {
+                expired.push(id.clone());
+            } else {
+                unlisted.push(id.clone());
+            }
+        }
+        for id in expired {
+            self.remove(&id, &mut change);
+        }
+        self.publish(change);
+        unlisted
+    }
+
+    pub fn add_late_labels(&mut self, labels_by_id: BTreeMap<String, Labels>) {
+        let mut change = Change::default();
+        for (id, labels) in labels_by_id {
+            if let Some(entry) = self.entries.get_mut(&id) {
+                let instance = Arc::make_mut(&mut entry.instance);
+                self.late_labels.settle(instance, labels);
+                change.instances.push(entry.instance.clone());
+            }
+        }
+        self.publish(change);
+    }
+
+    pub fn forget_absences(&mut self, now: Instant, listing_began: Option<Instant>) {
+        self.absences.retain(|_, absent_at| {
+            *absent_at + ABSENCE_KEPT > now || listing_began.is_some_and(|at| at < *absent_at)
+        });
+    }
+
+    fn matching(&self, target: &Target) -> Vec<&Entry> {
+        if let Some(id) = target.id() {
+            return self.entries.get(id).into_iter().collect();
+        }
+        let name = target.name.as_deref().unwrap_or_default();
+        let mut ids = BTreeSet::new();
+        for indexed in [name, short_name(name)] {
+            let from = self.names.range((indexed.to_owned(), String::new())..);
+            ids.extend(from.take_while(|(n, _)| n == indexed).map(|(_, id)| id));
+        }
+        (ids.into_iter().filter_map(|id| self.entries.get(id)))
+            .filter(|entry| entry.instance.answers_to(name))
+            .collect()
+    }
+
+    fn upsert(&mut self, mut instance: Instance, read_at: Instant, change: &mut Change) -> Answer {
+        if let Some(entry) = self.entries.get(&instance.id)
+            && entry.read_at > read_at
+        {
+            return entry.answer();
+        }
+        let key = Key {
+            field: Field::Id,
+            value: instance.id.clone(),
+        };
+        let superseded = self.absences.get(&key).is_some_and(|at| *at > read_at);
+        let no_room = !instance.member && self.guests >= MAX_GUESTS;
+        if superseded || (no_room && !self.entries.contains_key(&instance.id)) {
+            return Answer {
+                instance: Arc::new(instance),
+                read_at,
+                stale: false,
+            };
+        }
+        self.absences.remove(&key);
+        self.late_labels.complete(&mut instance, read_at);
+        if let Some(entry) = self.entries.get_mut(&instance.id)
+            && *entry.instance == instance
+        {
+            entry.read_at = read_at;
+            return entry.answer();
+        }
+        let old = self.take(&instance.id);
+        let entry = Entry {
+            instance: Arc::new(instance),
+            read_at,
+            asked_at: old.as_ref().map_or(read_at, |old| old.asked_at),
+            valid_from: old.map_or(read_at, |old| old.valid_from),
+        };
+        let answer = entry.answer();
+        change.instances.push(entry.instance.clone());
+        self.put(entry);
+        answer
+    }
+
+    fn put(&mut self, entry: Entry) {
+        let instance = &entry.instance;
+        self.guests += usize::from(!instance.member);
+        self.zones.insert(instance.zone.clone());
+        if !instance.is_terminated() && is_inside(instance, &self.network_id) {
+            self.names.extend(name_index(instance));
+        }
+        self.entries.insert(instance.id.clone(), entry);
+    }
+
+    fn take(&mut self, id: &str) -> Option<Entry> {
+        let entry = self.entries.remove(id)?;
+        self.guests -= usize::from(!entry.instance.member);
+        for pair in name_index(&entry.instance) {
+            self.names.remove(&pair);
+        }
+        Some(entry)
+    }
+
+    fn remove(&mut self, id: &str, change: &mut Change) {
+        self.take(id);
+        self.late_labels.forget(id);
+        change.removed_ids.push(id.to_owned());
+    }
+
+    fn publish(&self, change: Change) {
+        let unchanged = change.instances.is_empty() && change.removed_ids.is_empty();
+        if !unchanged || change.listed_at.is_some() {
+            // Fails only when nobody watches.
+            let _ = self.feed.send(Arc::new(change));
+        }
+    }
+}
+
+fn name_index(instance: &Instance) -> impl Iterator<Item = (String, String)> {
+    let names = instance.names.iter().chain(&instance.short_names);
+    names.map(|name| (name.clone(), instance.id.clone()))
+}

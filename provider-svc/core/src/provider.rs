@@ -1,0 +1,42 @@
+//! A cloud with its budget and inventory: what the gRPC services work on.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use bulkhead_proto::NamingRules;
+use prometheus_client::registry::Registry;
+
+use crate::{budget::Budget, cloud::Cloud, inventory::Inventory};
+
+#[derive(Clone)]
+pub struct Provider {
+    pub(crate) cloud: Arc<dyn Cloud>,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) inventory: Inventory,
+    pub(crate) naming: NamingRules,
+}
+
+impl Provider {
+    pub fn start(
+        cloud: Arc<dyn Cloud>,
+        budget: Arc<Budget>,
+        refresh_interval: Duration,
+        registry: &mut Registry,
+    ) -> anyhow::Result<Self> {
+        let naming = NamingRules::new(&cloud.profile().naming)
+            .context("the cloud's naming patterns do not compile")?;
+        let inventory = Inventory::start(
+            cloud.clone(),
+            budget.clone(),
+            naming.clone(),
+            refresh_interval,
+            registry,
+        );
+        Ok(Self {
+            cloud,
+            budget,
+            inventory,
+            naming,
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! `IdentityService`.
+
+use std::sync::Arc;
+
+use bulkhead_proto::v1::{
+    CheckPermissionsRequest, CheckPermissionsResponse, GetIdentityRequest, GetIdentityResponse,
+    GetStatusRequest, GetStatusResponse, InstanceState, identity_service_server::IdentityService,
+};
+use tonic::{Request, Response, Status};
+
+use super::{Peer, clients::Clients};
+use crate::{Provider, inventory::ReadOptions};
+
+pub(super) struct Service {
+    pub provider: Provider,
+    pub clients: Arc<Clients>,
+}
+
+#[tonic::async_trait]
+impl IdentityService for Service {
+    async fn get_identity(
+        &self,
+        request: Request<GetIdentityRequest>,
+    ) -> Result<Response<GetIdentityResponse>, Status> {
+        let profile = self.provider.cloud.profile().clone();
+        Ok(Response::new(GetIdentityResponse {
+            cloud: profile.cloud.to_owned(),
+            region: profile.region,
+            cluster_id: profile.cluster_id,
+            network_id: profile.network_id,
+            capabilities: profile.capabilities.into_iter().map(i32::from).collect(),
+            naming: Some(profile.naming),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            access: Peer::of(&request)?.access().into(),
+            cluster_tag: profile.cluster_tag,
+            tagging_marker_label: profile.tagging_marker_label.to_owned(),
+        }))
+    }
+
+    async fn get_status(
+        &self,
+        _: Request<GetStatusRequest>,
+    ) -> Result<Response<GetStatusResponse>, Status> {
+        let inventory = self.provider.inventory.status();
+        Ok(Response::new(GetStatusResponse {
+            budgets: self.provider.budget.status(),
+            instances: inventory.instances.try_into().unwrap_or(i64::MAX),
+            listing_age: inventory.listing_age.and_then(|age| age.try_into().ok()),
+            listing_error: (inventory.listing_error.map(|e| e.to_string())).unwrap_or_default(),
+            watchers: inventory.watchers.try_into().unwrap_or(i32::MAX),
+            clients: self.clients.busiest(),
+        }))
+    }
+
+    async fn check_permissions(
+        &self,
+        request: Request<CheckPermissionsRequest>,
+    ) -> Result<Response<CheckPermissionsResponse>, Status> {
+        let peer = Peer::of(&request)?;
+        peer.require_writer()?;
+        let Provider {
+            cloud,
+            budget,
+            inventory,
+            ..
+        } = &self.provider;
+        // If listing is what is denied, the checks say so themselves.
+        let members = inventory
+            .list("", bulkhead_proto::MAX_BATCH, ReadOptions::default())
+            .await;
+        let sample = (members.iter().flat_map(|page| &page.instances))
+            .find(|instance| instance.state() == InstanceState::Running);
+        let ticket = budget.ticket(peer.caller());
+        let checks = cloud
+            .check_permissions(&ticket, sample.map(Arc::as_ref))
+            .await;
+        Ok(Response::new(CheckPermissionsResponse { checks }))
+    }
+}

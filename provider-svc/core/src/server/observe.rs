@@ -1,0 +1,177 @@
+//! The span and metrics of each call.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use bulkhead_proto::CLIENT_ID_HEADER;
+use bulkhead_service_kit::{metrics::seconds_histogram, trace};
+use http::HeaderMap;
+use parking_lot::Mutex;
+use prometheus_client::{
+    encoding::EncodeLabelSet,
+    metrics::{counter::Counter, family::Family, histogram::Histogram},
+    registry::Registry,
+};
+use tokio::time::Instant;
+use tonic::Code;
+use tracing::{Span, field::Empty, info_span};
+
+use super::{clients::Client, peer::Peer};
+
+const MAX_CLIENT_ID: usize = 64;
+/// Clients name themselves, so only this many names become label values.
+const MAX_CLIENT_LABELS: usize = 32;
+const METHODS: [&str; 12] = [
+    "BatchGetInstances",
+    "CheckPermissions",
+    "EnableForwarding",
+    "GetIdentity",
+    "GetInstance",
+    "GetStatus",
+    "ListInstances",
+    "ListRoutes",
+    "SyncRoutes",
+    "TagInstances",
+    "TerminateInstances",
+    "WatchInstances",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct RequestLabels {
+    class: &'static str,
+    client: String,
+    method: &'static str,
+    code: String,
+}
+
+type SecondsByMethod = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
+
+pub(super) struct Observer {
+    requests: Family<RequestLabels, Counter>,
+    durations: SecondsByMethod,
+    pub refused_connections: Family<[(&'static str, &'static str); 1], Counter>,
+    client_labels: Mutex<HashSet<Arc<str>>>,
+}
+
+/// A call under way. One that is dropped unanswered counts as cancelled.
+pub(super) struct Call<'a> {
+    observer: &'a Observer,
+    pub peer: Peer,
+    pub span: Span,
+    pub code: Code,
+    label: Arc<str>,
+    method: &'static str,
+    began: Instant,
+}
+
+impl Observer {
+    pub fn register(registry: &mut Registry) -> Self {
+        let observer = Self {
+            requests: Family::default(),
+            durations: Family::new_with_constructor(seconds_histogram),
+            refused_connections: Family::default(),
+            client_labels: Mutex::default(),
+        };
+        registry.register(
+            "grpc_requests",
+            "Calls from clients, health checks apart",
+            observer.requests.clone(),
+        );
+        registry.register(
+            "grpc_request_duration_seconds",
+            "Time to the answer, or to the start of a stream",
+            observer.durations.clone(),
+        );
+        registry.register(
+            "grpc_refused_connections",
+            "Connections that were not served",
+            observer.refused_connections.clone(),
+        );
+        observer
+    }
+
+    pub fn begin(&self, client: Arc<Client>, path: &str, headers: &HeaderMap) -> Call<'_> {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let method = METHODS.into_iter().find(|m| *m == name).unwrap_or("other");
+        let client_id = client_id(headers);
+        let label = {
+            let mut names = client.names.lock();
+            names.latest = client_id.clone();
+            (names.label.get_or_insert_with(|| self.label(&client_id))).clone()
+        };
+        let span = info_span!(
+            parent: None,
+            "grpc.call",
+            otel.name = method,
+            otel.kind = "server",
+            otel.status_code = Empty,
+            rpc.system = "grpc",
+            rpc.method = method,
+            rpc.grpc.status_code = Empty,
+            client.id = &*client_id,
+            client.principal = &*client.principal,
+        );
+        trace::set_remote_parent(&span, headers);
+        Call {
+            observer: self,
+            peer: Peer { client, client_id },
+            span,
+            code: Code::Cancelled,
+            label,
+            method,
+            began: Instant::now(),
+        }
+    }
+
+    fn label(&self, client_id: &Arc<str>) -> Arc<str> {
+        let mut labels = self.client_labels.lock();
+        if labels.len() < MAX_CLIENT_LABELS {
+            labels.insert(client_id.clone());
+        }
+        labels
+            .get(client_id)
+            .cloned()
+            .unwrap_or_else(|| "other".into())
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        let client = &self.peer.client;
+        client.requests.fetch_add(1, Relaxed);
+        if self.code == Code::ResourceExhausted {
+            client.refused.fetch_add(1, Relaxed);
+        }
+        self.span
+            .record("rpc.grpc.status_code", i32::from(self.code));
+        if !matches!(self.code, Code::Ok | Code::NotFound) {
+            self.span.record("otel.status_code", "error");
+        }
+        let labels = RequestLabels {
+            class: client.class.label(),
+            client: self.label.to_string(),
+            method: self.method,
+            code: format!("{:?}", self.code),
+        };
+        self.observer.requests.get_or_create(&labels).inc();
+        (self
+            .observer
+            .durations
+            .get_or_create(&[("method", self.method)]))
+        .observe(self.began.elapsed().as_secs_f64());
+    }
+}
+
+/// Keeps only what needs no escaping in a label or a log line.
+fn client_id(headers: &HeaderMap) -> Arc<str> {
+    let clean = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"-_./:@".contains(&byte) {
+        true => char::from(byte),
+        false => '_',
+    };
+    match headers.get(CLIENT_ID_HEADER).filter(|id| !id.is_empty()) {
+        Some(id) => String::from_iter(id.as_bytes().iter().take(MAX_CLIENT_ID).map(clean)).into(),
+        None => "unnamed".into(),
+    }
+}

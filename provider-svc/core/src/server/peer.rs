@@ -1,0 +1,102 @@
+//! Who is calling, and what they may do.
+
+use std::{fmt::Display, sync::Arc};
+
+use bulkhead_proto::v1::{self, Access};
+use tonic::{Request, Status};
+
+use super::clients::Client;
+use crate::caller::{Caller, Priority};
+
+/// How a client got in, which decides what it may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Class {
+    Socket,
+    Loopback,
+    Reader,
+    Writer,
+    /// A good certificate whose identity was given no access.
+    Stranger,
+}
+
+impl Class {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Socket => "socket",
+            Self::Loopback => "loopback",
+            Self::Reader => "reader",
+            Self::Writer => "writer",
+            Self::Stranger => "stranger",
+        }
+    }
+
+    pub fn access(self) -> Access {
+        match self {
+            Self::Socket | Self::Writer => Access::Writer,
+            Self::Loopback | Self::Reader => Access::Reader,
+            Self::Stranger => Access::Unspecified,
+        }
+    }
+}
+
+/// The caller of one request.
+#[derive(Clone)]
+pub(crate) struct Peer {
+    pub(super) client: Arc<Client>,
+    /// Its `x-client-id`, cleaned.
+    pub(super) client_id: Arc<str>,
+}
+
+impl Peer {
+    pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
+        let peer = request.extensions().get::<Self>().cloned();
+        peer.ok_or_else(|| Status::internal("the request came through no listener"))
+    }
+
+    pub fn access(&self) -> Access {
+        self.client.class.access()
+    }
+
+    pub fn require_writer(&self) -> Result<(), Status> {
+        match self.client.class {
+            Class::Socket | Class::Writer => Ok(()),
+            Class::Loopback => Err(Status::permission_denied(
+                "plain TCP is read-only; write over the Unix socket or mutual TLS",
+            )),
+            Class::Reader | Class::Stranger => Err(Status::permission_denied(format!(
+                "the certificate identity {:?} may only read; the provider's --writer names \
+                 those that may write",
+                self.client.principal
+            ))),
+        }
+    }
+
+    pub fn caller(&self) -> Caller {
+        self.caller_with(v1::Priority::Unspecified)
+    }
+
+    pub fn caller_with(&self, asked: v1::Priority) -> Caller {
+        let joining = asked == v1::Priority::Joining && self.access() == Access::Writer;
+        Caller {
+            client: self.client.principal.clone(),
+            priority: if joining {
+                Priority::Joining
+            } else {
+                Priority::Normal
+            },
+        }
+    }
+
+    /// The log line that each write to the cloud leaves.
+    pub fn audit(&self, action: &str, target: &str, outcome: impl Display) {
+        tracing::info!(
+            target: "bulkhead::audit",
+            principal = &*self.client.principal,
+            client_id = &*self.client_id,
+            action,
+            target,
+            outcome = outcome.to_string(),
+            "audit",
+        );
+    }
+}
