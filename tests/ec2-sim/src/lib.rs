@@ -1,1 +1,63 @@
-//! An EC2 simulator for tests, the demo and the benchmark.
+//! An EC2 simulator that the real SDK reaches over HTTP on loopback.
+//!
+//! [`Ec2`] is the handle: it launches and changes instances, adds route tables, injects faults
+//! and reads the request log. The server runs on threads of its own, so a caller may block or
+//! pause its clock. A reply shows the state at the moment its request arrived, however late the
+//! latency settings make it.
+//!
+//! ```
+//! use bulkhead_ec2_sim::{Ec2, Fault};
+//!
+//! let ec2 = Ec2::start()?;
+//! let instance = ec2.launch_with(|instance| instance.instance_type = "c7g.large".into());
+//! ec2.inject(Fault::internal_error().on("DescribeInstances").times(3));
+//! ec2.terminate(&instance.id);
+//! assert_eq!(ec2.calls("DescribeInstances"), 0);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod account;
+mod api;
+mod bucket;
+mod fault;
+mod filter;
+mod fleet;
+mod handle;
+mod imds;
+mod instance;
+mod lagged;
+mod request;
+mod route;
+mod server;
+mod settings;
+mod xml;
+
+#[cfg(test)]
+mod tests;
+
+pub use fault::Fault;
+pub use handle::Ec2;
+pub use imds::Imds;
+pub use instance::{Instance, Interface, State};
+pub use request::{Outcome, Request};
+pub use route::{Route, RouteTable, RouteView, Target};
+pub use settings::{Paging, Settings, Zone};
+
+/// The region of [`Ec2::start`].
+pub const REGION: &str = "us-east-1";
+/// The cluster whose tag new instances and route tables carry.
+pub const CLUSTER: &str = "lab";
+/// The key of that tag.
+pub const CLUSTER_TAG: &str = "kubernetes.io/cluster/lab";
+/// The VPC of new instances and route tables.
+pub const VPC: &str = "vpc-00000000000000001";
+/// The destination of every table's local route.
+pub const VPC_CIDR: &str = "10.0.0.0/16";
+/// The subnet of new instances.
+pub const SUBNET: &str = "subnet-00000000000000001";
+/// The account that owns everything.
+pub const ACCOUNT: &str = "123456789012";
+/// The access key that STS hands out.
+pub const ASSUMED_ACCESS_KEY: &str = "ASSUMEDROLEKEY";
+/// The access key that the metadata service hands out.
+pub const INSTANCE_ACCESS_KEY: &str = "INSTANCEROLEKEY";

@@ -1,0 +1,92 @@
+//! Faults that a test injects.
+
+use std::time::Duration;
+
+use crate::api::ApiError;
+use crate::request::Request;
+
+#[derive(Clone)]
+pub(crate) enum Effect {
+    Error(ApiError),
+    LostReply,
+    Hang,
+    Delay(Duration),
+    Body(String),
+}
+
+type Condition = Box<dyn Fn(&Request) -> bool + Send>;
+
+/// Strikes every request until cleared, unless narrowed by `on`, `when` or `times`.
+pub struct Fault {
+    effect: Effect,
+    conditions: Vec<Condition>,
+    remaining: usize,
+}
+
+impl Fault {
+    fn new(effect: Effect) -> Self {
+        Self {
+            effect,
+            conditions: Vec::new(),
+            remaining: usize::MAX,
+        }
+    }
+
+    pub fn error(status: u16, code: &str, message: &str) -> Self {
+        Self::new(Effect::Error(ApiError::new(status, code, message)))
+    }
+
+    /// 500 `InternalError`.
+    pub fn internal_error() -> Self {
+        Self::new(Effect::Error(ApiError::internal()))
+    }
+
+    /// 503 `RequestLimitExceeded`.
+    pub fn throttle() -> Self {
+        Self::new(Effect::Error(ApiError::throttled()))
+    }
+
+    /// The request takes effect, and is answered with 500 `InternalError` all the same.
+    pub fn lost_reply() -> Self {
+        Self::new(Effect::LostReply)
+    }
+
+    /// The request waits, without effect, until faults are cleared. It is then served.
+    pub fn hang() -> Self {
+        Self::new(Effect::Hang)
+    }
+
+    /// The request takes effect at once, and its reply is held for `delay`.
+    pub fn delay(delay: Duration) -> Self {
+        Self::new(Effect::Delay(delay))
+    }
+
+    /// 200 with this body, as from a broken proxy.
+    pub fn body(body: impl Into<String>) -> Self {
+        Self::new(Effect::Body(body.into()))
+    }
+
+    pub fn on(self, action: &str) -> Self {
+        let action = action.to_owned();
+        self.when(move |request| request.action == action)
+    }
+
+    /// `condition` runs under the simulator's lock, so it must not call the simulator.
+    pub fn when(mut self, condition: impl Fn(&Request) -> bool + Send + 'static) -> Self {
+        self.conditions.push(Box::new(condition));
+        self
+    }
+
+    pub fn times(mut self, times: usize) -> Self {
+        self.remaining = times;
+        self
+    }
+
+    pub(crate) fn strike(&mut self, request: &Request) -> Option<Effect> {
+        let strikes = self.remaining > 0 && self.conditions.iter().all(|holds| holds(request));
+        strikes.then(|| {
+            self.remaining -= 1;
+            self.effect.clone()
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! A stand-in for one instance's metadata service, version 2 only.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
+
+use crate::server::Server;
+use crate::{ACCOUNT, INSTANCE_ACCESS_KEY, Instance};
+
+const TOKEN: &str = "imds-session-token";
+const TTL_HEADER: &str = "x-aws-ec2-metadata-token-ttl-seconds";
+const MAC: &str = "02:00:00:00:00:01";
+
+struct Metadata {
+    pages: BTreeMap<String, String>,
+    requests: Vec<String>,
+}
+
+/// Point `AWS_EC2_METADATA_SERVICE_ENDPOINT` at [`Imds::url`]. It stops when dropped.
+pub struct Imds {
+    metadata: Arc<Mutex<Metadata>>,
+    server: Server,
+}
+
+impl Imds {
+    pub fn start(instance: &Instance) -> io::Result<Self> {
+        let metadata = Arc::new(Mutex::new(Metadata {
+            pages: pages(instance),
+            requests: vec![],
+        }));
+        let server = Server::start(Router::new().fallback(serve).with_state(metadata.clone()))?;
+        Ok(Self { metadata, server })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.server.address)
+    }
+
+    /// Each request so far, as in `GET /latest/meta-data/instance-id`.
+    pub fn requests(&self) -> Vec<String> {
+        self.metadata.lock().requests.clone()
+    }
+
+    /// Changes the page at `path`, such as `/latest/meta-data/mac`, or with `None` removes it.
+    pub fn set(&self, path: &str, page: Option<&str>) {
+        let pages = &mut self.metadata.lock().pages;
+        match page {
+            Some(page) => pages.insert(path.into(), page.into()),
+            None => pages.remove(path),
+        };
+    }
+}
+
+fn pages(instance: &Instance) -> BTreeMap<String, String> {
+    let Instance {
+        id,
+        region,
+        zone,
+        instance_type,
+        ..
+    } = instance;
+    let expiry = humantime::format_rfc3339_seconds(SystemTime::now() + Duration::from_secs(21_600));
+    let credentials = format!(
+        r#"{{"Code":"Success","Type":"AWS-HMAC","AccessKeyId":"{INSTANCE_ACCESS_KEY}","SecretAccessKey":"instance-secret","Token":"instance-token","Expiration":"{expiry}"}}"#
+    );
+    let identity = format!(
+        r#"{{"accountId":"{ACCOUNT}","availabilityZone":"{zone}","instanceId":"{id}","instanceType":"{instance_type}","region":"{region}"}}"#
+    );
+    let interface = format!("meta-data/network/interfaces/macs/{MAC}");
+    let pages: [(&str, &str); 12] = [
+        ("dynamic/instance-identity/document", &identity),
+        ("meta-data/iam/security-credentials", "node-role"),
+        ("meta-data/iam/security-credentials/node-role", &credentials),
+        ("meta-data/instance-id", id),
+        ("meta-data/instance-type", instance_type),
+        ("meta-data/local-hostname", &instance.private_dns_name),
+        ("meta-data/mac", MAC),
+        ("meta-data/network/interfaces/macs", &format!("{MAC}/")),
+        (&format!("{interface}/subnet-id"), &instance.subnet_id),
+        (&format!("{interface}/vpc-id"), &instance.vpc_id),
+        ("meta-data/placement/availability-zone", zone),
+        ("meta-data/placement/region", region),
+    ];
+    pages
+        .iter()
+        .map(|(path, page)| (format!("/latest/{path}"), (*page).to_owned()))
+        .collect()
+}
+
+async fn serve(
+    State(metadata): State<Arc<Mutex<Metadata>>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    let mut metadata = metadata.lock();
+    metadata.requests.push(format!("{method} {}", uri.path()));
+    if method == Method::PUT && uri.path() == "/latest/api/token" {
+        return match headers.get(TTL_HEADER) {
+            Some(ttl) => ([(TTL_HEADER, ttl.clone())], TOKEN).into_response(),
+            None => StatusCode::BAD_REQUEST.into_response(),
+        };
+    }
+    if headers
+        .get("x-aws-ec2-metadata-token")
+        .is_none_or(|token| token != TOKEN)
+    {
+        return StatusCode::UNAUTHORIZED.into_response();
+    }
+    match metadata.pages.get(uri.path().trim_end_matches('/')) {
+        Some(page) => page.clone().into_response(),
+        None => StatusCode::NOT_FOUND.into_response(),
+    }
+}

@@ -1,0 +1,127 @@
+//! The HTTP side: threads, the request log, faults and latency.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::serve::ListenerExt;
+use tokio::runtime::Runtime;
+
+use crate::account::Shared;
+use crate::api::{self, ApiError};
+use crate::fault::Effect;
+use crate::request::{Outcome, Request};
+use crate::xml::Xml;
+
+/// Serves a router on a free loopback port until it is dropped.
+pub(crate) struct Server {
+    pub(crate) address: SocketAddr,
+    runtime: Option<Runtime>,
+}
+
+impl Server {
+    pub(crate) fn start(router: Router) -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        // Two threads, so that rendering a long page holds up no other reply.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .thread_name("ec2-sim")
+            .enable_all()
+            .build()?;
+        let address = listener.local_addr()?;
+        runtime.spawn(async move {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            axum::serve(
+                listener.tap_io(|stream| drop(stream.set_nodelay(true))),
+                router,
+            )
+            .await
+        });
+        Ok(Self {
+            address,
+            runtime: Some(runtime),
+        })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+pub(crate) fn router(shared: Arc<Shared>) -> Router {
+    Router::new().fallback(serve).with_state(shared)
+}
+
+async fn serve(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+    let request = Request::parse(&headers, &body);
+    let mut faults_cleared = shared.faults_cleared.subscribe();
+    let (serial, effect) = {
+        let mut account = shared.lock();
+        account.received += 1;
+        let serial = account.received;
+        account.log.insert(serial, request.clone());
+        (
+            serial,
+            account
+                .faults
+                .iter_mut()
+                .find_map(|fault| fault.strike(&request)),
+        )
+    };
+    if matches!(effect, Some(Effect::Hang)) {
+        let _ = faults_cleared.changed().await;
+    }
+
+    let (result, mut latency, shuffle) = {
+        let mut account = shared.lock();
+        let result = match &effect {
+            Some(Effect::Error(error)) => Err(error.clone()),
+            Some(Effect::Body(_)) => Err(ApiError::new(200, "InjectedBody", "")),
+            Some(Effect::LostReply) => {
+                api::call(&mut account, &request).and(Err(ApiError::internal()))
+            }
+            _ => api::call(&mut account, &request),
+        };
+        if let Some(logged) = account.log.get_mut(&serial) {
+            logged.outcome = match &result {
+                Ok(reply) => Outcome::Ok(reply.items),
+                Err(error) => Outcome::Error(error.code.clone()),
+            };
+        }
+        let settings = &account.settings;
+        let items = result.as_ref().map_or(0, |reply| reply.items);
+        let latency = settings.latency + settings.latency_per_item.mul_f64(items as f64);
+        (result, latency, settings.shuffle)
+    };
+
+    let request_id = format!("00000000-0000-4000-8000-{serial:012x}");
+    let mut xml = Xml::new(shuffle.then_some(serial));
+    let status = result.as_ref().map_or_else(|error| error.status, |_| 200);
+    match result {
+        Ok(reply) => reply.render(&mut xml, &request.action, &request_id),
+        Err(error) => error.render(&mut xml, &request.action, &request_id),
+    }
+    let mut body = xml.finish();
+    match effect {
+        Some(Effect::Body(injected)) => body = injected,
+        Some(Effect::Delay(delay)) => latency += delay,
+        _ => {}
+    }
+    tokio::time::sleep_until((request.at + latency).into()).await;
+    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let headers = [
+        ("content-type", "text/xml;charset=UTF-8"),
+        ("x-amzn-requestid", &request_id),
+    ];
+    (status, headers, body).into_response()
+}
