@@ -1,3 +1,115 @@
-//! Runs the demo, the tests and the benchmark.
+//! `cargo xtask`: the demo, the tests and the benchmark, each after installing what it lacks.
 
-fn main() {}
+mod checks;
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+use bulkhead_tools::{Tool, run, workspace_root};
+
+const HELP: &str = "\
+Usage: cargo xtask COMMAND [ARGUMENTS]
+
+Commands:
+  demo [OPTIONS]      Join 1,000 Nodes to a real API server, and show a trace (see demo --help)
+  test [FILTER...]    Run every test, or the Rust tests whose names hold a FILTER
+  bench [SCENARIO...] Measure release builds against their targets (see bench --help)
+  lint                Check formatting, and run clippy, go vet and shellcheck
+  tools [NAME...]     Install the programs that the tests run, and print where they are
+
+Programs come from KUBEBUILDER_ASSETS or PATH. Those that are lacking are installed into
+BULKHEAD_CACHE_DIR, by default ~/.cache/bulkhead.";
+
+fn main() -> ExitCode {
+    match dispatch() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch() -> Result<()> {
+    let args: Vec<_> = env::args_os()
+        .skip(1)
+        .map(|a| a.to_string_lossy().into_owned())
+        .collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    let wants_help = args
+        .iter()
+        .any(|arg| matches!(*arg, "help" | "--help" | "-h"));
+    match args.as_slice() {
+        ["demo" | "bench", ..] => run_in_lab(&args),
+        _ if wants_help || args.is_empty() => {
+            println!("{HELP}");
+            Ok(())
+        }
+        ["test", filters @ ..] => checks::test(filters),
+        ["lint"] => checks::lint(),
+        ["tools", names @ ..] => install_tools(names),
+        _ => bail!("unknown command `{}`\n\n{HELP}", args.join(" ")),
+    }
+}
+
+/// Every build names the whole workspace: another set of packages would have other features,
+/// and compile the AWS SDK again.
+fn cargo(subcommand: &str) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command
+        .current_dir(workspace_root())
+        .args([subcommand, "--workspace", "--locked"]);
+    // `cargo run` set these for xtask. Some build scripts watch them, and would run again.
+    let from_cargo_run =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| from_cargo_run(&name.to_string_lossy())) {
+        command.env_remove(name);
+    }
+    command
+}
+
+fn target_dir() -> Result<PathBuf> {
+    let xtask = env::current_exe()?;
+    Ok(xtask
+        .ancestors()
+        .nth(2)
+        .context("xtask is not in a target folder")?
+        .into())
+}
+
+/// Hands over to `bulkhead-bench`, which parses the arguments and installs what they call for.
+fn run_in_lab(args: &[&str]) -> Result<()> {
+    let light = args
+        .iter()
+        .any(|arg| matches!(*arg, "--debug" | "--help" | "-h"));
+    let release = args[0] == "bench" && !light;
+    let mut build = cargo("build");
+    if args.iter().any(|arg| matches!(*arg, "--help" | "-h")) {
+        build.args(["--bin", "bulkhead-bench"]);
+    } else {
+        eprintln!("==> Building. The first time, the AWS SDK takes several minutes");
+        build.arg("--bins");
+    }
+    run(build.args(release.then_some("--release")))?;
+    let program = target_dir()?
+        .join(if release { "release" } else { "debug" })
+        .join("bulkhead-bench");
+    Err(Command::new(&program).args(args).exec())
+        .with_context(|| format!("cannot start {}", program.display()))
+}
+
+fn install_tools(names: &[&str]) -> Result<()> {
+    let known = Tool::ALL.map(Tool::name);
+    if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
+        bail!("unknown tool `{unknown}`; there are: {}", known.join(", "));
+    }
+    for tool in Tool::ALL {
+        if names.is_empty() || names.contains(&tool.name()) {
+            println!("{:15} {}", tool.name(), tool.ensure()?.display());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Each program: how to recognise it, and the pinned version to install.
+
+use crate::Probe;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tool {
+    Etcd,
+    KubeApiserver,
+    Kubectl,
+    Go,
+    /// Jaeger 2.
+    Jaeger,
+    /// Jaeger 1's query service, which has the web UI that Jaeger 2 lacks when built with Go alone.
+    JaegerQuery,
+    Helm,
+    Promtool,
+    Buf,
+    Grpcurl,
+    Shellcheck,
+    /// A Python that can run `-m moto.server`.
+    MotoPython,
+    /// A Python that can import Oracle's SDK, `oci`.
+    OciPython,
+}
+
+pub(crate) struct Spec {
+    pub(crate) name: &'static str,
+    pub(crate) program: &'static str,
+    pub(crate) probe: Probe,
+    pub(crate) source: Source,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    /// A conda-forge package and its version.
+    Conda(&'static str, &'static str),
+    /// A Go main package and its module's version.
+    Go(&'static str, &'static str),
+    /// As `Go`, but Debian's package of the program's name is tried first: it saves a long build.
+    DebianOrGo(&'static str, &'static str),
+    /// Requirements for a virtual environment, the first pinned with `==`.
+    Pip(&'static [&'static str]),
+}
+
+const MOTO_VERSION: &str = "from importlib.metadata import version as v; \
+    v('flask'); v('flask-cors'); print('moto', v('moto'))";
+const OCI_VERSION: &str = "from importlib.metadata import version as v; print('oci', v('oci'))";
+
+impl Tool {
+    pub const ALL: [Self; 13] = [
+        Self::Etcd,
+        Self::KubeApiserver,
+        Self::Kubectl,
+        Self::Go,
+        Self::Jaeger,
+        Self::JaegerQuery,
+        Self::Helm,
+        Self::Promtool,
+        Self::Buf,
+        Self::Grpcurl,
+        Self::Shellcheck,
+        Self::MotoPython,
+        Self::OciPython,
+    ];
+
+    pub fn name(self) -> &'static str {
+        self.spec().name
+    }
+
+    pub(crate) fn spec(self) -> Spec {
+        use Source::{Conda, DebianOrGo, Go, Pip};
+        let probe = |args, marker, minimum| Probe {
+            args,
+            marker,
+            minimum,
+        };
+        let program = |name, probe, source| Spec {
+            name,
+            program: name,
+            probe,
+            source,
+        };
+        let python = |name, probe, source| Spec {
+            name,
+            program: "python3",
+            probe,
+            source,
+        };
+        match self {
+            Self::Etcd => program(
+                "etcd",
+                probe(&["--version"], "etcd Version:", (3, 4)),
+                Conda("etcd", "3.4.16"),
+            ),
+            Self::KubeApiserver => program(
+                "kube-apiserver",
+                probe(&["--version"], "Kubernetes", (1, 31)),
+                Conda("kubernetes-server", "1.34.3"),
+            ),
+            Self::Kubectl => program(
+                "kubectl",
+                probe(&["version", "--client"], "Client Version:", (1, 33)),
+                Conda("kubernetes-client", "1.34.3"),
+            ),
+            Self::Go => program(
+                "go",
+                probe(&["version"], "go version", (1, 26)),
+                Conda("go-nocgo", "1.26.3"),
+            ),
+            Self::Jaeger => program(
+                "jaeger",
+                probe(&["--help"], "Jaeger backend", (2, 0)),
+                // The module's v1.75.0 is Jaeger 2.12.
+                Go("github.com/jaegertracing/jaeger/cmd/jaeger", "v1.75.0"),
+            ),
+            Self::JaegerQuery => program(
+                "jaeger-query",
+                // Later ones name the remote storage type differently.
+                probe(&["version"], r#""gitVersion":"v1.31"#, (0, 0)),
+                Conda("jaeger-query", "1.31.0"),
+            ),
+            Self::Helm => program(
+                "helm",
+                probe(&["version", "--short"], "v", (4, 0)),
+                Conda("kubernetes-helm", "4.2.0"),
+            ),
+            Self::Promtool => program(
+                "promtool",
+                probe(&["--version"], "promtool, version", (2, 30)),
+                // conda-forge's prometheus package has only the server.
+                DebianOrGo("github.com/prometheus/prometheus/cmd/promtool", "v0.307.3"),
+            ),
+            Self::Buf => program(
+                "buf",
+                probe(&["--version"], "", (1, 50)),
+                Conda("buf", "1.66.0"),
+            ),
+            Self::Grpcurl => program(
+                "grpcurl",
+                probe(&["-version"], "grpcurl", (1, 9)),
+                Conda("grpcurl", "1.9.3"),
+            ),
+            Self::Shellcheck => program(
+                "shellcheck",
+                probe(&["--version"], "version:", (0, 8)),
+                Conda("shellcheck", "0.11.0"),
+            ),
+            Self::MotoPython => python(
+                "moto",
+                probe(&["-c", MOTO_VERSION], "moto", (5, 2)),
+                Pip(&["moto[ec2]==5.2.7", "flask", "flask-cors"]),
+            ),
+            Self::OciPython => python(
+                "oci",
+                probe(&["-c", OCI_VERSION], "oci", (2, 150)),
+                Pip(&["oci==2.195.0"]),
+            ),
+        }
+    }
+}
