@@ -1,1 +1,25 @@
 //! EC2 behind the cloud trait.
+
+mod actions;
+mod addresses;
+mod config;
+mod connect;
+mod credentials;
+mod describe;
+mod ec2;
+mod error;
+mod filter;
+mod instance;
+mod late_labels;
+mod metadata;
+mod naming;
+mod paging;
+mod permissions;
+mod sdk;
+mod tags;
+
+pub use self::{
+    actions::ACTIONS,
+    config::{ConfigError, Overrides, Settings},
+    connect::connect,
+};

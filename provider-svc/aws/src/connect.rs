@@ -1,0 +1,121 @@
+//! Start-up: settles the region, cluster and VPC, and builds the cloud.
+
+use std::sync::Arc;
+
+use aws_sdk_ec2::{Client, types::Instance};
+use bulkhead_proto::v1::Capability;
+use bulkhead_provider_core::cloud::{Cloud, Profile, Ticket};
+use tracing::warn;
+
+use crate::{
+    actions::DESCRIBE_INSTANCES,
+    config::{ConfigError, NO_VPC, Settings},
+    describe,
+    ec2::Ec2,
+    filter,
+    instance::{Translator, present},
+    late_labels::{TOPOLOGY_BATCH, ZoneIds},
+    metadata::Metadata,
+    naming::naming,
+    paging::all_pages,
+    sdk,
+    tags::{ClusterTags, clusters_of},
+};
+
+/// Calls nothing if the settings give the region, the cluster ID and the VPC.
+pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Cloud>, ConfigError> {
+    let metadata = Metadata::new(&settings)?;
+    let region = match &settings.region {
+        Some(given) => given.value.clone(),
+        None => metadata.region().await.map_err(ConfigError::no_region)?,
+    };
+    let client = sdk::client(&settings, &region).await?;
+    let (cluster_id, vpc_id) = cluster_and_vpc(&settings, &metadata, &client, ticket).await?;
+    let cluster = ClusterTags::new(&cluster_id);
+    Ok(Arc::new(Ec2 {
+        client,
+        profile: Profile {
+            cloud: "aws",
+            region: region.clone(),
+            cluster_id,
+            cluster_tag: cluster.key(),
+            network_id: vpc_id,
+            tagging_marker_label: "k8s.io/cloud-provider-aws",
+            capabilities: vec![
+                Capability::Ipv4Routes,
+                Capability::Ipv6Routes,
+                Capability::Terminate,
+                Capability::Tags,
+                Capability::DelegatedPrefixes,
+            ],
+            naming: naming(&region),
+            lookup_action: DESCRIBE_INSTANCES,
+            // One value is left for the VPC.
+            lookup_batch: filter::MAX_VALUES - 1,
+            late_labels_batch: TOPOLOGY_BATCH,
+        },
+        translator: Translator {
+            region,
+            cluster: cluster.clone(),
+            families: settings.families,
+            topology_types: settings.topology_types,
+        },
+        cluster,
+        route_table_ids: settings.route_table_ids,
+        zone_ids: ZoneIds::default(),
+    }))
+}
+
+/// What is not given is taken from the instance that the provider runs on.
+async fn cluster_and_vpc(
+    settings: &Settings,
+    metadata: &Metadata,
+    client: &Client,
+    ticket: &Ticket,
+) -> Result<(String, String), ConfigError> {
+    let cluster_id = settings.cluster_id.as_ref().map(|it| it.value.clone());
+    let vpc_id = settings.vpc_id.as_ref().map(|it| it.value.clone());
+    if let (Some(cluster_id), Some(vpc_id)) = (&cluster_id, &vpc_id) {
+        return Ok((cluster_id.clone(), vpc_id.clone()));
+    }
+    let own_id = match (metadata.instance_id().await, &cluster_id) {
+        (Ok(id), _) => id,
+        (Err(why), None) => return Err(ConfigError::no_cluster_id_from_metadata(&why)),
+        (Err(why), Some(cluster_id)) => {
+            // If it is turned off, the settings have warned already.
+            if settings.metadata_enabled {
+                warn!("the metadata service {why}; {NO_VPC}");
+            }
+            return Ok((cluster_id.clone(), String::new()));
+        }
+    };
+    let own = own_instance(client, ticket, &own_id).await.map_err(|why| {
+        ConfigError::new(format!(
+            "cannot read the cluster ID and VPC from this machine's instance {own_id:?}: {why}. \
+             Pass --cluster-id and --vpc-id, so that start-up needs no call"
+        ))
+    })?;
+    let cluster_id = cluster_id.map_or_else(|| sole_cluster(&own_id, &own), Ok)?;
+    let vpc_id = vpc_id.or_else(|| present(own.vpc_id()));
+    Ok((cluster_id, vpc_id.unwrap_or_default()))
+}
+
+async fn own_instance(client: &Client, ticket: &Ticket, id: &str) -> Result<Instance, String> {
+    let filters = [filter::exactly("instance-id", [id])];
+    let found = all_pages(|token| describe::page(client, ticket, &filters, token)).await;
+    let mut found = found.map_err(|error| error.to_string())?.into_iter();
+    let own = found.find(|instance| instance.instance_id() == Some(id));
+    own.ok_or_else(|| "EC2 does not show it in this account and region".to_owned())
+}
+
+fn sole_cluster(id: &str, instance: &Instance) -> Result<String, ConfigError> {
+    let clusters = Vec::from_iter(clusters_of(instance.tags()));
+    let problem = match clusters[..] {
+        [cluster] => return Ok(cluster.to_owned()),
+        [] => "has no kubernetes.io/cluster/<id> tag".to_owned(),
+        _ => format!("is tagged for several clusters, {clusters:?}"),
+    };
+    Err(ConfigError::no_cluster_id(&format!(
+        "this machine's instance {id} {problem}"
+    )))
+}

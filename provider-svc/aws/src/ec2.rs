@@ -1,0 +1,88 @@
+//! The cloud trait, on EC2.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use aws_sdk_ec2::Client;
+use bulkhead_proto::v1::{Instance, PermissionCheck};
+use bulkhead_provider_core::cloud::{
+    Cloud, CloudError, Field, Labels, NameSearch, Page, Profile, Ticket,
+};
+
+use crate::{
+    describe, filter, instance::Translator, late_labels::ZoneIds, naming, paging, tags::ClusterTags,
+};
+
+pub(crate) struct Ec2 {
+    pub(crate) client: Client,
+    /// Its `network_id` is the VPC, and empty if that is not known.
+    pub(crate) profile: Profile,
+    pub(crate) cluster: ClusterTags,
+    pub(crate) route_table_ids: Vec<String>,
+    pub(crate) translator: Translator,
+    pub(crate) zone_ids: ZoneIds,
+}
+
+#[async_trait]
+impl Cloud for Ec2 {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn name_search(&self, node_name: &str) -> NameSearch {
+        naming::name_search(node_name)
+    }
+
+    async fn list_page(&self, ticket: &Ticket, token: Option<&str>) -> Result<Page, CloudError> {
+        let filters = [self.cluster.filter()];
+        let (mut found, next) =
+            describe::page(&self.client, ticket, &filters, token.map(str::to_owned)).await?;
+        found.retain(|instance| self.cluster.marks(instance.tags()));
+        Ok(Page {
+            next: paging::next_token(next, |next| token == Some(next))?,
+            instances: self.translate(ticket, found).await?,
+        })
+    }
+
+    async fn look_up(
+        &self,
+        ticket: &Ticket,
+        field: Field,
+        values: &[String],
+    ) -> Result<Vec<Instance>, CloudError> {
+        let values: Vec<_> = values.iter().filter(|v| filter::is_sendable(v)).collect();
+        if values.is_empty() {
+            return Ok(Vec::new());
+        }
+        // IDs go in a filter, because `InstanceId.N` fails the request for one unknown ID.
+        let Field::Name(name) = field else {
+            let by_id = filter::exactly("instance-id", values);
+            return self.describe_all(ticket, vec![by_id]).await;
+        };
+        let vpc = &self.profile.network_id;
+        let mut filters = vec![filter::exactly(name, values)];
+        if !vpc.is_empty() {
+            filters.push(filter::exactly("vpc-id", [vpc]));
+        }
+        let mut found = self.describe_all(ticket, filters).await?;
+        // Addresses repeat between VPCs, so with none known the cluster's tag must decide.
+        found.retain(|instance| instance.member || !vpc.is_empty());
+        Ok(found)
+    }
+
+    async fn late_labels(
+        &self,
+        ticket: &Ticket,
+        instances: &[Instance],
+    ) -> Result<BTreeMap<String, Labels>, CloudError> {
+        self.fetch_late_labels(ticket, instances).await
+    }
+
+    async fn check_permissions(
+        &self,
+        ticket: &Ticket,
+        sample: Option<&Instance>,
+    ) -> Vec<PermissionCheck> {
+        self.dry_run_every_action(ticket, sample).await
+    }
+}

@@ -1,0 +1,199 @@
+//! Finds out which IAM actions are allowed, by requests with `DryRun` set.
+
+use aws_sdk_ec2::types::{AttributeBooleanValue, Tag};
+use bulkhead_proto::v1::{Instance, Permission, PermissionCheck};
+use bulkhead_provider_core::cloud::{Action, CloudError, ErrorKind, Ticket};
+use futures::future::join_all;
+
+use crate::{actions::*, ec2::Ec2, error::cloud_error, paging::all_pages};
+
+/// An address reserved for documentation, which no real route has as its destination.
+const DESTINATION: &str = "192.0.2.0/32";
+const TAG_KEY: &str = "bulkhead.internal/permission-check";
+
+/// Each action, and the duty that needs it.
+const READS: [(Action, &str); 4] = [
+    (DESCRIBE_INSTANCES, "every duty"),
+    (
+        DESCRIBE_AVAILABILITY_ZONES,
+        "the zone-id label, where an instance does not give it",
+    ),
+    (DESCRIBE_INSTANCE_TOPOLOGY, "network topology labels"),
+    (DESCRIBE_ROUTE_TABLES, "routes"),
+];
+const WRITES: [(Action, &str); 8] = [
+    (CREATE_ROUTE, "routes"),
+    (REPLACE_ROUTE, "routes, to move one without a gap"),
+    (DELETE_ROUTE, "routes"),
+    (MODIFY_INSTANCE_ATTRIBUTE, "routes"),
+    (
+        MODIFY_NETWORK_INTERFACE_ATTRIBUTE,
+        "routes to instances with several interfaces",
+    ),
+    (CREATE_TAGS, "tagging"),
+    (DELETE_TAGS, "tagging"),
+    (TERMINATE_INSTANCES, "node-termination"),
+];
+
+/// Real resources, since a policy may depend on their tags.
+#[derive(Default)]
+struct Targets<'a> {
+    instance: Option<&'a Instance>,
+    table: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Outcome {
+    Allowed,
+    /// It succeeded outright: the endpoint does not know `DryRun`.
+    Performed,
+    Failed(CloudError),
+    NotTried(&'static str),
+}
+
+impl Ec2 {
+    pub(crate) async fn dry_run_every_action(
+        &self,
+        ticket: &Ticket,
+        sample: Option<&Instance>,
+    ) -> Vec<PermissionCheck> {
+        let mut targets = Targets::default();
+        let reads = READS.map(|(action, _)| self.dry_run(ticket, action, &targets));
+        let mut outcomes = join_all(reads).await;
+        // A stand-in for EC2 that ignored the flag would really terminate the sample.
+        if outcomes.contains(&Outcome::Allowed) && !outcomes.contains(&Outcome::Performed) {
+            targets.instance = sample;
+            targets.table = self.some_route_table(ticket).await;
+            let writes = WRITES.map(|(action, _)| self.dry_run(ticket, action, &targets));
+            outcomes.extend(join_all(writes).await);
+        } else {
+            let why = "the reads did not show that this endpoint honours DryRun";
+            outcomes.extend(WRITES.map(|_| Outcome::NotTried(why)));
+        }
+        let duties = READS.into_iter().chain(WRITES);
+        duties.zip(outcomes).map(report).collect()
+    }
+
+    async fn dry_run(&self, ticket: &Ticket, action: Action, targets: &Targets<'_>) -> Outcome {
+        if is_route_change(action) && targets.table.is_none() {
+            return Outcome::NotTried("no route table of the cluster was found to try it on");
+        }
+        if WRITES.iter().any(|(write, _)| *write == action) && targets.instance.is_none() {
+            return Outcome::NotTried("the cluster has no live instance to try it on");
+        }
+        // A refusal is the answer sought here, so it must not count towards the breaker.
+        let attempt = || async {
+            match self.send_dry(action, targets).await {
+                Ok(()) => Ok(Outcome::Performed),
+                Err(error) if error.code == "DryRunOperation" => Ok(Outcome::Allowed),
+                Err(error) if error.kind.is_retryable() => Err(error),
+                Err(error) => Ok(Outcome::Failed(error)),
+            }
+        };
+        let outcome = ticket.send(action, attempt).await;
+        outcome.unwrap_or_else(Outcome::Failed)
+    }
+
+    async fn send_dry(&self, action: Action, targets: &Targets<'_>) -> Result<(), CloudError> {
+        macro_rules! dry {
+            ($request:expr) => {
+                ($request.dry_run(true).send().await.map(drop)).map_err(cloud_error)
+            };
+        }
+        let ec2 = &self.client;
+        let instance = targets.instance.map_or("", |instance| &instance.id);
+        let primary = targets.instance.and_then(|it| it.interfaces.first());
+        let interface = primary.map_or("", |interface| &interface.id);
+        let table = targets.table.as_deref().unwrap_or_default();
+        let unchanged = AttributeBooleanValue::builder()
+            .value(!primary.is_some_and(|interface| interface.forwarding))
+            .build();
+        let tag = Tag::builder().key(TAG_KEY).value("").build();
+        match action.name {
+            "DescribeInstances" => dry!(ec2.describe_instances().max_results(5)),
+            "DescribeAvailabilityZones" => dry!(ec2.describe_availability_zones()),
+            "DescribeInstanceTopology" => dry!(ec2.describe_instance_topology()),
+            "DescribeRouteTables" => dry!(ec2.describe_route_tables().max_results(5)),
+            "CreateRoute" => dry!(
+                (ec2.create_route().route_table_id(table))
+                    .destination_cidr_block(DESTINATION)
+                    .network_interface_id(interface)
+            ),
+            "ReplaceRoute" => dry!(
+                (ec2.replace_route().route_table_id(table))
+                    .destination_cidr_block(DESTINATION)
+                    .network_interface_id(interface)
+            ),
+            "DeleteRoute" => {
+                dry!((ec2.delete_route().route_table_id(table)).destination_cidr_block(DESTINATION))
+            }
+            "ModifyInstanceAttribute" => dry!(
+                (ec2.modify_instance_attribute().instance_id(instance))
+                    .source_dest_check(unchanged)
+            ),
+            "ModifyNetworkInterfaceAttribute" => dry!(
+                (ec2.modify_network_interface_attribute())
+                    .network_interface_id(interface)
+                    .source_dest_check(unchanged)
+            ),
+            "CreateTags" => dry!(ec2.create_tags().resources(instance).tags(tag)),
+            "DeleteTags" => dry!(ec2.delete_tags().resources(instance).tags(tag)),
+            "TerminateInstances" => dry!(ec2.terminate_instances().instance_ids(instance)),
+            other => Err(CloudError::new(ErrorKind::Rejected, "NoDryRun", other)),
+        }
+    }
+
+    async fn some_route_table(&self, ticket: &Ticket) -> Option<String> {
+        if let Some(configured) = self.route_table_ids.first() {
+            return Some(configured.clone());
+        }
+        let request = self.client.describe_route_tables().max_results(100);
+        let request = &request.filters(self.cluster.filter());
+        let tables = all_pages(|token| async move {
+            let attempt = || async {
+                let request = request.clone().set_next_token(token.clone());
+                request.send().await.map_err(cloud_error)
+            };
+            let reply = ticket.send(DESCRIBE_ROUTE_TABLES, attempt).await?;
+            Ok((reply.route_tables.unwrap_or_default(), reply.next_token))
+        });
+        let mut tables = tables.await.ok()?.into_iter();
+        let ours = tables.find(|table| self.cluster.marks(table.tags()));
+        ours?.route_table_id
+    }
+}
+
+fn is_route_change(action: Action) -> bool {
+    [CREATE_ROUTE, REPLACE_ROUTE, DELETE_ROUTE].contains(&action)
+}
+
+fn report(((action, duty), outcome): ((Action, &str), Outcome)) -> PermissionCheck {
+    let action = format!("ec2:{}", action.name);
+    let (permission, detail, fix) = match outcome {
+        Outcome::Allowed | Outcome::Performed => {
+            (Permission::Allowed, String::new(), String::new())
+        }
+        Outcome::Failed(error) if error.kind == ErrorKind::Denied => {
+            let fix = match error.code.as_str() {
+                "UnauthorizedOperation" => format!("allow {action} in the provider's IAM policy"),
+                _ => "check the provider's AWS credentials, its region and its clock".to_owned(),
+            };
+            (Permission::Denied, error.to_string(), fix)
+        }
+        Outcome::Failed(error) => {
+            let fix = format!("try again, or look for {action} in the provider's IAM policy");
+            (Permission::Unspecified, error.to_string(), fix)
+        }
+        Outcome::NotTried(why) => {
+            let fix = format!("look for {action} in the provider's IAM policy");
+            (Permission::Unspecified, format!("not tried: {why}"), fix)
+        }
+    };
+    PermissionCheck {
+        action,
+        needed_for: duty.to_owned(),
+        permission: permission.into(),
+        detail,
+        fix,
+    }
+}
