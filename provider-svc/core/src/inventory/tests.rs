@@ -1,1 +1,6 @@
+//! The inventory and budget together, against a fake cloud on a paused clock.
 
+mod fake_cloud;
+mod invariants;
+mod listings;
+mod reads;
