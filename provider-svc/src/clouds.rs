@@ -1,0 +1,81 @@
+//! The clouds that this binary serves, and the choice between them.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use bulkhead_provider_aws as aws;
+use bulkhead_provider_core::cloud::{Action, Cloud, Ticket};
+use clap::{Args, ValueEnum};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum CloudName {
+    Aws,
+}
+
+#[derive(Debug, Args)]
+pub struct CloudArgs {
+    /// The cloud that the cluster runs on
+    #[arg(long, value_name = "NAME", default_value = "aws")]
+    cloud_provider: CloudName,
+
+    /// The config file of that cloud's upstream controller, unchanged
+    #[arg(long, value_name = "PATH")]
+    cloud_config: Option<PathBuf>,
+
+    /// The ID in the cluster's tag; overrides the file
+    #[arg(long, value_name = "ID")]
+    cluster_id: Option<String>,
+
+    /// The cluster's network; overrides the file
+    #[arg(long, value_name = "ID")]
+    vpc_id: Option<String>,
+
+    /// One URL for every call to the cloud, for simulators and private endpoints
+    #[arg(long, value_name = "URL")]
+    cloud_endpoint: Option<String>,
+}
+
+pub enum CloudSettings {
+    Aws(aws::Settings),
+}
+
+impl CloudArgs {
+    /// Reads and checks the settings, and calls nothing.
+    pub fn load(&self) -> anyhow::Result<CloudSettings> {
+        match self.cloud_provider {
+            CloudName::Aws => Ok(CloudSettings::Aws(aws::Settings::load(aws::Overrides {
+                cloud_config: self.cloud_config.clone(),
+                cluster_id: self.cluster_id.clone(),
+                vpc_id: self.vpc_id.clone(),
+                endpoint: self.cloud_endpoint.clone(),
+            })?)),
+        }
+    }
+}
+
+impl CloudSettings {
+    pub fn warnings(&self) -> &[String] {
+        match self {
+            Self::Aws(settings) => settings.warnings(),
+        }
+    }
+
+    pub fn actions(&self) -> &'static [Action] {
+        match self {
+            Self::Aws(_) => aws::ACTIONS,
+        }
+    }
+
+    pub async fn connect(self, ticket: &Ticket) -> anyhow::Result<Arc<dyn Cloud>> {
+        match self {
+            Self::Aws(settings) => Ok(aws::connect(settings, ticket).await?),
+        }
+    }
+}
+
+impl fmt::Display for CloudSettings {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Aws(settings) => settings.fmt(formatter),
+        }
+    }
+}
