@@ -36,8 +36,8 @@ pub(crate) enum Source {
     Conda(&'static str, &'static str),
     /// A Go main package and its module's version.
     Go(&'static str, &'static str),
-    /// As `Go`, but Debian's package of the program's name is tried first: it saves a long build.
-    DebianOrGo(&'static str, &'static str),
+    /// As `Go`, but these Debian packages are tried first, to save a long build.
+    DebianOrGo(&'static [&'static str], &'static str, &'static str),
     /// Requirements for a virtual environment, the first pinned with `==`.
     Pip(&'static [&'static str]),
 }
@@ -128,7 +128,11 @@ impl Tool {
                 "promtool",
                 probe(&["--version"], "promtool, version", (2, 30)),
                 // conda-forge's prometheus package has only the server.
-                DebianOrGo("github.com/prometheus/prometheus/cmd/promtool", "v0.307.3"),
+                DebianOrGo(
+                    &["promtool", "prometheus"],
+                    "github.com/prometheus/prometheus/cmd/promtool",
+                    "v0.307.3",
+                ),
             ),
             Self::Buf => program(
                 "buf",

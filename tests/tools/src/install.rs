@@ -34,7 +34,7 @@ pub(crate) fn install(spec: &Spec) -> Result<()> {
 
 fn prefix(name: &str, source: Source) -> Result<PathBuf> {
     let version = match source {
-        Source::Conda(_, version) | Source::Go(_, version) | Source::DebianOrGo(_, version) => {
+        Source::Conda(_, version) | Source::Go(_, version) | Source::DebianOrGo(_, _, version) => {
             version
         }
         Source::Pip(requirements) => requirements[0].rsplit("==").next().unwrap_or_default(),
@@ -60,10 +60,12 @@ fn install_as(name: &str, program: &str, source: Source) -> Result<PathBuf> {
     match source {
         Source::Conda(package, version) => conda(&prefix, &format!("{package}=={version}"))?,
         Source::Go(package, version) => go(&prefix, name, package, version)?,
-        Source::DebianOrGo(package, version) => debian(&prefix, name).or_else(|error| {
-            eprintln!("    No Debian package ({error:#}), so building it with Go");
-            go(&prefix, name, package, version)
-        })?,
+        Source::DebianOrGo(debs, package, version) => {
+            debian(&prefix, name, debs).or_else(|error| {
+                eprintln!("    No Debian package ({error:#}), so building it with Go");
+                go(&prefix, name, package, version)
+            })?
+        }
         Source::Pip(requirements) => pip(&prefix, requirements)?,
     }
     fs::write(prefix.join(DONE), "")?;
@@ -132,8 +134,8 @@ fn go(prefix: &Path, name: &str, package: &str, version: &str) -> Result<()> {
     go(&["build", "-o", &format!("../bin/{name}"), package])
 }
 
-/// Unpacks one program from its package. The system is not changed, so this needs no root.
-fn debian(prefix: &Path, name: &str) -> Result<()> {
+/// Unpacks a program from the first of `packages` that exists. The system is not changed, so this needs no root.
+fn debian(prefix: &Path, name: &str, packages: &[&str]) -> Result<()> {
     let work = prefix.join("apt");
     fs::create_dir_all(work.join("lists/partial"))?;
     fs::create_dir_all(prefix.join("bin"))?;
@@ -147,7 +149,10 @@ fn debian(prefix: &Path, name: &str) -> Result<()> {
     };
     // One unreachable source fails the update; the download shows whether that matters.
     let _ = apt(&["update"]);
-    apt(&["download", name])?;
+    packages
+        .iter()
+        .find(|package| apt(&["download", package]).is_ok())
+        .context("apt-get has none")?;
     let mut files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
     let package = files.find(|path| path.extension().is_some_and(|extension| extension == "deb"));
     let package = package.context("apt-get downloaded nothing")?;
