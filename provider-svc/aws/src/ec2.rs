@@ -70,6 +70,14 @@ impl Cloud for Ec2 {
         Ok(found)
     }
 
+    async fn look_up_in_zone(
+        &self,
+        ticket: &Ticket,
+        ids: &[String],
+    ) -> Result<Vec<Instance>, CloudError> {
+        self.describe_named(ticket, ids.to_vec()).await
+    }
+
     async fn late_labels(
         &self,
         ticket: &Ticket,
