@@ -9,7 +9,9 @@ use tracing::warn;
 
 use crate::{
     actions::DESCRIBE_INSTANCES,
-    config::{ConfigError, NO_VPC, Settings},
+    config::{
+        ConfigError, NO_VPC, Settings, no_cluster_id, no_cluster_id_from_metadata, no_region,
+    },
     describe,
     ec2::Ec2,
     filter,
@@ -27,7 +29,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
     let metadata = Metadata::new(&settings)?;
     let region = match &settings.region {
         Some(given) => given.value.clone(),
-        None => metadata.region().await.map_err(ConfigError::no_region)?,
+        None => metadata.region().await.map_err(|why| no_region(&why))?,
     };
     let client = sdk::client(&settings, &region).await?;
     let (cluster_id, vpc_id) = cluster_and_vpc(&settings, &metadata, &client, ticket).await?;
@@ -80,7 +82,7 @@ async fn cluster_and_vpc(
     }
     let own_id = match (metadata.instance_id().await, &cluster_id) {
         (Ok(id), _) => id,
-        (Err(why), None) => return Err(ConfigError::no_cluster_id_from_metadata(&why)),
+        (Err(why), None) => return Err(no_cluster_id_from_metadata(&why)),
         (Err(why), Some(cluster_id)) => {
             // If it is turned off, the settings have warned already.
             if settings.metadata_enabled {
@@ -90,7 +92,7 @@ async fn cluster_and_vpc(
         }
     };
     let own = own_instance(client, ticket, &own_id).await.map_err(|why| {
-        ConfigError::new(format!(
+        ConfigError(format!(
             "cannot read the cluster ID and VPC from this machine's instance {own_id:?}: {why}. \
              Pass --cluster-id and --vpc-id, so that start-up needs no call"
         ))
@@ -115,7 +117,7 @@ fn sole_cluster(id: &str, instance: &Instance) -> Result<String, ConfigError> {
         [] => "has no kubernetes.io/cluster/<id> tag".to_owned(),
         _ => format!("is tagged for several clusters, {clusters:?}"),
     };
-    Err(ConfigError::no_cluster_id(&format!(
+    Err(no_cluster_id(&format!(
         "this machine's instance {id} {problem}"
     )))
 }

@@ -10,13 +10,7 @@ use aws_sdk_ec2::{
 use bulkhead_proto::v1::Instance;
 use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket};
 
-use crate::{
-    actions::DESCRIBE_INSTANCES,
-    ec2::Ec2,
-    error::{bad_reply, cloud_error},
-    filter,
-    paging::all_pages,
-};
+use crate::{actions::DESCRIBE_INSTANCES, ec2::Ec2, error::cloud_error, filter, paging::all_pages};
 
 const PAGE_SIZE: i32 = 1000;
 /// Enough for a malformed ID, then the unknown ones, then an answer.
@@ -109,7 +103,7 @@ impl Ec2 {
         let translated = found.into_iter().map(|one| self.translator.instance(&one));
         let mut instances = translated
             .collect::<Option<Vec<_>>>()
-            .ok_or_else(|| bad_reply("EC2 described an instance without its ID"))?;
+            .ok_or_else(|| CloudError::bad_reply("EC2 described an instance without its ID"))?;
         self.add_known_labels(ticket, &mut instances).await;
         Ok(instances)
     }

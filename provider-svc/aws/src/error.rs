@@ -66,14 +66,9 @@ where
         SdkError::ConstructionFailure(_) => (ErrorKind::Rejected, "BadRequest"),
         SdkError::TimeoutError(_) => (ErrorKind::Unavailable, "Timeout"),
         SdkError::DispatchFailure(_) => (ErrorKind::Unavailable, "Unreachable"),
-        _ => return bad_reply(explain(&error)),
+        _ => return CloudError::bad_reply(explain(&error)),
     };
     CloudError::new(kind, code, explain(&error))
-}
-
-/// For a reply that cannot be trusted to be whole.
-pub(crate) fn bad_reply(message: impl Into<String>) -> CloudError {
-    CloudError::new(ErrorKind::Unavailable, "BadReply", message)
 }
 
 /// An error and its causes on one line. The SDK's own formatter would add whole replies.

@@ -13,13 +13,11 @@ mod instance;
 mod late_labels;
 mod metadata;
 mod naming;
-mod paging;
 mod permissions;
 mod sdk;
 mod tags;
 
-pub use self::{
-    actions::ACTIONS,
-    config::{ConfigError, Overrides, Settings},
-    connect::connect,
-};
+pub use bulkhead_provider_core::cloud::config::{ConfigError, Overrides};
+use bulkhead_provider_core::cloud::paging;
+
+pub use self::{actions::ACTIONS, config::Settings, connect::connect};

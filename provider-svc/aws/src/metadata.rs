@@ -16,7 +16,7 @@ pub(crate) fn client(settings: &Settings) -> Result<imds::Client, ConfigError> {
     let mut client = imds::Client::builder().max_attempts(2);
     if let Some(custom) = settings.overrides_of(Service::Metadata).next() {
         client = client.endpoint(&custom.url).map_err(|error| {
-            ConfigError::new(format!("the URL of the ec2imds ServiceOverride: {error}"))
+            ConfigError(format!("the URL of the ec2imds ServiceOverride: {error}"))
         })?;
     }
     Ok(client.build())

@@ -1,7 +1,9 @@
 //! What a cloud must supply. It translates and nothing else: caching, batching, pacing and
 //! retries are the core's, and every request that it makes goes through [`Ticket::send`].
 
+pub mod config;
 mod error;
+pub mod paging;
 
 use std::collections::BTreeMap;
 

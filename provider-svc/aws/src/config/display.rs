@@ -4,12 +4,6 @@ use std::fmt::{self, Display};
 
 use super::{Given, Service, Settings};
 
-impl Display for Given {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} (from {})", self.value, self.source)
-    }
-}
-
 impl Display for Settings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let discovered = |given: &Option<Given>| match given {

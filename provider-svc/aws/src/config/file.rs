@@ -1,7 +1,8 @@
 //! What the keys of upstream's cloud-config file mean.
 
-use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
+use std::collections::BTreeMap;
 
+use bulkhead_provider_core::cloud::config::{ConfigFile, unknown_name, url};
 use regex::Regex;
 
 use super::{
@@ -9,8 +10,6 @@ use super::{
     gcfg::{self, Entry, Fault, Section},
     values::{self, IpFamily, Role, Service, ServiceOverride},
 };
-
-const MAX_SIZE: u64 = 1 << 20;
 
 const GLOBAL_KEYS: &[&str] = &[
     "Zone",
@@ -66,25 +65,10 @@ pub(super) struct CloudConfig {
 }
 
 impl CloudConfig {
-    pub(super) fn read(path: &Path) -> Result<Self, ConfigError> {
-        let name = format!("--cloud-config {}", path.display());
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_SIZE).read_to_end(&mut bytes));
-        let problem = match read {
-            Ok(size) if (size as u64) < MAX_SIZE => return Self::parse(&name, &bytes),
-            Ok(_) => "it is 1 MiB or more".to_owned(),
-            Err(error) => error.to_string(),
-        };
-        Err(ConfigError(format!(
-            "cannot read {name}: {problem}. Give the path of a readable cloud-config file, or \
-             leave the flag out"
-        )))
-    }
-
-    pub(super) fn parse(name: &str, bytes: &[u8]) -> Result<Self, ConfigError> {
+    pub(super) fn parse(ConfigFile { name, text }: &ConfigFile) -> Result<Self, ConfigError> {
         let locate = |fault: Fault| format!("{name}, line {}: {}", fault.line, fault.problem);
         let mut warnings = Vec::new();
-        let mut config = gcfg::parse(bytes)
+        let mut config = gcfg::parse(text)
             .and_then(|sections| Self::interpret(sections, &mut warnings))
             .map_err(|fault| ConfigError(locate(fault)))?;
         warnings.sort_by_key(|warning| warning.line);
@@ -146,7 +130,7 @@ impl CloudConfig {
         let custom = ServiceOverride {
             service,
             region: keys.required("Region", values::region)?,
-            url: keys.required("URL", values::url)?,
+            url: keys.required("URL", url)?,
             signing_region: keys.required("SigningRegion", text)?,
             signing_name: keys.one("SigningName", text)?,
         };
@@ -267,20 +251,8 @@ fn unquote(value: &str) -> &str {
 
 /// The proper spelling of `name`, or a warning that offers the nearest.
 fn recognise(kind: &str, name: &str, known: &[&'static str]) -> Result<&'static str, String> {
-    if let Some(proper) = known.iter().find(|it| it.eq_ignore_ascii_case(name)) {
-        return Ok(proper);
-    }
-    let name: String = name.chars().take(64).collect();
-    let likeness = |known: &str| {
-        strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase())
-    };
-    let nearest = known
-        .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let nearest = nearest.copied().unwrap_or_default();
-    Err(format!(
-        "unknown {kind} {name:?} is ignored; the nearest known one is {nearest}"
-    ))
+    let proper = known.iter().find(|it| it.eq_ignore_ascii_case(name));
+    (proper.copied()).ok_or_else(|| unknown_name(kind, name, known))
 }
 
 fn differ(one: &Option<String>, other: &Option<String>) -> bool {

@@ -26,8 +26,7 @@ pub(super) struct Fault {
     pub(super) problem: String,
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Section>, Fault> {
-    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+pub(super) fn parse(text: &str) -> Result<Vec<Section>, Fault> {
     let mut reader = Reader {
         chars: text.chars().peekable(),
         line: 1,
@@ -36,19 +35,6 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Section>, Fault> {
         line: reader.line,
         problem: problem.to_owned(),
     })
-}
-
-/// Bytes that do not decode are an error only where they matter, and so not in a comment.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, _) = bytes.as_chunks();
-        String::from_utf16_lossy(&pairs.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    }
 }
 
 type Parsed<T> = Result<T, &'static str>;
@@ -184,6 +170,7 @@ fn is_blank(c: char) -> bool {
     c != '\n' && c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
 }
 
+/// Bytes that did not decode are an error only where they matter, and so not in a comment.
 fn readable(c: char) -> Parsed<char> {
     match c {
         '\0' | char::REPLACEMENT_CHARACTER => Err("this is not text; save the file as UTF-8"),
@@ -196,7 +183,7 @@ mod tests {
     use super::*;
 
     fn value_of(line: &str) -> Option<String> {
-        let mut sections = parse(format!("[S]\n{line}").as_bytes()).unwrap();
+        let mut sections = parse(&format!("[S]\n{line}")).unwrap();
         sections.remove(0).entries.remove(0).value
     }
 
@@ -213,7 +200,7 @@ mod tests {
             (r#"k = a"b c"d"#, "ab cd"),
             (r#"k = "a\\.\"\t\n""#, "a\\.\"\t\n"),
             (r#"k = a\"b"#, "a\"b"),
-            ("k = a\\\r\nb", "ab"),
+            ("k = a\\\nb", "ab"),
         ] {
             assert_eq!(value_of(line).as_deref(), Some(value), "{line}");
         }
@@ -235,7 +222,7 @@ mod tests {
             (b"[S]\nk = a\0", 2, "UTF-8"),
             (b"[S] # caf\xe9\nk = caf\xe9", 2, "UTF-8"),
         ] {
-            let fault = parse(text).unwrap_err();
+            let fault = parse(&String::from_utf8_lossy(text)).unwrap_err();
             assert_eq!(fault.line, line, "{fault:?}");
             assert!(fault.problem.contains(problem), "{fault:?}");
         }

@@ -1,3 +1,4 @@
+use bulkhead_provider_core::cloud::config::ConfigFile;
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
@@ -28,7 +29,7 @@ fn load_with(
     file: impl AsRef<[u8]>,
     env: &[(&str, &str)],
 ) -> Result<Settings, ConfigError> {
-    let file = CloudConfig::parse("cloud.conf", file.as_ref())?;
+    let file = CloudConfig::parse(&ConfigFile::decode("cloud.conf".into(), file.as_ref()))?;
     let variable = |name: &str| Some(env.iter().find(|pair| pair.0 == name)?.1.to_owned());
     Settings::combine(flags, file, variable, || variable("profile"))
 }
@@ -239,7 +240,7 @@ proptest! {
     #[test]
     fn any_text_survives_quoting(value in "[^\0\r\u{fffd}]*") {
         let quoted = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let sections = gcfg::parse(format!("[S]\nk = \"{quoted}\" # c").as_bytes()).unwrap();
+        let sections = gcfg::parse(&format!("[S]\nk = \"{quoted}\" # c")).unwrap();
         prop_assert_eq!(sections[0].entries[0].value.as_ref(), Some(&value));
     }
 }

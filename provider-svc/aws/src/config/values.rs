@@ -3,7 +3,6 @@
 use std::fmt::{self, Display};
 
 use regex::Regex;
-use url::Url;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IpFamily {
@@ -122,18 +121,6 @@ fn resource_id(text: &str, prefix: &str, kind: &str) -> Result<String, String> {
             "{text:?} is not a {kind} ID; use one like {prefix}0123456789abcdef0"
         )),
     }
-}
-
-/// A URL may hold a password, so an error never repeats it.
-pub(super) fn url(text: &str) -> Result<String, String> {
-    let url = Url::parse(text).ok();
-    let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("not a URL; use one like https://ec2.us-east-1.amazonaws.com")?;
-    let has_user = !url.username().is_empty() || url.password().is_some();
-    if has_user || url.query().is_some() || url.fragment().is_some() {
-        return Err("the URL has a user, password, query or fragment; remove it".to_owned());
-    }
-    Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
 /// The account of an ARN.

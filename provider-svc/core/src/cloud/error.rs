@@ -54,6 +54,11 @@ impl CloudError {
             message: message.into(),
         }
     }
+
+    /// For a reply that cannot be trusted to be whole.
+    pub fn bad_reply(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, "BadReply", message)
+    }
 }
 
 impl From<CloudError> for Status {

@@ -1,18 +1,14 @@
-//! Follows EC2's page tokens. The SDK's paginator would pass the budget by, and it ends silently
-//! on a repeated token, which makes an unfinished answer look complete.
+//! Follows a cloud's page tokens. An SDK's paginator would pass the budget by, and EC2's ends
+//! silently on a repeated token, which makes an unfinished answer look complete.
 
 use std::collections::HashSet;
 
-use bulkhead_provider_core::cloud::CloudError;
-
-use crate::error::bad_reply;
+use super::CloudError;
 
 const MAX_PAGES: usize = 1000;
 
 /// The items of every page. `page` takes a token, and gives its items and the next token.
-pub(crate) async fn all_pages<T, F>(
-    page: impl Fn(Option<String>) -> F,
-) -> Result<Vec<T>, CloudError>
+pub async fn all_pages<T, F>(page: impl Fn(Option<String>) -> F) -> Result<Vec<T>, CloudError>
 where
     F: Future<Output = Result<(Vec<T>, Option<String>), CloudError>>,
 {
@@ -27,16 +23,20 @@ where
             return Ok(all);
         }
     }
-    Err(bad_reply(format!("EC2 gave over {MAX_PAGES} pages")))
+    Err(CloudError::bad_reply(format!(
+        "the cloud gave over {MAX_PAGES} pages"
+    )))
 }
 
 /// The token of the page to come, if there is one.
-pub(crate) fn next_token(
+pub fn next_token(
     given: Option<String>,
     is_repeat: impl FnOnce(&str) -> bool,
 ) -> Result<Option<String>, CloudError> {
     match given.filter(|token| !token.is_empty()) {
-        Some(token) if is_repeat(&token) => Err(bad_reply("EC2 repeated a page token")),
+        Some(token) if is_repeat(&token) => {
+            Err(CloudError::bad_reply("the cloud repeated a page token"))
+        }
         next => Ok(next),
     }
 }
