@@ -5,7 +5,7 @@ use std::{fmt, net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 use anyhow::{Context, ensure};
 use bulkhead_provider_core::{
     budget::{Action, BudgetFile, BudgetSettings, parse_cloud_limit, parse_share},
-    server::{ClientLimit, ListenAddress, TlsAccess},
+    server::{InboundLimits, ListenAddress, TlsAccess},
 };
 use bulkhead_service_kit::{
     flags::{CommonArgs, duration, listen_address},
@@ -36,12 +36,16 @@ pub struct Flags {
     pub refresh_interval: Duration,
 
     /// Calls a second that one client may make
-    #[arg(long, value_name = "N", default_value = "2000", value_parser = call_count)]
+    #[arg(long, value_name = "N", default_value = "2000", value_parser = count)]
     client_rate: NonZeroU32,
 
     /// Calls that one client may make at once
-    #[arg(long, value_name = "N", default_value = "10000", value_parser = call_count)]
+    #[arg(long, value_name = "N", default_value = "10000", value_parser = count)]
     client_burst: NonZeroU32,
+
+    /// Connections that one listener serves at once
+    #[arg(long, value_name = "N", default_value = "1024", value_parser = count)]
+    max_connections: NonZeroU32,
 
     /// Print the settings in effect, secrets hidden, and exit without calling anything
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
@@ -113,10 +117,11 @@ pub struct TlsArgs {
 }
 
 impl Flags {
-    pub fn client_limit(&self) -> ClientLimit {
-        ClientLimit {
+    pub fn inbound_limits(&self) -> InboundLimits {
+        InboundLimits {
             rate: self.client_rate,
             burst: self.client_burst,
+            connections: self.max_connections,
         }
     }
 }
@@ -135,8 +140,13 @@ impl fmt::Display for Flags {
             )?;
         }
         writeln!(out, "refresh interval: {:?}", self.refresh_interval)?;
-        let ClientLimit { rate, burst } = self.client_limit();
-        write!(out, "client limit: {rate} calls a second, {burst} at once")
+        let InboundLimits {
+            rate,
+            burst,
+            connections,
+        } = self.inbound_limits();
+        writeln!(out, "client limit: {rate} calls a second, {burst} at once")?;
+        write!(out, "connections: {connections} a listener")
     }
 }
 
@@ -207,7 +217,7 @@ fn refresh_interval(text: &str) -> Result<Duration, String> {
     interval.ok_or_else(|| "give a duration from 100ms to 24h".to_owned())
 }
 
-fn call_count(text: &str) -> Result<NonZeroU32, &'static str> {
+fn count(text: &str) -> Result<NonZeroU32, &'static str> {
     let count = text
         .parse()
         .ok()

@@ -70,7 +70,7 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
         "starting"
     );
     let provider = Provider::start(cloud, budget, flags.refresh_interval, &mut registry)?;
-    let server = Server::new(provider, flags.client_limit(), &mut registry);
+    let server = Server::new(provider, flags.inbound_limits(), &mut registry);
 
     let mut listeners = Vec::new();
     for address in &flags.listen {

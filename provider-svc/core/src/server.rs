@@ -24,7 +24,7 @@ use tonic_health::ServingStatus;
 
 pub(crate) use self::peer::Peer;
 pub use self::{
-    admission::ClientLimit,
+    admission::InboundLimits,
     listener::{ListenAddress, Listener, TlsAccess},
 };
 use self::{clients::Clients, connection::Endpoint, observe::Observer};
@@ -42,12 +42,12 @@ const SERVICES: [&str; 3] = [
 
 pub struct Server {
     provider: Provider,
-    limit: ClientLimit,
+    limit: InboundLimits,
     observer: Arc<Observer>,
 }
 
 impl Server {
-    pub fn new(provider: Provider, limit: ClientLimit, registry: &mut Registry) -> Self {
+    pub fn new(provider: Provider, limit: InboundLimits, registry: &mut Registry) -> Self {
         Self {
             provider,
             limit,

@@ -30,15 +30,16 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 pub(super) type Grpc =
     BoxCloneSyncService<http::Request<Body>, http::Response<Body>, std::convert::Infallible>;
 
-/// How many calls one client may make.
+/// How much clients may ask of one listener.
 #[derive(Clone, Copy, Debug)]
-pub struct ClientLimit {
-    /// Calls a second.
+pub struct InboundLimits {
+    /// Calls a second, for each client.
     pub rate: NonZeroU32,
     pub burst: NonZeroU32,
+    pub connections: NonZeroU32,
 }
 
-impl ClientLimit {
+impl InboundLimits {
     fn quota(self, scale: impl Fn(u32) -> u32) -> Quota {
         let scaled = |n: NonZeroU32| NonZeroU32::new(scale(n.get())).unwrap_or(NonZeroU32::MIN);
         Quota::per_second(scaled(self.rate)).allow_burst(scaled(self.burst))
@@ -58,7 +59,7 @@ impl KeyExtractor for ByPrincipal {
 }
 
 pub(super) struct Admission {
-    limit: ClientLimit,
+    pub limit: InboundLimits,
     per_client: Arc<GovernorConfig<ByPrincipal, NoOpMiddleware>>,
     quiet: DefaultKeyedRateLimiter<Arc<str>>,
     busy: DefaultDirectRateLimiter,
@@ -66,7 +67,7 @@ pub(super) struct Admission {
 }
 
 impl Admission {
-    pub fn new(limit: ClientLimit) -> anyhow::Result<Arc<Self>> {
+    pub fn new(limit: InboundLimits) -> anyhow::Result<Arc<Self>> {
         let per_client = GovernorConfigBuilder::default()
             .key_extractor(ByPrincipal)
             .period(limit.quota(|n| n).replenish_interval())
@@ -95,7 +96,7 @@ impl Admission {
                 }
             }
         });
-        let ClientLimit { rate, burst } = self.limit;
+        let InboundLimits { rate, burst, .. } = self.limit;
         let per_client = GovernorLayer::new(self.per_client.clone()).error_handler(move |error| {
             let status = match error {
                 GovernorError::TooManyRequests { wait_time, .. } => refusal(

@@ -25,8 +25,7 @@ use tokio_util::task::TaskTracker;
 
 use super::{connection::Endpoint, peer::Class, socket::LockedSocket};
 
-const MAX_CONNECTIONS: usize = 1024;
-/// How many more may be open at once, in a handshake or being told about the limit.
+/// How many connections past the limit may be open at once, in a handshake or being told about the limit.
 const MAX_UNSERVED: usize = 1024;
 
 /// A value of `--listen`.
@@ -125,8 +124,9 @@ impl Listener {
     }
 
     pub(super) async fn accept_all(self, endpoint: Arc<Endpoint>, tasks: TaskTracker) {
-        let open = Arc::new(Semaphore::new(MAX_CONNECTIONS + MAX_UNSERVED));
-        let served = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let limit = endpoint.admission.limit.connections.get() as usize;
+        let open = Arc::new(Semaphore::new(limit + MAX_UNSERVED));
+        let served = Arc::new(Semaphore::new(limit));
         let mut housekeeping = interval(Duration::from_secs(5));
         loop {
             let accepted = tokio::select! {
@@ -169,11 +169,12 @@ impl Accepted {
         static CONNECTIONS: AtomicU64 = AtomicU64::new(1);
         let numbered =
             |class: Class| format!("{}#{}", class.label(), CONNECTIONS.fetch_add(1, Relaxed));
+        let connections = endpoint.admission.limit.connections;
         let mut permit = None;
         // Taken only after a handshake, so that those without a certificate cannot use them up.
         let mut past_limit = || {
             permit = served.try_acquire().ok();
-            let limit = || format!("the limit for one listener is {MAX_CONNECTIONS} connections");
+            let limit = || format!("the limit for one listener is {connections} connections");
             permit.is_none().then(limit)
         };
         match self {
@@ -197,6 +198,8 @@ impl Accepted {
                         let class = access.class_of(&identity);
                         endpoint.serve(stream, class, identity, past_limit()).await;
                     }
+                    // A load balancer's probe connects and leaves.
+                    Some(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
                     Some(Err(error)) => {
                         endpoint.count_refused("tls");
                         warn_sparingly("refused a connection", from, &error);

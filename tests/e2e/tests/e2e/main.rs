@@ -1,1 +1,3 @@
 //! End-to-end tests: both services as processes, against real servers and a simulated cloud.
+
+mod server;
