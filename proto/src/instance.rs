@@ -17,6 +17,14 @@ impl Instance {
             || self.short_names.iter().any(|name| name == short)
     }
 
+    /// Terminated, or on its way there for good.
+    pub fn is_ending(&self) -> bool {
+        matches!(
+            self.state(),
+            InstanceState::ShuttingDown | InstanceState::Terminated
+        )
+    }
+
     pub fn is_terminated(&self) -> bool {
         self.state() == InstanceState::Terminated
     }

@@ -8,6 +8,7 @@ use bulkhead_proto::v1::{Instance, PermissionCheck};
 use bulkhead_provider_core::cloud::{
     Cloud, CloudError, Field, Labels, NameSearch, Page, Profile, Ticket,
 };
+use bulkhead_provider_core::writes::InstanceWrites;
 
 use crate::{
     describe, filter, instance::Translator, late_labels::ZoneIds, naming, paging, tags::ClusterTags,
@@ -27,6 +28,10 @@ pub(crate) struct Ec2 {
 impl Cloud for Ec2 {
     fn profile(&self) -> &Profile {
         &self.profile
+    }
+
+    fn instance_writes(&self) -> Option<&dyn InstanceWrites> {
+        Some(self)
     }
 
     fn name_search(&self, node_name: &str) -> NameSearch {

@@ -16,6 +16,7 @@ mod naming;
 mod permissions;
 mod sdk;
 mod tags;
+mod writes;
 
 pub use bulkhead_provider_core::cloud::config::{ConfigError, Overrides};
 use bulkhead_provider_core::cloud::paging;

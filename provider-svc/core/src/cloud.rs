@@ -12,6 +12,7 @@ use bulkhead_proto::v1::{Capability, Instance, Naming, PermissionCheck};
 
 pub use self::error::{CloudError, ErrorKind};
 pub use crate::budget::{Action, ActionKind, Ticket};
+use crate::writes::InstanceWrites;
 
 /// Labels by key.
 pub type Labels = BTreeMap<String, String>;
@@ -109,4 +110,9 @@ pub trait Cloud: Send + Sync + 'static {
         ticket: &Ticket,
         sample: Option<&Instance>,
     ) -> Vec<PermissionCheck>;
+
+    /// `None` if the cloud can neither terminate nor tag instances.
+    fn instance_writes(&self) -> Option<&dyn InstanceWrites> {
+        None
+    }
 }

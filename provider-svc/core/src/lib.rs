@@ -9,5 +9,6 @@ mod inventory;
 mod limits;
 mod provider;
 pub mod server;
+pub mod writes;
 
 pub use self::provider::Provider;

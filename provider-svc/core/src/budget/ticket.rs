@@ -58,8 +58,24 @@ impl Ticket {
         if self.prepaid.lock().take_if(|a| *a == action.name).is_some() {
             return self.request(action, 1, attempt()).await;
         }
+        self.send_counted(action, (action, 0), attempt).await
+    }
+
+    /// As [`send`](Self::send), but each attempt also costs `count` tokens of a resource bucket.
+    pub async fn send_counted<T, F>(
+        &self,
+        action: Action,
+        (resource, count): (Action, usize),
+        attempt: impl Fn() -> F,
+    ) -> Result<T, CloudError>
+    where
+        F: Future<Output = Result<T, CloudError>>,
+    {
         let mut number = 1;
         loop {
+            if count > 0 {
+                self.take(resource, count).await?;
+            }
             self.take(action, 1).await?;
             match self.request(action, number, attempt()).await {
                 Err(error) if error.kind.is_retryable() && number < ATTEMPTS => {

@@ -7,8 +7,9 @@ use bulkhead_proto::{
     v1::{
         BatchGetInstancesRequest, BatchGetInstancesResponse, GetInstanceRequest,
         GetInstanceResponse, InstanceResult, ListInstancesRequest, ListInstancesResponse,
-        WatchInstancesRequest, WatchInstancesResponse, instance_result::Outcome,
-        instance_service_server::InstanceService,
+        TagInstancesRequest, TagInstancesResponse, TerminateInstancesRequest,
+        TerminateInstancesResponse, WatchInstancesRequest, WatchInstancesResponse,
+        instance_result::Outcome, instance_service_server::InstanceService,
     },
 };
 use prost::Message;
@@ -23,6 +24,7 @@ use crate::{
     Provider,
     inventory::{Answer, Query, ReadOptions},
     limits::{check_batch, check_text},
+    writes::Writes,
 };
 
 const DEFAULT_PAGE: usize = 500;
@@ -33,11 +35,13 @@ const PAGE_TOKEN_PREFIX: &str = "after:";
 pub(super) struct Service {
     provider: Provider,
     watches: Watches,
+    writes: Writes,
 }
 
 impl Service {
     pub fn new(provider: Provider, stop: CancellationToken) -> Self {
         Self {
+            writes: Writes::new(provider.clone()),
             provider,
             watches: Watches::new(stop),
         }
@@ -127,6 +131,24 @@ impl InstanceService for Service {
         Ok(Response::new(
             self.watches.open(&peer, &self.provider.inventory)?,
         ))
+    }
+
+    async fn terminate_instances(
+        &self,
+        request: Request<TerminateInstancesRequest>,
+    ) -> Result<Response<TerminateInstancesResponse>, Status> {
+        let peer = Peer::of(&request)?;
+        let results = self.writes.terminate(peer, request.into_inner()).await?;
+        Ok(Response::new(TerminateInstancesResponse { results }))
+    }
+
+    async fn tag_instances(
+        &self,
+        request: Request<TagInstancesRequest>,
+    ) -> Result<Response<TagInstancesResponse>, Status> {
+        let peer = Peer::of(&request)?;
+        let results = self.writes.tag(peer, request.into_inner()).await?;
+        Ok(Response::new(TagInstancesResponse { results }))
     }
 }
 

@@ -1,3 +1,4 @@
 //! End-to-end tests: both services as processes, against real servers and a simulated cloud.
 
+mod instance_writes;
 mod server;

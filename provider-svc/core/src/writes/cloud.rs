@@ -1,0 +1,58 @@
+//! What a cloud must supply for its instances to be terminated and tagged.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+
+use super::targets::Targets;
+use crate::cloud::{CloudError, Ticket};
+
+/// Tags by key.
+pub type Tags = BTreeMap<String, String>;
+
+/// One thing to do to instances. Its tags are never empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Terminate,
+    SetTags(Tags),
+    /// Each only where it has the given value.
+    RemoveTags(Tags),
+}
+
+#[derive(Clone, Debug)]
+pub enum WriteError {
+    /// It would go no better with fewer instances, so the batch is not split.
+    Request(CloudError),
+    /// Some instance is to blame, and the others may succeed without it. If the message holds
+    /// IDs of the batch, those are the ones.
+    Instance(CloudError),
+}
+
+impl From<CloudError> for WriteError {
+    fn from(error: CloudError) -> Self {
+        Self::Request(error)
+    }
+}
+
+/// It translates and nothing else: the guards, batching and the audit log are the core's.
+#[async_trait]
+pub trait InstanceWrites: Send + Sync {
+    /// The most instances that one [`write`](Self::write) of this kind takes.
+    fn batch_limit(&self, change: &Change) -> usize;
+
+    /// Says why this tag may be neither set nor removed: the cloud would refuse it, or it
+    /// decides which cluster an instance belongs to.
+    fn check_tag(&self, key: &str, value: &str) -> Result<(), String>;
+
+    /// Says why one instance could not carry all of these tags.
+    fn check_room(&self, tags: &Tags) -> Result<(), String>;
+
+    /// Must be safe to repeat. Call [`Targets::ids`] inside the closure of the [`Ticket::send`]
+    /// that makes the change, so that an instance whose caller has left is not sent.
+    async fn write(
+        &self,
+        ticket: &Ticket,
+        change: &Change,
+        targets: &Targets<'_>,
+    ) -> Result<(), WriteError>;
+}
