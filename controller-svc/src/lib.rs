@@ -1,1 +1,21 @@
-//! Watches Nodes and asks the provider about their machines.
+//! Watches Nodes and asks the provider about their machines. It knows Kubernetes, and no cloud.
+
+// Until every controller has landed.
+#![allow(dead_code, unused_imports)]
+
+mod api_server;
+mod connection;
+mod controllers;
+pub mod explain;
+mod flags;
+mod framework;
+mod gateway;
+mod instances;
+mod leader;
+mod metrics;
+mod node;
+mod provider;
+mod run;
+mod service;
+
+pub use run::main;

@@ -1,0 +1,115 @@
+//! What each controller would do with a Node, by the functions that the controllers decide with.
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use bulkhead_client::Lookup;
+use bulkhead_proto::v1::{GetIdentityResponse, InstanceQuery};
+use clap::Parser;
+use serde::Serialize;
+
+use crate::{
+    controllers,
+    flags::Flags,
+    framework::Facts,
+    instances::{Answer, query_for},
+    node::{Class, Cloud, Node, Versioned},
+};
+
+/// One controller's view of a Node. With neither field set, it has nothing to do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Explanation {
+    /// Each thing that it would do, for people.
+    pub would: Vec<String>,
+    /// What keeps it from doing more.
+    pub blocked_by: Option<String>,
+}
+
+/// An [`Explanation`], and whose it is.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ControllerView {
+    pub controller: &'static str,
+    /// Whether the controller's arguments turn it on.
+    pub enabled: bool,
+    #[serde(flatten)]
+    pub explanation: Explanation,
+}
+
+/// A Node to explain.
+#[derive(Debug)]
+pub struct Subject {
+    node: Node,
+    cloud: Option<Cloud>,
+    flags: Flags,
+}
+
+impl Subject {
+    /// `identity` is `None` if the provider cannot be asked. `controller_args` are those that
+    /// `controller-svc` runs with, if they are known.
+    pub fn new(
+        node_json: &str,
+        identity: Option<GetIdentityResponse>,
+        controller_args: &[String],
+    ) -> anyhow::Result<Self> {
+        let arguments = controller_args.iter().map(String::as_str);
+        let flags = Flags::try_parse_from(["controller-svc"].into_iter().chain(arguments))?;
+        flags.check()?;
+        let cloud = identity.map(Cloud::new).transpose()?;
+        let mut node = Versioned::decode(node_json)
+            .context("cannot read the Node")?
+            .node;
+        node.class = Class::of(&node, cloud.as_ref(), &flags.node_selector);
+        Ok(Self { node, cloud, flags })
+    }
+
+    /// `foreign`, `joining`, `unclaimed` or `ours`; `unknown` if only a provider could tell.
+    pub fn class(&self) -> &'static str {
+        self.node.class.label()
+    }
+
+    /// Why no controller touches the Node, if that is so.
+    pub fn why_foreign(&self) -> Option<String> {
+        match &self.node.class {
+            Class::Foreign(why) => Some(why.to_string()),
+            _ => None,
+        }
+    }
+
+    /// What to ask the provider. `None` for a Node that it must not be asked about.
+    pub fn query(&self) -> Option<InstanceQuery> {
+        (!self.node.is_foreign()).then(|| query_for(&self.node))
+    }
+
+    /// `lookup` answers [`Self::query`], and `cluster` holds the JSON of every Node. Without a
+    /// provider's identity the result is empty.
+    pub fn explain<'a>(
+        &self,
+        lookup: Lookup,
+        cluster: impl IntoIterator<Item = &'a str>,
+    ) -> Vec<ControllerView> {
+        let Some(cloud) = &self.cloud else {
+            return Vec::new();
+        };
+        let answer = Answer::from(lookup);
+        let id = answer.instance().map(|instance| instance.id.as_str());
+        let rival = |json| -> Option<Arc<str>> {
+            let mut other = Versioned::decode(json).ok()?.node;
+            other.class = Class::of(&other, Some(cloud), &self.flags.node_selector);
+            (other.name != self.node.name && other.instance_id()? == id?).then_some(other.name)
+        };
+        let facts = Facts {
+            node: &self.node,
+            answer: &answer,
+            rivals: &cluster.into_iter().filter_map(rival).collect::<Vec<_>>(),
+            cloud,
+            flags: &self.flags,
+        };
+        let views = controllers::ALL.iter().map(|controller| ControllerView {
+            controller: controller.name,
+            enabled: self.flags.controllers.includes(controller.name),
+            explanation: (controller.explain)(&facts),
+        });
+        views.collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! A map of strings in two allocations. A `BTreeMap` of a Node's labels costs four times as much.
+
+use std::{collections::BTreeMap, fmt};
+
+/// Sorted by key. Reads are linear and changes rebuild it, which suits a few dozen entries.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct TextMap {
+    text: Box<str>,
+    /// Where each entry's key and value end in `text`.
+    ends: Box<[(u32, u32)]>,
+}
+
+impl TextMap {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.ends.iter().scan(0, |start, &(key_end, value_end)| {
+            let (key_end, value_end) = (key_end as usize, value_end as usize);
+            let entry = (&self.text[*start..key_end], &self.text[key_end..value_end]);
+            *start = value_end;
+            Some(entry)
+        })
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter()
+            .find_map(|(found, value)| (found == key).then_some(value))
+    }
+
+    pub fn contains_key(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub fn insert(&mut self, key: impl AsRef<str>, value: impl AsRef<str>) {
+        let (key, value) = (key.as_ref(), value.as_ref());
+        if self.get(key) != Some(value) {
+            *self = self.iter().chain([(key, value)]).collect();
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        if self.contains_key(key) {
+            *self = self.iter().filter(|(found, _)| *found != key).collect();
+        }
+    }
+}
+
+/// The last value of a key wins.
+impl<K: AsRef<str> + Ord, V: AsRef<str>> FromIterator<(K, V)> for TextMap {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        let mut sorted = BTreeMap::new();
+        sorted.extend(entries);
+        let length = |(key, value): (&K, &V)| key.as_ref().len() + value.as_ref().len();
+        let mut text = String::with_capacity(sorted.iter().map(length).sum());
+        // The API server holds an object to a few MiB, so the offsets fit.
+        let mut push = |part: &str| {
+            text.push_str(part);
+            text.len() as u32
+        };
+        let ends = sorted
+            .iter()
+            .map(|(key, value)| (push(key.as_ref()), push(value.as_ref())))
+            .collect();
+        Self {
+            text: text.into(),
+            ends,
+        }
+    }
+}
+
+impl fmt::Debug for TextMap {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_map().entries(self.iter()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_behaves_as_a_sorted_map() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let words = ["", "a", "ab", "é", "b"];
+        let (mut map, mut model) = (TextMap::default(), BTreeMap::new());
+        for _ in 0..500 {
+            let (key, value) = (words[random.usize(..5)], words[random.usize(..5)]);
+            if random.bool() {
+                map.insert(key, value);
+                model.insert(key, value);
+            } else {
+                map.remove(key);
+                model.remove(key);
+            }
+            assert!(map.iter().eq(model.clone()));
+            assert_eq!(map.get(value), model.get(value).copied());
+        }
+    }
+}
