@@ -1,6 +1,8 @@
 //! The list of controllers.
 
 mod cloud_node;
+pub(crate) mod node_labels;
+pub(crate) mod tagging;
 
 use std::collections::HashSet;
 
@@ -12,7 +14,11 @@ use crate::{
     framework::{Registration, Runner, Setup},
 };
 
-pub(crate) const ALL: &[Registration] = &[cloud_node::REGISTRATION];
+pub(crate) const ALL: &[Registration] = &[
+    cloud_node::REGISTRATION,
+    node_labels::REGISTRATION,
+    tagging::REGISTRATION,
+];
 
 pub(crate) fn named(name: &str) -> Option<&'static Registration> {
     let mut all = ALL.iter();

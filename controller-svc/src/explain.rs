@@ -25,6 +25,22 @@ pub struct Explanation {
     pub blocked_by: Option<String>,
 }
 
+impl Explanation {
+    pub(crate) fn would(change: String) -> Self {
+        Self {
+            would: vec![change],
+            blocked_by: None,
+        }
+    }
+
+    pub(crate) fn blocked_by(why: impl ToString) -> Self {
+        Self {
+            would: Vec::new(),
+            blocked_by: Some(why.to_string()),
+        }
+    }
+}
+
 /// An [`Explanation`], and whose it is.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
