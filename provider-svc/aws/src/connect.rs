@@ -36,6 +36,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
     let cluster = ClusterTags::new(&cluster_id);
     Ok(Arc::new(Ec2 {
         client,
+        route_memory: Default::default(),
         profile: Profile {
             cloud: "aws",
             region: region.clone(),

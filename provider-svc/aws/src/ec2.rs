@@ -8,8 +8,10 @@ use bulkhead_proto::v1::{Instance, PermissionCheck};
 use bulkhead_provider_core::cloud::{
     Cloud, CloudError, Field, Labels, NameSearch, Page, Profile, Ticket,
 };
+use bulkhead_provider_core::routes::Routing;
 use bulkhead_provider_core::writes::InstanceWrites;
 
+use crate::routes::RouteMemory;
 use crate::{
     describe, filter, instance::Translator, late_labels::ZoneIds, naming, paging, tags::ClusterTags,
 };
@@ -20,6 +22,7 @@ pub(crate) struct Ec2 {
     pub(crate) profile: Profile,
     pub(crate) cluster: ClusterTags,
     pub(crate) route_table_ids: Vec<String>,
+    pub(crate) route_memory: RouteMemory,
     pub(crate) translator: Translator,
     pub(crate) zone_ids: ZoneIds,
 }
@@ -89,6 +92,10 @@ impl Cloud for Ec2 {
         instances: &[Instance],
     ) -> Result<BTreeMap<String, Labels>, CloudError> {
         self.fetch_late_labels(ticket, instances).await
+    }
+
+    fn routing(&self) -> Option<&dyn Routing> {
+        Some(self)
     }
 
     async fn check_permissions(

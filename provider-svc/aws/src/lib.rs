@@ -14,6 +14,7 @@ mod late_labels;
 mod metadata;
 mod naming;
 mod permissions;
+mod routes;
 mod sdk;
 mod tags;
 mod writes;

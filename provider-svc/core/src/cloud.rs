@@ -12,6 +12,7 @@ use bulkhead_proto::v1::{Capability, Instance, Naming, PermissionCheck};
 
 pub use self::error::{CloudError, ErrorKind};
 pub use crate::budget::{Action, ActionKind, Ticket};
+use crate::routes::Routing;
 use crate::writes::InstanceWrites;
 
 /// Labels by key.
@@ -101,6 +102,11 @@ pub trait Cloud: Send + Sync + 'static {
         _instances: &[Instance],
     ) -> Result<BTreeMap<String, Labels>, CloudError> {
         Ok(BTreeMap::new())
+    }
+
+    /// `None` if the cloud has no route capability.
+    fn routing(&self) -> Option<&dyn Routing> {
+        None
     }
 
     /// Tries each action that the provider may need, changing nothing. `sample` is a live

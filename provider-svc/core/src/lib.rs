@@ -8,6 +8,7 @@ mod fair_queue;
 mod inventory;
 mod limits;
 mod provider;
+pub mod routes;
 pub mod server;
 pub mod writes;
 

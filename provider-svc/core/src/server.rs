@@ -16,6 +16,7 @@ use std::{sync::Arc, time::Duration};
 use bulkhead_proto::v1::{
     identity_service_server::{self, IdentityServiceServer},
     instance_service_server::{self, InstanceServiceServer},
+    route_service_server::{self, RouteServiceServer},
 };
 use prometheus_client::registry::Registry;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -32,12 +33,15 @@ use crate::Provider;
 
 /// Holds a full batch of the longest strings.
 const MAX_REQUEST_BYTES: usize = 2 << 20;
+/// Holds the most routes that one sync may name.
+const MAX_SYNC_BYTES: usize = 4 << 20;
 /// Lets a request to the cloud end, and stays inside a Pod's default grace period.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(15);
-const SERVICES: [&str; 3] = [
+const SERVICES: [&str; 4] = [
     "",
     identity_service_server::SERVICE_NAME,
     instance_service_server::SERVICE_NAME,
+    route_service_server::SERVICE_NAME,
 ];
 
 pub struct Server {
@@ -104,8 +108,10 @@ impl Server {
             clients: clients.clone(),
         };
         let instances = instances::Service::new(self.provider.clone(), stop.clone());
+        let routes = crate::routes::Service::new(self.provider.clone(), stop.clone());
         Ok(Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
+            .add_service(RouteServiceServer::new(routes).max_decoding_message_size(MAX_SYNC_BYTES))
             .add_service(
                 IdentityServiceServer::new(identity).max_decoding_message_size(MAX_REQUEST_BYTES),
             )

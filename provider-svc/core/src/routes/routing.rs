@@ -1,0 +1,165 @@
+//! What a cloud must supply to have routes. Whose routes they are, the order of changes, back-off
+//! and the audit log are the core's.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bulkhead_proto::v1::{Instance, RouteAction};
+use ipnet::IpNet;
+
+use crate::cloud::{CloudError, Ticket};
+
+/// One of the cluster's route tables.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    pub id: String,
+    /// It is marked as this cluster's and no other's. In any other table, a route that still
+    /// works is changed only if its instance can be seen.
+    pub exclusive: bool,
+    pub routes: Vec<Route>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    /// Without host bits.
+    pub destination: IpNet,
+    pub target: Target,
+    /// The target is stopped or gone.
+    pub blackhole: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    /// An instance, by its ID.
+    Instance(String),
+    /// An interface whose instance the table does not name, if it has one.
+    Interface(String),
+    /// The destination is a range of the network itself. No route that overlaps it is changed,
+    /// so a cloud whose tables do not show those ranges must add them.
+    Local,
+    /// Anything that is never ours to change, as the cloud names it.
+    Other(String),
+}
+
+/// A route points at the target's primary interface.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Create(IpNet, Arc<Instance>),
+    Replace(IpNet, Arc<Instance>),
+    Delete(IpNet),
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum RouteError {
+    /// The text names the quota, and how to raise it.
+    #[error("{0}")]
+    TableFull(String),
+    /// The table was not as it had been read, so nothing was changed.
+    #[error("the route changed since the table was read")]
+    Outdated,
+    #[error(transparent)]
+    Cloud(#[from] CloudError),
+}
+
+#[async_trait]
+pub trait Routing: Send + Sync {
+    /// Every table of the cluster, and no other, from all pages.
+    async fn tables(&self, ticket: &Ticket) -> Result<Vec<Table>, CloudError>;
+
+    /// How to give the cluster a table, for when it has none.
+    fn how_to_add_a_table(&self) -> String;
+
+    /// The instances to which any of these interfaces is attached. `interface_ids` is never
+    /// empty, and `Ok` promises a complete answer.
+    async fn instances_behind(
+        &self,
+        ticket: &Ticket,
+        interface_ids: &[String],
+    ) -> Result<Vec<Instance>, CloudError>;
+
+    /// Whether one write takes all of a table's changes. If not, [`Routing::apply`] gets one
+    /// change a call, and calls run side by side.
+    fn writes_whole_tables(&self) -> bool;
+
+    /// One result for each change, in order. Deleting a route that is gone succeeds.
+    async fn apply(
+        &self,
+        ticket: &Ticket,
+        table_id: &str,
+        changes: &[Change],
+    ) -> Vec<Result<(), RouteError>>;
+
+    /// Turns off the source/destination check of the instance's primary interface.
+    async fn enable_forwarding(
+        &self,
+        ticket: &Ticket,
+        instance: &Instance,
+    ) -> Result<(), CloudError>;
+}
+
+impl Table {
+    pub(super) fn route_to(&self, destination: IpNet) -> Option<&Route> {
+        let routes = self.routes.iter();
+        // A route that was learnt from elsewhere may share its destination with one that was made.
+        (routes.filter(|route| route.destination == destination))
+            .max_by_key(|route| route.target.is_machine())
+    }
+
+    /// Makes this copy of the table show a change.
+    pub(super) fn record(&mut self, change: &Change) {
+        let destination = change.destination();
+        (self.routes).retain(|old| old.destination != destination || !old.target.is_machine());
+        self.routes.extend(change.target().map(|instance| Route {
+            destination,
+            target: Target::Instance(instance.id.clone()),
+            blackhole: false,
+        }));
+    }
+}
+
+impl Target {
+    pub(super) fn is_machine(&self) -> bool {
+        matches!(self, Self::Instance(_) | Self::Interface(_))
+    }
+
+    pub(super) fn leads_to(&self, instance: &Instance) -> bool {
+        match self {
+            Self::Instance(id) => *id == instance.id,
+            Self::Interface(id) => instance.interfaces.iter().any(|own| own.id == *id),
+            Self::Local | Self::Other(_) => false,
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Instance(name) | Self::Interface(name) | Self::Other(name) => name,
+            Self::Local => "local",
+        }
+    }
+}
+
+impl Change {
+    pub fn destination(&self) -> IpNet {
+        let (Self::Create(cidr, _) | Self::Replace(cidr, _) | Self::Delete(cidr)) = self;
+        *cidr
+    }
+
+    pub fn target(&self) -> Option<&Instance> {
+        match self {
+            Self::Create(_, target) | Self::Replace(_, target) => Some(target),
+            Self::Delete(_) => None,
+        }
+    }
+
+    pub(super) fn action(&self) -> RouteAction {
+        match self {
+            Self::Create(..) => RouteAction::Create,
+            Self::Replace(..) => RouteAction::Replace,
+            Self::Delete(_) => RouteAction::Delete,
+        }
+    }
+}
+
+pub(super) fn overlap(one: &IpNet, other: &IpNet) -> bool {
+    one.contains(other) || other.contains(one)
+}

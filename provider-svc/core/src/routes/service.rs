@@ -1,0 +1,134 @@
+//! The gRPC face of routes. Writes run in a task of their own, so that one which was sent is
+//! seen to its end and audited, whatever becomes of its caller.
+
+use std::sync::Arc;
+
+use bulkhead_proto::v1::{
+    self, EnableForwardingRequest, EnableForwardingResponse, ListRoutesRequest, ListRoutesResponse,
+    RouteProblem, RouteTable, SyncRoutesRequest, SyncRoutesResponse,
+    route_service_server::RouteService,
+};
+use futures::{StreamExt, channel::mpsc};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, codegen::BoxStream};
+use tracing::Instrument;
+
+use super::{
+    Route, Target,
+    sync::{Call, Shared},
+    wish::Wish,
+};
+use crate::{Provider, limits::check_batch, server::Peer};
+
+pub(crate) struct Service {
+    provider: Provider,
+    shared: Arc<Shared>,
+    shutdown: CancellationToken,
+}
+
+impl Service {
+    pub fn new(provider: Provider, shutdown: CancellationToken) -> Self {
+        Self {
+            provider,
+            shared: Arc::default(),
+            shutdown,
+        }
+    }
+
+    fn call<T>(&self, request: &Request<T>) -> Result<Call, Status> {
+        let peer = Peer::of(request)?;
+        let stop = self.shutdown.child_token();
+        let call = Call {
+            provider: self.provider.clone(),
+            shared: self.shared.clone(),
+            ticket: (self.provider.budget.ticket(peer.caller())).until(stop.clone()),
+            peer,
+            stop,
+        };
+        (call.routing()).map_err(|none| Status::unimplemented(none.message))?;
+        Ok(call)
+    }
+}
+
+#[tonic::async_trait]
+impl RouteService for Service {
+    async fn list_routes(
+        &self,
+        request: Request<ListRoutesRequest>,
+    ) -> Result<Response<ListRoutesResponse>, Status> {
+        let tables = self.call(&request)?.tables().await?;
+        let tables = tables.iter().map(|table| RouteTable {
+            id: table.id.clone(),
+            routes: table.routes.iter().map(listed).collect(),
+        });
+        let tables = tables.collect();
+        Ok(Response::new(ListRoutesResponse { tables }))
+    }
+
+    async fn sync_routes(
+        &self,
+        request: Request<SyncRoutesRequest>,
+    ) -> Result<Response<BoxStream<SyncRoutesResponse>>, Status> {
+        let call = self.call(&request)?;
+        call.peer.require_writer()?;
+        let request = request.into_inner();
+        let (wish, malformed) = Wish::parse(&request, &self.provider.naming)?;
+
+        // The request and the tables bound the results, and a slow reader must not stall writes.
+        let (results, stream) = mpsc::unbounded();
+        for (index, status) in malformed {
+            let _ = results.unbounded_send(Ok(SyncRoutesResponse {
+                destination: request.routes[index].destination.clone(),
+                provider_id: request.routes[index].provider_id.clone(),
+                error: Some(status.into()),
+                problem: RouteProblem::NotAllowed.into(),
+                ..SyncRoutesResponse::default()
+            }));
+        }
+        let stop_with_the_stream = call.stop.clone().drop_guard();
+        let shutdown = self.shutdown.clone();
+        let work = async move {
+            let report = |result| drop(results.unbounded_send(Ok(result)));
+            let status = match call.sync(&request, &wish, report).await {
+                _ if shutdown.is_cancelled() => Status::unavailable("the provider is stopping"),
+                _ if call.stop.is_cancelled() => {
+                    Status::aborted("a later SyncRoutes call with an overlapping scope took over")
+                }
+                Err(status) => status,
+                Ok(()) => return,
+            };
+            let _ = results.unbounded_send(Err(status));
+        };
+        tokio::spawn(work.in_current_span());
+        let stream = stream.inspect(move |_| {
+            let _ = &stop_with_the_stream;
+        });
+        Ok(Response::new(stream.boxed()))
+    }
+
+    async fn enable_forwarding(
+        &self,
+        request: Request<EnableForwardingRequest>,
+    ) -> Result<Response<EnableForwardingResponse>, Status> {
+        let call = self.call(&request)?;
+        call.peer.require_writer()?;
+        check_batch(request.get_ref().provider_ids.len())?;
+        let _stop_with_the_caller = call.stop.clone().drop_guard();
+        let work = async move { call.enable_forwarding(request.into_inner()).await };
+        let results = (tokio::spawn(work.in_current_span()).await)
+            .map_err(|_| Status::internal("the call failed; see the provider's log"))?;
+        Ok(Response::new(EnableForwardingResponse { results }))
+    }
+}
+
+fn listed(route: &Route) -> v1::Route {
+    v1::Route {
+        destination: route.destination.to_string(),
+        instance_id: match &route.target {
+            Target::Instance(id) => id.clone(),
+            _ => String::new(),
+        },
+        target: route.target.name().to_owned(),
+        blackhole: route.blackhole,
+    }
+}
