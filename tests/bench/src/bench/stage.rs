@@ -1,0 +1,105 @@
+//! What every scenario runs on: a fresh API server, and an EC2 that takes its time.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bulkhead_lab::ec2::{Ec2, Instance};
+use bulkhead_lab::{
+    Cluster, ClusterOptions, Launch, NodeExt, NodeHistory, Service, TestNode, eventually,
+};
+
+use super::report::{Figure, Target};
+
+pub fn slow_ec2() -> Result<Ec2> {
+    let ec2 = Ec2::start()?;
+    ec2.configure(|settings| {
+        settings.latency = Duration::from_millis(80);
+        settings.latency_per_item = Duration::from_millis(1);
+    });
+    Ok(ec2)
+}
+
+pub struct Stage {
+    pub cluster: Cluster,
+    pub history: NodeHistory,
+}
+
+impl Stage {
+    /// A cluster that has these Nodes, each with twenty images.
+    pub async fn with_nodes(nodes: impl IntoIterator<Item = TestNode>) -> Result<Self> {
+        let options = ClusterOptions {
+            audit: false,
+            ..Default::default()
+        };
+        let cluster = Cluster::start_with(options).await?;
+        crate::progress::create(&cluster, nodes.into_iter().map(TestNode::with_images)).await?;
+        Ok(Self {
+            history: cluster.record_nodes().await?,
+            cluster,
+        })
+    }
+
+    pub fn joined(&self) -> usize {
+        self.history.count(NodeExt::has_joined)
+    }
+
+    /// When a Node last changed or went.
+    pub fn last_change(&self) -> Result<Instant> {
+        Ok(self
+            .history
+            .all()
+            .last()
+            .context("there never was a Node")?
+            .seen_at)
+    }
+
+    /// Registers a Node, and times it from the request until a watcher sees it joined.
+    pub async fn time_join(&self, instance: &Instance) -> Result<Duration> {
+        let started = Instant::now();
+        self.cluster
+            .create(TestNode::joining(instance).with_images())
+            .await?;
+        eventually("a Node to join", async || {
+            let versions = self.history.of(&instance.private_dns_name);
+            let joined = versions.iter().find(|version| version.node.has_joined());
+            Ok(joined.context("it has not")?.seen_at - started)
+        })
+        .await
+    }
+}
+
+/// Both services, with their default flags but for leader election.
+pub struct Bulkhead {
+    pub provider: Service,
+    pub controller: Service,
+}
+
+impl Bulkhead {
+    pub async fn start(stage: &Stage, ec2: &Ec2) -> Result<Self> {
+        let provider = Launch::provider(ec2).start().await?;
+        let controller = Launch::controller(&stage.cluster, &provider)
+            .start()
+            .await?;
+        Ok(Self {
+            provider,
+            controller,
+        })
+    }
+
+    pub fn services(&self) -> [&Service; 2] {
+        [&self.provider, &self.controller]
+    }
+
+    /// What they have cost the machine and the account so far.
+    pub fn costs(&self, ec2: &Ec2, most_requests: usize) -> Result<[Figure; 4]> {
+        let (provider, controller) = (self.provider.usage()?, self.controller.usage()?);
+        let peak = provider.peak_resident_bytes + controller.peak_resident_bytes;
+        Ok([
+            Figure::count("EC2 requests", ec2.total_calls())
+                .target(Target::AtMost(most_requests as f64)),
+            Figure::count("of them throttled", ec2.throttled()).target(Target::AtMost(0.0)),
+            Figure::seconds("CPU of both services, s", provider.cpu + controller.cpu),
+            Figure::mebibytes("peak memory of both, MiB", peak),
+        ])
+    }
+}
