@@ -4,15 +4,21 @@ use std::env;
 use std::process::Command;
 use std::thread::available_parallelism;
 
-use anyhow::Result;
-use bulkhead_tools::{Tool, run, workspace_root};
+use anyhow::{Result, ensure};
+use bulkhead_tools::{Tool, go_command, run, workspace_root};
 
-use crate::cargo;
+use crate::{cargo, contract};
 
 pub(crate) fn test(filters: &[&str]) -> Result<()> {
     for tool in Tool::ALL {
         tool.ensure()?;
     }
+    if filters.is_empty() {
+        contract::check()?;
+        run(go_command()?.args(["test", "./..."]))?;
+    }
+    // So that no test spends minutes compiling client-go beside another.
+    run(go_command()?.args(["build", "./..."]))?;
     // `cargo test` alone does not build the binaries that the end-to-end tests start.
     run(cargo("build").args(["--bins", "--tests"]))?;
     // An end-to-end test runs an API server, etcd and both services: more than one test for each
@@ -34,5 +40,14 @@ pub(crate) fn lint() -> Result<()> {
     run(Command::new(Tool::Shellcheck.ensure()?)
         .arg(".ci/run")
         .current_dir(root))?;
+    Tool::Go.ensure()?;
+    let go_root = String::from_utf8(go_command()?.args(["env", "GOROOT"]).output()?.stdout)?;
+    let gofmt = Command::new(format!("{}/bin/gofmt", go_root.trim()))
+        .args(["-l", "clients/go"])
+        .current_dir(root)
+        .output()?;
+    let complaints = String::from_utf8([gofmt.stdout, gofmt.stderr].concat())?;
+    ensure!(complaints.is_empty(), "run gofmt on:\n{complaints}");
+    run(go_command()?.args(["vet", "./..."]))?;
     run(cargo("clippy").args(["--all-targets", "--", "-D", "warnings"]))
 }

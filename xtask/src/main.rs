@@ -1,6 +1,8 @@
 //! `cargo xtask`: the demo, the tests and the benchmark, each after installing what it lacks.
 
 mod checks;
+mod contract;
+mod dist;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -15,10 +17,13 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
 
 Commands:
   demo [OPTIONS]      Join 1,000 Nodes to a real API server, and show a trace (see demo --help)
-  test [FILTER...]    Run every test, or the Rust tests whose names hold a FILTER
+  test [FILTER...]    Check the contract and run every test, or only the Rust tests that match
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   lint                Check formatting, and run clippy, go vet and shellcheck
   tools [NAME...]     Install the programs that the tests run, and print where they are
+  generate            Write the Go module's stubs again from proto/
+  freeze-contract     Record proto/ as the released contract, which changes must not break
+  dist                Build a release archive in dist/
 
 Programs come from KUBEBUILDER_ASSETS or PATH. Those that are lacking are installed into
 BULKHEAD_CACHE_DIR, by default ~/.cache/bulkhead.";
@@ -50,6 +55,9 @@ fn dispatch() -> Result<()> {
         }
         ["test", filters @ ..] => checks::test(filters),
         ["lint"] => checks::lint(),
+        ["generate"] => contract::generate(),
+        ["freeze-contract"] => contract::freeze(),
+        ["dist"] => dist::build(),
         ["tools", names @ ..] => install_tools(names),
         _ => bail!("unknown command `{}`\n\n{HELP}", args.join(" ")),
     }

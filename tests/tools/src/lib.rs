@@ -36,6 +36,24 @@ pub fn workspace_root() -> &'static Path {
     manifest_dir.ancestors().nth(2).unwrap_or(manifest_dir)
 }
 
+/// `go`, in the Go module's folder. All builds go through this, so that they share Go's cache.
+pub fn go_command() -> Result<Command> {
+    let go = Tool::Go.path()?;
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = go
+        .parent()
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(env::split_paths(&path));
+    let mut command = Command::new(&go);
+    command.current_dir(workspace_root().join("clients/go"));
+    command
+        .env("PATH", env::join_paths(path)?)
+        .env("CGO_ENABLED", "0")
+        .env("GOWORK", "off");
+    Ok(command)
+}
+
 /// Runs `command` to its end on this process's own streams.
 pub fn run(command: &mut Command) -> Result<()> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());

@@ -1,0 +1,92 @@
+// Package cloud implements cloudprovider.Interface on a Bulkhead provider, so that a controller
+// written for k8s.io/cloud-provider shares the provider's inventory and budget.
+//
+// It leaves foreign Nodes alone and says that an instance is gone by the same rules as
+// controller-svc.
+package cloud
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/informers"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+
+	"bulkhead.internal/client"
+	"bulkhead.internal/client/bulkheadv1"
+)
+
+// Options may be left at their zero value.
+type Options struct {
+	// MissingInstanceGrace is how long an instance must stay absent before InstanceExists says
+	// that it does not exist. Zero means 5 minutes.
+	MissingInstanceGrace time.Duration
+}
+
+// Cloud has InstancesV2 and Routes. Routes needs SetInformers, which a cloud-controller-manager
+// calls by itself.
+type Cloud struct {
+	provider *client.Client
+	identity *bulkheadv1.GetIdentityResponse
+	naming   *naming
+	absences *absences
+	nodes    coreinformers.NodeInformer
+}
+
+var (
+	_ cloudprovider.Interface    = (*Cloud)(nil)
+	_ cloudprovider.InformerUser = (*Cloud)(nil)
+)
+
+// New asks the provider which cloud it serves, so the provider must be up.
+func New(ctx context.Context, provider *client.Client, options Options) (*Cloud, error) {
+	identity, err := provider.GetIdentity(ctx, &bulkheadv1.GetIdentityRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("cannot ask the provider for its identity: %w", err)
+	}
+	naming, err := compileNaming(identity.GetNaming())
+	if err != nil {
+		return nil, err
+	}
+	grace := cmp.Or(options.MissingInstanceGrace, 5*time.Minute)
+	return &Cloud{provider: provider, identity: identity, naming: naming, absences: newAbsences(grace)}, nil
+}
+
+// SetInformers must be called before the factory starts.
+func (c *Cloud) SetInformers(factory informers.SharedInformerFactory) {
+	c.nodes = factory.Core().V1().Nodes()
+	c.nodes.Informer()
+}
+
+// InstancesV2 is always there.
+func (c *Cloud) InstancesV2() (cloudprovider.InstancesV2, bool) { return instances{c}, true }
+
+// Routes is there if the provider's cloud has route tables.
+func (c *Cloud) Routes() (cloudprovider.Routes, bool) {
+	return routes{c}, slices.Contains(c.identity.GetCapabilities(), bulkheadv1.Capability_CAPABILITY_IPV4_ROUTES)
+}
+
+// ProviderName is the provider's --cloud-provider.
+func (c *Cloud) ProviderName() string { return c.identity.GetCloud() }
+
+// HasClusterID tells whether the provider was given one.
+func (c *Cloud) HasClusterID() bool { return c.identity.GetClusterId() != "" }
+
+// Initialize has nothing to do.
+func (*Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {}
+
+// LoadBalancer is not supported.
+func (*Cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return nil, false }
+
+// Instances is replaced by InstancesV2.
+func (*Cloud) Instances() (cloudprovider.Instances, bool) { return nil, false }
+
+// Zones is replaced by InstancesV2.
+func (*Cloud) Zones() (cloudprovider.Zones, bool) { return nil, false }
+
+// Clusters is not supported.
+func (*Cloud) Clusters() (cloudprovider.Clusters, bool) { return nil, false }
