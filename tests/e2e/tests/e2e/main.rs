@@ -1,5 +1,8 @@
 //! End-to-end tests: both services as processes, against real servers and a simulated cloud.
 
+mod ask;
+mod aws_reads;
+mod aws_settings;
 mod instance_writes;
 mod node_labels;
 mod server;
