@@ -1,20 +1,29 @@
-//! The benchmark: its scenarios, and running them.
+//! The benchmark: its scenarios with their targets, and running them.
 
+mod contestant;
 mod flood;
 mod floor;
-mod join;
+mod lap;
+mod plot;
+mod race;
 mod report;
+mod scale;
 mod shared_account;
 mod stage;
-mod terminated;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::progress::step;
+use contestant::Contestant::{self, Floor, Ours, UpstreamDefault, UpstreamTuned};
+use contestant::{Heat, Upstream};
+use lap::Goal::{self, Ratio, Value};
+use lap::{CPU, MEMORY, ONE_MORE, REQUESTS, SECONDS};
+use race::Work;
 use report::{Figure, Report};
 
 #[derive(clap::Args)]
@@ -24,8 +33,8 @@ pub struct Options {
     scenarios: Vec<Scenario>,
 
     /// Run each scenario this often, and report medians
-    #[arg(long, value_name = "N", default_value = "1")]
-    runs: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value = "3")]
+    runs: usize,
 
     /// Divide the number of Nodes and the durations by this, for a quick look
     #[arg(long, value_name = "N", default_value = "1")]
@@ -35,24 +44,45 @@ pub struct Options {
     #[arg(long)]
     debug: bool,
 
-    /// Where to write the results [default: bench.json beside the binaries]
+    /// Where to write the results, with a plot beside them [default: bench.json by the binaries]
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
+
+    /// Count the runs in these earlier results too; repeatable. With --runs=0, only report them
+    #[arg(long, value_name = "PATH")]
+    include: Vec<PathBuf>,
+
+    #[command(flatten)]
+    upstream: Upstream,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Scenario {
-    /// 1,000 Nodes with providerIDs join, beside the API server's floor
+    /// 1,000 Nodes with providerIDs join, and then one more
     #[value(name = "join-1000")]
     Join1000,
     /// The same, found by their names
     #[value(name = "join-1000-by-name")]
     Join1000ByName,
-    /// 5,000 Nodes with providerIDs join, beside the floor
+    /// 5,000 Nodes with providerIDs join
     #[value(name = "join-5000")]
     Join5000,
-    /// The Nodes of 1,000 terminated instances go
-    Terminated,
+    /// The Nodes of 500 terminated instances go
+    #[value(name = "terminated-500")]
+    Terminated500,
+    /// Those of 1,000 do
+    #[value(name = "terminated-1000")]
+    Terminated1000,
+    /// 200 Nodes get a route each, in one table
+    #[value(name = "routes-200")]
+    Routes200,
+    /// 1,000 Nodes join, and stay as they are for ten minutes
+    #[value(name = "settled-1000")]
+    Settled1000,
+    /// CPU and memory from 1,000 to 10,000 Nodes, and the cost of heartbeats
+    ScaleNodes,
+    /// The provider alone, with 100,000 instances
+    ScaleInventory,
     /// Eight clients ask for unknown IDs as fast as they can, while Nodes join
     Flood,
     /// 15 providers of five clusters share an account with another tenant
@@ -66,19 +96,59 @@ impl Scenario {
             .unwrap_or_default()
     }
 
-    async fn run(self, shrink: usize) -> Result<Vec<Figure>> {
+    async fn run(self, heat: &Heat<'_>, shrink: usize) -> Result<Vec<Figure>> {
         let sized = |full: usize| full.div_ceil(shrink);
-        let join = |nodes, by_name, most_requests, most_of_floor| join::Join {
-            nodes: sized(nodes),
-            by_name,
-            most_requests,
-            most_of_floor,
+        let race = async |work: Work, nodes, contestants: &[Contestant], goals: &[Goal]| {
+            let laps = work.race(heat, sized(nodes), contestants).await?;
+            Ok(lap::figures(&laps, goals))
         };
+        let few_requests = Value(REQUESTS, 12.0);
         match self {
-            Self::Join1000 => join(1000, false, 12, None).run().await,
-            Self::Join1000ByName => join(1000, true, 12, None).run().await,
-            Self::Join5000 => join(5000, false, 22, Some(1.1)).run().await,
-            Self::Terminated => terminated::run(sized(1000)).await,
+            Self::Join1000 => {
+                let goals = [
+                    few_requests,
+                    Ratio(SECONDS, UpstreamDefault, 1.0 / 18.0),
+                    Ratio(ONE_MORE, UpstreamDefault, 0.55),
+                    Ratio(ONE_MORE, UpstreamTuned, 0.55),
+                ];
+                race(Work::Join, 1000, &Contestant::ALL, &goals).await
+            }
+            Self::Join1000ByName => race(Work::JoinByName, 1000, &[Ours], &[few_requests]).await,
+            Self::Join5000 => {
+                let goals = [
+                    Ratio(SECONDS, Floor, 1.1),
+                    Ratio(SECONDS, UpstreamTuned, 0.85),
+                    Ratio(REQUESTS, UpstreamTuned, 0.1),
+                    Ratio(CPU, UpstreamTuned, 0.25),
+                    Ratio(MEMORY, UpstreamTuned, 1.0 / 3.0),
+                ];
+                race(Work::Join, 5000, &[Ours, Floor, UpstreamTuned], &goals).await
+            }
+            Self::Terminated500 => {
+                let goals = [few_requests, Ratio(SECONDS, UpstreamTuned, 1.0 / 20.0)];
+                race(Work::Delete, 500, &[Ours, UpstreamTuned], &goals).await
+            }
+            Self::Terminated1000 => race(Work::Delete, 1000, &[Ours], &[few_requests]).await,
+            Self::Routes200 => {
+                let goals = [
+                    Ratio(SECONDS, UpstreamDefault, 0.5),
+                    Ratio(SECONDS, UpstreamTuned, 0.5),
+                ];
+                race(
+                    Work::Route,
+                    200,
+                    &[Ours, UpstreamDefault, UpstreamTuned],
+                    &goals,
+                )
+                .await
+            }
+            Self::Settled1000 => {
+                let work = Work::Settle(Duration::from_secs(sized(600) as u64));
+                let goals = [Ratio(REQUESTS, UpstreamTuned, 1.0 / 3.0)];
+                race(work, 1000, &[Ours, UpstreamDefault, UpstreamTuned], &goals).await
+            }
+            Self::ScaleNodes => scale::nodes(sized(1000)).await,
+            Self::ScaleInventory => scale::inventory(sized(100_000), sized(20)).await,
             Self::Flood => flood::run(sized(30)).await,
             Self::SharedAccount => shared_account::run(sized(30)).await,
         }
@@ -94,16 +164,18 @@ pub async fn run(options: Options) -> Result<()> {
         .json
         .unwrap_or(std::env::current_exe()?.with_file_name("bench.json"));
     let mut report = Report::new(options.shrink.get());
+    for earlier in &options.include {
+        report.include(earlier)?;
+    }
     // Before the long wait, so that a bad path shows at once.
     report.save(&json)?;
-    for run in 1..=options.runs.get() {
+    for number in 0..options.runs {
+        let upstream = &options.upstream;
+        let heat = Heat { upstream, number };
         for scenario in scenarios {
-            step(format!(
-                "{}, run {run} of {}",
-                scenario.name(),
-                options.runs
-            ));
-            report.add(&scenario.name(), scenario.run(options.shrink.get()).await);
+            let name = scenario.name();
+            step(format!("{name}, run {} of {}", number + 1, options.runs));
+            report.add(&name, scenario.run(&heat, options.shrink.get()).await);
             report.save(&json)?;
         }
     }

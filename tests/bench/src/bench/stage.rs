@@ -8,8 +8,6 @@ use bulkhead_lab::{
     Cluster, ClusterOptions, Launch, NodeExt, NodeHistory, Service, TestNode, eventually,
 };
 
-use super::report::{Figure, Target};
-
 pub fn slow_ec2() -> Result<Ec2> {
     let ec2 = Ec2::start()?;
     ec2.configure(|settings| {
@@ -76,8 +74,13 @@ pub struct Bulkhead {
 
 impl Bulkhead {
     pub async fn start(stage: &Stage, ec2: &Ec2) -> Result<Self> {
+        Self::start_with(stage, ec2, None).await
+    }
+
+    pub async fn start_with(stage: &Stage, ec2: &Ec2, cluster_cidr: Option<&str>) -> Result<Self> {
         let provider = Launch::provider(ec2).start().await?;
         let controller = Launch::controller(&stage.cluster, &provider)
+            .args(cluster_cidr.map(|cidr| format!("--cluster-cidr={cidr}")))
             .start()
             .await?;
         Ok(Self {
@@ -88,18 +91,5 @@ impl Bulkhead {
 
     pub fn services(&self) -> [&Service; 2] {
         [&self.provider, &self.controller]
-    }
-
-    /// What they have cost the machine and the account so far.
-    pub fn costs(&self, ec2: &Ec2, most_requests: usize) -> Result<[Figure; 4]> {
-        let (provider, controller) = (self.provider.usage()?, self.controller.usage()?);
-        let peak = provider.peak_resident_bytes + controller.peak_resident_bytes;
-        Ok([
-            Figure::count("EC2 requests", ec2.total_calls())
-                .target(Target::AtMost(most_requests as f64)),
-            Figure::count("of them throttled", ec2.throttled()).target(Target::AtMost(0.0)),
-            Figure::seconds("CPU of both services, s", provider.cpu + controller.cpu),
-            Figure::mebibytes("peak memory of both, MiB", peak),
-        ])
     }
 }
