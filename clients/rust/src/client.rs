@@ -210,7 +210,7 @@ impl Client {
             endpoint.discard(&connection.channel).await;
             // A provider that restarted, or retired an old connection, is not unreachable.
             if !(connection.reused && std::mem::take(&mut may_redial)) {
-                return Err(error);
+                return Err(endpoint.with_hint(error));
             }
         }
     }

@@ -79,6 +79,16 @@ impl Endpoint {
         );
     }
 
+    /// A TLS listener hangs up on plain HTTP/2 without saying why.
+    pub fn with_hint(&self, broken: Error) -> Error {
+        match (&self.transport, broken) {
+            (Transport::Plain(_), Error::Unreachable(text)) => {
+                Error::Unreachable(format!("{text} (if it serves TLS, use https)"))
+            }
+            (_, other) => other,
+        }
+    }
+
     async fn dial(&self) -> Result<Channel, Error> {
         self.open().await.map_err(|error| {
             let text = format!("{}: {error}", self.name);

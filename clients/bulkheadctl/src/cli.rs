@@ -1,0 +1,93 @@
+//! The commands and the global flags.
+
+use std::time::Duration;
+
+use bulkhead_client::ProviderArgs;
+use bulkhead_service_kit::flags::duration;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::{
+    commands::{Freshness, doctor, explain, get, terminate},
+    output::Format,
+};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  Success
+  1  Failed or refused; for get, it is unknown whether the instance exists
+  2  A bad flag or a malformed ID
+  3  Absent
+  4  The provider is unreachable, or a certificate was refused
+  5  doctor has warnings, or explain found the Node blocked";
+
+/// Asks Bulkhead's provider about a cluster's instances and routes.
+#[derive(Debug, Parser)]
+#[command(name = "bulkheadctl", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Tables for people, or JSON for scripts
+    #[arg(
+        long,
+        short,
+        value_enum,
+        default_value_t,
+        help_heading = "Global options"
+    )]
+    pub output: Format,
+
+    /// How long to wait for each answer
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = timeout,
+          help_heading = "Global options")]
+    pub timeout: Duration,
+
+    #[command(flatten, next_help_heading = "Global options")]
+    pub provider: ProviderArgs,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Find instances by ID, providerID or Node name
+    Get(get::Args),
+    /// List the cluster's instances
+    List(Freshness),
+    /// Print the instances, then each change, until interrupted
+    Watch,
+    /// List the cluster's route tables
+    Routes,
+    /// Show the budgets, the inventory's age and the busiest clients
+    Status,
+    /// Terminate an opted-in instance that never became a Node
+    Terminate(terminate::Args),
+    /// Tell what each controller would do with a Node, and what blocks it
+    Explain(explain::Args),
+    /// Check the connection, the cluster's tag, the route tables and each permission
+    Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Cli {
+    /// Makes every top-level flag global, and lets a variable stand in for each provider flag.
+    pub fn definition() -> clap::Command {
+        Self::command().mut_args(|arg| {
+            let id = arg.get_id().as_str().to_uppercase();
+            if id.starts_with("PROVIDER_") {
+                arg.global(true).env(format!("BULKHEAD_{id}"))
+            } else {
+                arg.global(true)
+            }
+        })
+    }
+
+    /// Exits with usage if they are wrong.
+    pub fn from_arguments() -> Self {
+        Self::from_arg_matches(&Self::definition().get_matches()).unwrap_or_else(|e| e.exit())
+    }
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let timeout = Some(duration(text)?).filter(|timeout| !timeout.is_zero());
+    timeout.ok_or_else(|| "it must be longer than 0".to_owned())
+}

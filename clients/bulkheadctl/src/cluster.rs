@@ -1,0 +1,120 @@
+//! Reads Nodes and Events from the API server.
+
+use std::{env, path::PathBuf, time::Duration};
+
+use anyhow::{Context, anyhow};
+use kube::{
+    Config,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Request,
+};
+use serde_json::Value;
+
+const PAGE_SIZE: u32 = 500;
+
+#[derive(Debug, clap::Args)]
+pub struct KubeArgs {
+    /// Instead of KUBECONFIG, ~/.kube/config or the Pod's ServiceAccount
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// A context of the kubeconfig, instead of its current one
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+pub struct Cluster {
+    client: kube::Client,
+    url: String,
+    timeout: Duration,
+}
+
+impl KubeArgs {
+    /// Whether anything names a cluster, even if in a way that does not work.
+    pub fn is_configured(&self) -> bool {
+        self.has_kubeconfig() || Config::incluster().is_ok()
+    }
+
+    fn has_kubeconfig(&self) -> bool {
+        self.kubeconfig.is_some()
+            || self.context.is_some()
+            || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
+            || env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
+    }
+
+    pub async fn connect(&self, timeout: Duration) -> anyhow::Result<Cluster> {
+        let config = if self.has_kubeconfig() {
+            let config = self.read().await;
+            config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?
+        } else {
+            Config::incluster().map_err(|_| anyhow!("no cluster is named: pass --kubeconfig"))?
+        };
+        Ok(Cluster {
+            url: config.cluster_url.to_string(),
+            client: config.try_into().context("cannot use the kubeconfig")?,
+            timeout,
+        })
+    }
+
+    async fn read(&self) -> Result<Config, kube::config::KubeconfigError> {
+        let file = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path)?,
+            None => match Kubeconfig::from_env()? {
+                Some(merged) => merged,
+                None => Kubeconfig::read()?,
+            },
+        };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
+        Config::from_custom_kubeconfig(file, &options).await
+    }
+}
+
+impl Cluster {
+    /// Every Node, without the lists of images and managers that are most of its size.
+    pub async fn nodes(&self) -> anyhow::Result<Vec<Value>> {
+        self.list("/api/v1/nodes", ListParams::default()).await
+    }
+
+    /// The Events about the Node of this name.
+    pub async fn events(&self, node: &str) -> anyhow::Result<Vec<Value>> {
+        let about = format!("involvedObject.kind=Node,involvedObject.name={node}");
+        let params = ListParams::default().fields(&about);
+        self.list("/api/v1/namespaces/default/events", params).await
+    }
+
+    async fn list(&self, path: &str, params: ListParams) -> anyhow::Result<Vec<Value>> {
+        let mut params = params.limit(PAGE_SIZE);
+        let mut all = Vec::new();
+        loop {
+            let reply = self
+                .client
+                .request::<Value>(Request::new(path).list(&params)?);
+            let failed = |why: String| anyhow!("cannot read {path} at {}: {why}", self.url);
+            let mut page = tokio::time::timeout(self.timeout, reply)
+                .await
+                .map_err(|_| failed(format!("no answer within {:?}", self.timeout)))?
+                .map_err(|error| failed(cause(error)))?;
+            for item in page["items"].as_array_mut().into_iter().flatten() {
+                for bulk in ["/metadata/managedFields", "/status/images"] {
+                    item.pointer_mut(bulk).map(Value::take);
+                }
+                all.push(item.take());
+            }
+            match page["metadata"]["continue"].as_str() {
+                Some(token) if !token.is_empty() => params = params.continue_token(token),
+                _ => return Ok(all),
+            }
+        }
+    }
+}
+
+fn cause(error: kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message,
+        other => anyhow::Error::new(other).root_cause().to_string(),
+    }
+}

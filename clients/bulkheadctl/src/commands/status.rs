@@ -1,0 +1,89 @@
+//! `status`: one replica's identity, inventory, budgets and clients.
+
+use bulkhead_client::Client;
+use serde_json::{Value, json};
+
+use crate::{
+    failure::{Exit, Failure},
+    output::{Output, enum_word, fields, items, seconds, table},
+};
+
+const SUMMARY: [(&str, &str); 11] = [
+    ("Endpoint", "/endpoint"),
+    ("Version", "/version"),
+    ("Cloud", "/cloud"),
+    ("Region", "/region"),
+    ("Cluster", "/clusterId"),
+    ("Network", "/networkId"),
+    ("Your access", "/access"),
+    ("Instances", "/instances"),
+    ("Listed, seconds ago", "/listingAgeSeconds"),
+    ("Listing error", "/listingError"),
+    ("Watchers", "/watchers"),
+];
+const BUDGETS: [(&str, &str); 7] = [
+    ("ACTION", "/action"),
+    ("TOKENS", "/tokens"),
+    ("BURST", "/burst"),
+    ("RATE", "/rate"),
+    ("CONFIGURED", "/configuredRate"),
+    ("WAITING", "/waiting"),
+    ("BREAKER-OPEN", "/breakerOpen"),
+];
+const CLIENTS: [(&str, &str); 5] = [
+    ("CLIENT", "/clientId"),
+    ("PRINCIPAL", "/principal"),
+    ("ACCESS", "/access"),
+    ("REQUESTS", "/requests"),
+    ("REFUSED", "/refused"),
+];
+
+pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
+    let identity = provider.get_identity().await?;
+    let status = provider.get_status().await?;
+    let budgets = status.budgets.iter().map(|budget| {
+        json!({
+            "action": budget.action,
+            "tokens": budget.tokens,
+            "burst": budget.burst,
+            "rate": budget.rate,
+            "configuredRate": budget.configured_rate,
+            "waiting": budget.waiting,
+            "breakerOpen": budget.breaker_open,
+        })
+    });
+    let clients = status.clients.iter().map(|client| {
+        json!({
+            "clientId": client.client_id,
+            "principal": client.principal,
+            "access": enum_word(client.access().as_str_name(), "ACCESS_"),
+            "requests": client.requests,
+            "refused": client.refused,
+        })
+    });
+    let capabilities = identity
+        .capabilities()
+        .map(|c| enum_word(c.as_str_name(), "CAPABILITY_"));
+    let json = json!({
+        "endpoint": provider.endpoint(),
+        "version": identity.version,
+        "cloud": identity.cloud,
+        "region": identity.region,
+        "clusterId": identity.cluster_id,
+        "networkId": identity.network_id,
+        "access": enum_word(identity.access().as_str_name(), "ACCESS_"),
+        "capabilities": Value::from_iter(capabilities),
+        "instances": status.instances,
+        "listingAgeSeconds": seconds(status.listing_age),
+        "listingError": status.listing_error,
+        "watchers": status.watchers,
+        "budgets": Value::from_iter(budgets),
+        "clients": Value::from_iter(clients),
+    });
+    output.show(&json, |json| {
+        let budgets = table(&BUDGETS, items(json, "budgets"));
+        let clients = table(&CLIENTS, items(json, "clients"));
+        format!("{}\n\n{budgets}\n\n{clients}", fields(&SUMMARY, json))
+    })?;
+    Ok(Exit::Success)
+}
