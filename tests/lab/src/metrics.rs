@@ -19,7 +19,7 @@ struct Sample {
 }
 
 impl Metrics {
-    pub(crate) fn parse(text: String) -> Result<Self> {
+    pub fn parse(text: String) -> Result<Self> {
         let lines = text
             .lines()
             .filter(|line| !line.is_empty() && !line.starts_with('#'));

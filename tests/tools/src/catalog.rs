@@ -6,6 +6,8 @@ use crate::Probe;
 pub enum Tool {
     Etcd,
     KubeApiserver,
+    KubeControllerManager,
+    KubeScheduler,
     Kubectl,
     Go,
     /// Jaeger 2.
@@ -47,9 +49,11 @@ const MOTO_VERSION: &str = "from importlib.metadata import version as v; \
 const OCI_VERSION: &str = "from importlib.metadata import version as v; print('oci', v('oci'))";
 
 impl Tool {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::Etcd,
         Self::KubeApiserver,
+        Self::KubeControllerManager,
+        Self::KubeScheduler,
         Self::Kubectl,
         Self::Go,
         Self::Jaeger,
@@ -86,17 +90,19 @@ impl Tool {
             probe,
             source,
         };
+        let control_plane = |name| {
+            let probe = probe(&["--version"], "Kubernetes", (1, 31));
+            program(name, probe, Conda("kubernetes-server", "1.34.3"))
+        };
         match self {
             Self::Etcd => program(
                 "etcd",
                 probe(&["--version"], "etcd Version:", (3, 4)),
                 Conda("etcd", "3.4.16"),
             ),
-            Self::KubeApiserver => program(
-                "kube-apiserver",
-                probe(&["--version"], "Kubernetes", (1, 31)),
-                Conda("kubernetes-server", "1.34.3"),
-            ),
+            Self::KubeApiserver => control_plane("kube-apiserver"),
+            Self::KubeControllerManager => control_plane("kube-controller-manager"),
+            Self::KubeScheduler => control_plane("kube-scheduler"),
             Self::Kubectl => program(
                 "kubectl",
                 probe(&["version", "--client"], "Client Version:", (1, 33)),

@@ -3,6 +3,8 @@
 mod ask;
 mod aws_reads;
 mod aws_settings;
+mod bulkheadctl;
+mod deploy;
 mod instance_writes;
 mod node_labels;
 mod server;

@@ -1,0 +1,60 @@
+//! The chart and what ships with it. No container engine is needed, so no image is tested.
+
+mod rendered;
+mod rollout;
+
+use std::{fs, path::PathBuf};
+
+use anyhow::Result;
+use bulkhead_lab::{Cluster, Output, Tool, run, scratch_dir, workspace_root};
+use serde_json::Value;
+
+const NAMESPACE: &str = "kube-system";
+
+fn deploy_path(relative: &str) -> PathBuf {
+    workspace_root().join("deploy").join(relative)
+}
+
+fn files_in(folder: &str) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(deploy_path(folder))?;
+    entries.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Runs `helm WORDS bulkhead deploy/chart` with `values` on top of any that `words` name.
+async fn helm(words: &[&str], values: &Value) -> Result<Output> {
+    let home = scratch_dir()?;
+    let file = home.path().join("values.json");
+    fs::write(&file, values.to_string())?;
+    let mut command = Tool::Helm.command()?;
+    command.env_clear().env("HOME", home.path());
+    command.current_dir(deploy_path("")).args(words);
+    command.args(["bulkhead", "chart", "--namespace", NAMESPACE, "--values"]);
+    command.arg(file);
+    run(command).await
+}
+
+async fn install(cluster: &Cluster, values: &Value) -> Result<()> {
+    let kubeconfig = format!("--kubeconfig={}", cluster.admin().kubeconfig().display());
+    let output = helm(&["upgrade", "--install", &kubeconfig], values).await?;
+    output.success().map(drop)
+}
+
+/// `path` is under the API server's root.
+async fn fetch(cluster: &Cluster, path: &str) -> Result<Value> {
+    let (collection, name) = path.rsplit_once('/').unwrap();
+    let request = kube::core::Request::new(collection).get(name, &Default::default())?;
+    Ok(cluster.client().request(request).await?)
+}
+
+async fn deployment(cluster: &Cluster, component: &str) -> Result<Value> {
+    let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/bulkhead-{component}");
+    fetch(cluster, &path).await
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> + Clone {
+    array.as_array().into_iter().flatten()
+}
+
+fn texts(array: &Value) -> impl Iterator<Item = &str> + Clone {
+    items(array).filter_map(Value::as_str)
+}
