@@ -1,7 +1,9 @@
 //! The list of controllers.
 
 mod cloud_node;
+mod cloud_node_lifecycle;
 pub(crate) mod node_labels;
+pub(crate) mod route;
 pub(crate) mod tagging;
 
 use std::collections::HashSet;
@@ -16,6 +18,8 @@ use crate::{
 
 pub(crate) const ALL: &[Registration] = &[
     cloud_node::REGISTRATION,
+    cloud_node_lifecycle::REGISTRATION,
+    route::REGISTRATION,
     node_labels::REGISTRATION,
     tagging::REGISTRATION,
 ];

@@ -11,8 +11,8 @@ use clap::{ArgAction, builder::BoolishValueParser};
 use http::Uri;
 
 use self::{selection::Selection, upstream::UpstreamFlags};
-use crate::controllers::{node_labels, tagging};
-use crate::{leader::LeaderFlags, node::NodeSelector};
+use crate::controllers::{node_labels, route, tagging};
+use crate::{gone::GoneFlags, leader::LeaderFlags, node::NodeSelector};
 
 /// Gives joining Nodes their identity and keeps them true to their machines, through provider-svc.
 #[derive(clap::Parser, Debug)]
@@ -79,6 +79,12 @@ pub(crate) struct Flags {
     /// How long the API server or provider may be unreachable before that is logged as an error
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     pub unreachable_grace: Duration,
+
+    #[command(flatten)]
+    pub gone: GoneFlags,
+
+    #[command(flatten)]
+    pub route: route::RouteFlags,
 
     #[command(flatten)]
     pub node_labels: node_labels::NodeLabelsFlags,

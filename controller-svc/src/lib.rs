@@ -10,6 +10,7 @@ pub mod explain;
 mod flags;
 mod framework;
 mod gateway;
+mod gone;
 mod instances;
 mod leader;
 mod metrics;

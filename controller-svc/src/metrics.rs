@@ -1,5 +1,7 @@
 //! The metrics that every controller shares.
 
+mod leader_gauges;
+
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use bulkhead_service_kit::metrics::seconds_histogram;
@@ -10,6 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
+pub(crate) use self::leader_gauges::LeaderGauges;
 use crate::{
     connection::Connection,
     node::{Class, store::Nodes},

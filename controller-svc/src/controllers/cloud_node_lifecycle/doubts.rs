@@ -1,0 +1,207 @@
+//! Which of the Nodes that are not Ready to ask the provider about, and when. Thousands may be
+//! merely starting, and the inventory's own refresh covers those without a request of ours.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use bulkhead_proto::v1::InstanceState;
+use tokio::time::Instant;
+
+use crate::{gone::Hold, node::Node};
+
+/// Reading waits until no Node has fallen for this long.
+const QUIET: Duration = Duration::from_millis(200);
+/// More Nodes with live instances than this take turns of several periods.
+const LIVE_NODES_A_PERIOD: usize = 500;
+/// More Nodes that have yet to start than this are left to the inventory.
+const MOST_STARTING_NODES: usize = 100;
+const ALARM_GAP: Duration = Duration::from_secs(60);
+
+pub(super) struct Doubt {
+    pub node: Arc<Node>,
+    /// Its instance's state, if the mirror holds it.
+    pub last_seen: Option<InstanceState>,
+}
+
+/// What came of the last read.
+pub(super) enum Finding {
+    Alive(InstanceState),
+    Held(Hold),
+    /// Its instance is gone, but the Node changed before it could be deleted.
+    Changed,
+    /// Its instance is gone, and the deletion failed or was only reported.
+    Undeleted,
+    /// It may linger in the cache, or behind a finalizer.
+    Deleted,
+}
+
+pub(super) struct Doubts {
+    period: Duration,
+    findings: HashMap<String, Finding>,
+    /// The UIDs of Nodes that were Ready until just now.
+    fallen: HashSet<String>,
+    quiet_at: Instant,
+    next_poll: Instant,
+    polls_since_live_nodes: usize,
+    alarmed_at: Option<Instant>,
+}
+
+impl Doubts {
+    pub fn new(period: Duration) -> Self {
+        Self {
+            period,
+            findings: HashMap::new(),
+            fallen: HashSet::new(),
+            quiet_at: Instant::now(),
+            next_poll: Instant::now(),
+            polls_since_live_nodes: 0,
+            alarmed_at: None,
+        }
+    }
+
+    pub fn note_fallen(&mut self, node: &Node, was_ready: bool) {
+        self.quiet_at = Instant::now() + QUIET;
+        if was_ready {
+            self.fallen.insert(node.uid.clone());
+        }
+    }
+
+    pub fn quiet_at(&self) -> Instant {
+        self.quiet_at
+    }
+
+    pub fn next_poll(&self) -> Instant {
+        self.next_poll
+    }
+
+    /// The Nodes to read now. It forgets every Node that is not among `doubtful`.
+    pub fn take_due(&mut self, doubtful: Vec<Doubt>, read_each_once: bool) -> Vec<Arc<Node>> {
+        let uids: HashSet<_> = doubtful.iter().map(|doubt| &doubt.node.uid).collect();
+        self.findings.retain(|uid, _| uids.contains(uid));
+        let fallen = std::mem::take(&mut self.fallen);
+
+        let polling = Instant::now() >= self.next_poll;
+        if polling {
+            self.next_poll = Instant::now() + self.period;
+            self.polls_since_live_nodes += 1;
+        }
+        let is_starting = |node: &Node| node.is_uninitialized() || node.ready.is_none();
+        let starting = doubtful.iter().filter(|one| is_starting(&one.node)).count();
+        let turn = doubtful.len().div_ceil(LIVE_NODES_A_PERIOD);
+        let polling_live = polling && self.polls_since_live_nodes >= turn;
+        if polling_live {
+            self.polls_since_live_nodes = 0;
+        }
+
+        let is_due = |Doubt { node, last_seen }: &Doubt| {
+            let is_down = matches!(
+                last_seen,
+                Some(InstanceState::Stopped | InstanceState::Terminated)
+            );
+            let one_of_a_crowd = is_starting(node) && starting > MOST_STARTING_NODES;
+            let its_turn = polling_live && !one_of_a_crowd;
+            match self.findings.get(&node.uid) {
+                Some(Finding::Deleted) => false,
+                _ if fallen.contains(&node.uid) => true,
+                Some(Finding::Changed) => true,
+                Some(Finding::Held(_) | Finding::Undeleted) => polling,
+                Some(Finding::Alive(state)) => its_turn || (is_down && *last_seen != Some(*state)),
+                None if is_down || read_each_once => true,
+                None if last_seen.is_some() => its_turn,
+                None if one_of_a_crowd => polling_live,
+                None => polling || !node.is_uninitialized(),
+            }
+        };
+        let due = doubtful.into_iter().filter(is_due);
+        due.map(|doubt| doubt.node).collect()
+    }
+
+    pub fn record(&mut self, node: &Node, finding: Finding) {
+        self.findings.insert(node.uid.clone(), finding);
+    }
+
+    pub fn holds(&self) -> impl Iterator<Item = &Hold> {
+        self.findings.values().filter_map(|finding| match finding {
+            Finding::Held(hold) => Some(hold),
+            _ => None,
+        })
+    }
+
+    /// How many Nodes are kept because the whole cluster is missing, if it is time to say so.
+    pub fn alarm_due(&mut self) -> Option<usize> {
+        let nodes = (self
+            .holds()
+            .filter(|hold| **hold == Hold::NoClusterInstance))
+        .count();
+        let due = nodes > 0 && self.alarmed_at.is_none_or(|at| at.elapsed() >= ALARM_GAP);
+        due.then(|| {
+            self.alarmed_at = Some(Instant::now());
+            nodes
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use InstanceState::{Running, Terminated};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::node::Condition;
+
+    const PERIOD: Duration = Duration::from_secs(5);
+
+    fn not_ready(count: usize) -> Vec<Arc<Node>> {
+        let node = |serial| Node {
+            ready: Some(Condition::default()),
+            ..Node::named(&format!("n{serial}")).claiming("m")
+        };
+        (0..count).map(node).map(Arc::new).collect()
+    }
+
+    fn due(doubts: &mut Doubts, nodes: &[Arc<Node>], last_seen: Option<InstanceState>) -> usize {
+        let doubt = |node: &Arc<Node>| Doubt {
+            node: node.clone(),
+            last_seen,
+        };
+        doubts
+            .take_due(nodes.iter().map(doubt).collect(), false)
+            .len()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn news_is_read_at_once_and_the_rest_once_a_period() {
+        let (mut doubts, nodes) = (Doubts::new(PERIOD), not_ready(1));
+        assert_eq!(due(&mut doubts, &nodes, Some(Running)), 1);
+        doubts.record(&nodes[0], Finding::Alive(Running));
+        assert_eq!(due(&mut doubts, &nodes, Some(Running)), 0);
+        doubts.note_fallen(&nodes[0], true);
+        assert_eq!(due(&mut doubts, &nodes, Some(Running)), 1);
+        assert_eq!(due(&mut doubts, &nodes, Some(Terminated)), 1);
+
+        doubts.record(&nodes[0], Finding::Undeleted);
+        assert_eq!(due(&mut doubts, &nodes, Some(Terminated)), 0);
+        sleep(PERIOD).await;
+        assert_eq!(due(&mut doubts, &nodes, Some(Terminated)), 1);
+        doubts.record(&nodes[0], Finding::Deleted);
+        sleep(PERIOD).await;
+        assert_eq!(due(&mut doubts, &nodes, Some(Terminated)), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crowd_of_live_nodes_costs_no_more_a_period_than_a_few_hundred() {
+        let silent = not_ready(2000);
+        let starting = |node: &Arc<Node>| Arc::new((**node).clone().tainted());
+        for (nodes, reads) in [(silent.iter().map(starting).collect(), 0), (silent, 4000)] {
+            let (mut doubts, mut total) = (Doubts::new(PERIOD), 0);
+            for _ in 0..8 {
+                total += due(&mut doubts, &nodes, Some(Running));
+                sleep(PERIOD).await;
+            }
+            assert_eq!(total, reads);
+        }
+    }
+}

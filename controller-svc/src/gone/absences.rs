@@ -1,0 +1,90 @@
+//! Runs of absences, timed on this process's monotonic clock alone, so no skew shortens one.
+
+use std::{collections::HashMap, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::node::Node;
+
+/// Above the longest back-off between two rechecks.
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+pub(super) struct Absences {
+    /// A run that nothing has added to for this long is over: nobody was looking.
+    longest_silence: Duration,
+    by_uid: HashMap<String, Run>,
+    swept_at: Instant,
+}
+
+struct Run {
+    since: Instant,
+    latest: Instant,
+    /// The connection to a provider that all its answers came over.
+    epoch: u64,
+    /// Absence by name says nothing of an ID that the Node gains later.
+    provider_id: Option<String>,
+}
+
+impl Absences {
+    pub fn new(monitor_period: Duration) -> Self {
+        Self {
+            longest_silence: LONGEST_SILENCE.max(monitor_period * 3),
+            by_uid: HashMap::new(),
+            swept_at: Instant::now(),
+        }
+    }
+
+    /// Adds an absence, and returns when its run began.
+    pub fn record(&mut self, node: &Node, epoch: u64) -> Instant {
+        let (now, longest_silence) = (Instant::now(), self.longest_silence);
+        let is_live = |run: &Run| now - run.latest <= longest_silence;
+        if now - self.swept_at > longest_silence {
+            self.by_uid.retain(|_, run| is_live(run));
+            self.swept_at = now;
+        }
+        let since = (self.by_uid.get(&node.uid))
+            .filter(|run| is_live(run) && run.epoch == epoch && run.provider_id == node.provider_id)
+            .map_or(now, |run| run.since);
+        let run = Run {
+            since,
+            latest: now,
+            epoch,
+            provider_id: node.provider_id.clone(),
+        };
+        self.by_uid.insert(node.uid.clone(), run);
+        since
+    }
+
+    pub fn forget(&mut self, node: &Node) {
+        self.by_uid.remove(&node.uid);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_run_is_of_one_node_one_question_and_one_provider_without_a_break() {
+        let node = Node::named("n").tainted();
+        let reregistered = Node {
+            uid: "another".into(),
+            ..node.clone()
+        };
+        let claiming = node.clone().claiming("m1");
+        for (what, next, epoch, pause, continues) in [
+            ("the same", &node, 1, 60, true),
+            ("another UID", &reregistered, 1, 5, false),
+            ("a new providerID", &claiming, 1, 5, false),
+            ("another provider", &node, 2, 5, false),
+            ("a long silence", &node, 1, 121, false),
+        ] {
+            let mut absences = Absences::new(Duration::from_secs(5));
+            let began = absences.record(&node, 1);
+            sleep(Duration::from_secs(pause)).await;
+            assert_eq!(absences.record(next, epoch) == began, continues, "{what}");
+        }
+    }
+}
