@@ -60,6 +60,9 @@ impl Work {
 
     async fn prepare(self, contestant: Contestant, nodes: usize) -> Result<Course> {
         let ec2 = slow_ec2()?;
+        // Upstream's workers all ask this at once. With the documented bucket of one token, it
+        // would then hold back every call for up to a minute, and there would be no race.
+        ec2.set_bucket("DescribeInstanceTopology", 1000.0, 1000.0);
         let instances = ec2.launch_many(nodes);
         let node = |(serial, instance): (usize, &Instance)| match self {
             Self::Join | Self::Settle(_) => TestNode::joining(instance),
