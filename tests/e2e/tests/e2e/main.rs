@@ -1,10 +1,13 @@
 //! End-to-end tests: both services as processes, against real servers and a simulated cloud.
 
+mod api_examples;
 mod ask;
 mod aws_reads;
 mod aws_settings;
 mod bulkheadctl;
+mod demo;
 mod deploy;
+mod go_client;
 mod instance_writes;
 mod node_labels;
 mod server;
