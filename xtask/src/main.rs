@@ -21,6 +21,7 @@ Commands:
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   lint                Check formatting, and run clippy, go vet and shellcheck
   tools [NAME...]     Install the programs that the tests run, and print where they are
+  check-contract      Lint proto/, compare it with the released contract, and check the stubs
   generate            Write the Go module's stubs again from proto/
   freeze-contract     Record proto/ as the released contract, which changes must not break
   dist                Build a release archive in dist/
@@ -55,6 +56,7 @@ fn dispatch() -> Result<()> {
         }
         ["test", filters @ ..] => checks::test(filters),
         ["lint"] => checks::lint(),
+        ["check-contract"] => contract::check(),
         ["generate"] => contract::generate(),
         ["freeze-contract"] => contract::freeze(),
         ["dist"] => dist::build(),
