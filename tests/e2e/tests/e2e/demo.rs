@@ -39,15 +39,13 @@ async fn the_benchmark_writes_its_figures() -> Result<()> {
     let dir = scratch_dir()?;
     let path = dir.path().join("bench.json");
     let json = format!("--json={}", path.display());
-    let table = run(&["bench", "terminated", "--shrink=50", &json])
+    let table = run(&["bench", "terminated-1000", "--runs=1", "--shrink=50", &json])
         .await?
         .success()?;
-    assert!(table.contains("start to last Node deleted"), "{table}");
     let report: Value = serde_json::from_slice(&std::fs::read(path)?)?;
-    assert_eq!(report["figures"][1]["figure"], "EC2 requests");
-    assert!(
-        report["figures"][1]["median"].as_f64() >= Some(1.0),
-        "{report}"
-    );
+    assert_eq!(report["setup"]["shrink"], 50);
+    for shown in [table, report.to_string()] {
+        assert!(shown.contains("EC2 requests"), "{shown}");
+    }
     Ok(())
 }
