@@ -12,14 +12,14 @@ use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
 
-use crate::{Client, Error, Events, Lookup};
+use crate::{Client, Error, Events, Lookup, client::HEALTH_CHECK};
 
 /// A thousand instances with fifty long tags each pass tonic's default of 4 MiB.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 /// Sends a message through [`Client::call`] with one method of a generated client.
 macro_rules! call {
-    ($client:expr, $name:literal, $stub:ident::$method:ident, $message:expr) => {
+    ($client:expr, $name:expr, $stub:ident::$method:ident, $message:expr) => {
         $client.call($name, $message, |channel, request| async move {
             let mut stub = $stub::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
             stub.$method(request).await
@@ -52,7 +52,7 @@ impl Client {
     /// Asks the standard gRPC health service.
     pub async fn is_serving(&self) -> Result<bool, Error> {
         let request = HealthCheckRequest::default();
-        let health = call!(self, "Health/Check", HealthClient::check, request).await?;
+        let health = call!(self, HEALTH_CHECK, HealthClient::check, request).await?;
         Ok(health.status() == ServingStatus::Serving)
     }
 

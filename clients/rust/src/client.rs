@@ -22,6 +22,8 @@ use tracing::{Instrument, field::Empty};
 
 use crate::{ConfigError, Error, ProviderArgs, endpoint::Endpoint};
 
+/// Not traced: a client that checks every few seconds would bury the traces that matter.
+pub(crate) const HEALTH_CHECK: &str = "Health/Check";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps a `RetryInfo` of zero from becoming a busy loop.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -102,20 +104,27 @@ impl Client {
         message: M,
         rpc: impl Rpc<M, T>,
     ) -> Result<T, Error> {
-        let span = tracing::info_span!(
-            "grpc",
-            otel.name = method,
-            otel.kind = "client",
-            otel.status_code = Empty,
-            rpc.system = "grpc",
-            rpc.grpc.status_code = Empty,
-        );
+        let span = match method {
+            HEALTH_CHECK => tracing::Span::none(),
+            _ => tracing::info_span!(
+                "grpc",
+                otel.name = method,
+                otel.kind = "client",
+                otel.status_code = Empty,
+                rpc.system = "grpc",
+                rpc.grpc.status_code = Empty,
+            ),
+        };
         let deadline = Instant::now() + self.timeout;
         let first = self.shared.preferred.load(Relaxed);
         let attempts = Box::pin(self.until_admitted(&message, &rpc, deadline));
         let result = timeout_at(deadline, attempts.instrument(span.clone()))
             .await
             .unwrap_or_else(|_| {
+                // A provider answers health checks at once, so the fault is the connection's.
+                if method == HEALTH_CHECK {
+                    self.shared.endpoints[first].hang_up();
+                }
                 self.pass_over(first);
                 Err(Error::TimedOut(self.timeout))
             });

@@ -79,6 +79,13 @@ impl Endpoint {
         );
     }
 
+    /// Makes the next call dial again, unless one is dialling now. Calls under way go on.
+    pub fn hang_up(&self) {
+        if let Ok(mut latest) = self.latest.try_lock() {
+            *latest = None;
+        }
+    }
+
     /// A TLS listener hangs up on plain HTTP/2 without saying why.
     pub fn with_hint(&self, broken: Error) -> Error {
         match (&self.transport, broken) {
