@@ -1,6 +1,15 @@
 //! Requests to the API server: each has a deadline, and none is retried here.
 
-use std::{error::Error, io, path::Path, time::Duration};
+use std::{
+    error::Error,
+    io,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use bytes::Bytes;
@@ -14,17 +23,24 @@ use kube::{
     client::{Body, ConfigExt},
     config::{KubeConfigOptions, Kubeconfig},
 };
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
 pub(crate) const JSON: &str = "application/json";
 const USER_AGENT: &str = concat!("bulkhead-controller/", env!("CARGO_PKG_VERSION"));
 
+/// Makes the clients of every pool.
+pub(crate) struct Connector {
+    connect: Box<dyn Fn() -> anyhow::Result<kube::Client> + Send + Sync>,
+    /// A client made in an earlier generation is replaced before its next use.
+    generation: AtomicU64,
+}
+
 /// One pool of connections. Work that must never wait behind other work has its own.
 pub(crate) struct ApiServer {
-    config: Config,
-    client: RwLock<kube::Client>,
+    connector: Arc<Connector>,
+    client: Mutex<(kube::Client, u64)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,25 +87,46 @@ async fn read_kubeconfig(path: &Path) -> anyhow::Result<Config> {
     Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
 }
 
+impl Connector {
+    pub fn new(
+        connect: impl Fn() -> anyhow::Result<kube::Client> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            connect: Box::new(connect),
+            generation: AtomicU64::new(0),
+        })
+    }
+
+    pub fn to(config: Config) -> Arc<Self> {
+        Self::new(move || connect(&config))
+    }
+}
+
 impl ApiServer {
-    pub fn new(config: Config) -> anyhow::Result<Self> {
-        let client = connect(&config).context("cannot use the API server's credentials")?;
+    pub fn new(connector: &Arc<Connector>) -> anyhow::Result<Self> {
+        let client = (connector.connect)().context("cannot use the API server's credentials")?;
         Ok(Self {
-            config,
-            client: RwLock::new(client),
+            connector: connector.clone(),
+            client: Mutex::new((client, 0)),
         })
     }
 
     pub fn client(&self) -> kube::Client {
-        self.client.read().clone()
+        let (client, made_in) = &mut *self.client.lock();
+        let generation = self.connector.generation.load(Relaxed);
+        if std::mem::replace(made_in, generation) != generation {
+            match (self.connector.connect)() {
+                Ok(fresh) => *client = fresh,
+                Err(error) => tracing::debug!(?error, "keeping the old client"),
+            }
+        }
+        client.clone()
     }
 
-    /// Forgets the pooled connections. After a silent outage each would cost a deadline to find dead.
+    /// Forgets the idle connections of every pool. Whatever broke one has likely broken them
+    /// all, and each would cost a deadline to find dead.
     pub fn reconnect(&self) {
-        match connect(&self.config) {
-            Ok(client) => *self.client.write() = client,
-            Err(error) => tracing::debug!(?error, "keeping the old client"),
-        }
+        self.connector.generation.fetch_add(1, Relaxed);
     }
 
     pub async fn get(&self, path: &str, deadline: Duration) -> Result<Bytes, ApiError> {

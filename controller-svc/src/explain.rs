@@ -129,3 +129,61 @@ impl Subject {
         views.collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_client::Found;
+    use bulkhead_proto::v1::{Address, AddressType, Instance};
+    use serde_json::json;
+
+    use super::*;
+    use crate::{fake_cluster::node_json, node::UNINITIALIZED_TAINT};
+
+    fn subject(provider_id: &str) -> Subject {
+        let mut node = node_json("n", 1);
+        node["spec"] = json!({"providerID": provider_id, "taints": [{"key": UNINITIALIZED_TAINT}]});
+        Subject::new(&node.to_string(), Some(Cloud::for_tests().identity), &[]).unwrap()
+    }
+
+    #[test]
+    fn it_tells_what_cloud_node_would_do_or_what_blocks_it() {
+        let cloud_node = |lookup| {
+            subject("test://m1")
+                .explain(lookup, [])
+                .remove(0)
+                .explanation
+        };
+        let address = Address {
+            r#type: AddressType::InternalIp.into(),
+            address: "10.0.0.1".into(),
+            ..Address::default()
+        };
+        let found = Found {
+            instance: Instance {
+                addresses: vec![address],
+                ..Instance::default()
+            },
+            read_at: None,
+            age: Default::default(),
+            stale: false,
+        };
+        let would = cloud_node(Lookup::Found(found.into())).would;
+        assert!(
+            would[0].contains("10.0.0.1") && would[1].starts_with("remove taint"),
+            "{would:?}"
+        );
+        assert!(
+            cloud_node(Lookup::Absent)
+                .blocked_by
+                .unwrap()
+                .contains("no instance")
+        );
+    }
+
+    #[test]
+    fn a_foreign_node_is_not_asked_about() {
+        let foreign = subject("test://there/m1");
+        assert_eq!((foreign.class(), foreign.query()), ("foreign", None));
+        assert!(foreign.why_foreign().unwrap().contains("another region"));
+    }
+}

@@ -200,3 +200,6 @@ impl Facts<'_> {
         verify_identity(self.node, instance, self.rivals)
     }
 }
+
+#[cfg(test)]
+mod tests;

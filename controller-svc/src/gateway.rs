@@ -33,7 +33,8 @@ use crate::{
 
 /// Each costs a connection, and more than this only wait inside the API server.
 const WRITES_IN_FLIGHT: usize = 64;
-const WRITE_DEADLINE: Duration = Duration::from_secs(30);
+const WRITE_DEADLINE: Duration = Duration::from_secs(15);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
 const ATTEMPTS_WHEN_THROTTLED: u32 = 5;
 
 pub(crate) struct Gateway {
@@ -175,7 +176,7 @@ impl Context {
                 }) if write.kind != Kind::PodEviction && attempts < ATTEMPTS_WHEN_THROTTLED => {
                     // Holding the slot slows every other write too.
                     let pause = retry_after.unwrap_or(Duration::from_secs(1));
-                    tokio::time::sleep(pause.min(WRITE_DEADLINE * 10)).await;
+                    tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
                 }
                 result => return Ok(result?),
             }

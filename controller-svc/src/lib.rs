@@ -7,6 +7,8 @@ mod api_server;
 mod connection;
 mod controllers;
 pub mod explain;
+#[cfg(test)]
+mod fake_cluster;
 mod flags;
 mod framework;
 mod gateway;

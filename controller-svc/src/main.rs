@@ -1,7 +1,6 @@
 //! The controller's binary.
 
-// The work is mostly waiting, and each further thread costs memory. The main thread only keeps
-// the Lease, so renewals never wait behind a busy controller.
+// The work is mostly waiting, so more threads would only cost memory.
 #[tokio::main(worker_threads = 1)]
 async fn main() -> std::process::ExitCode {
     controller_svc::main().await

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::{
-    api_server::{self, ApiServer},
+    api_server::{self, ApiServer, Connector},
     flags::Flags,
     framework::term::Running,
     gateway::Fence,
@@ -37,19 +37,19 @@ async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     flags.upstream.log_notices(&flags.controllers);
     let config =
         api_server::load_config(flags.kubeconfig.as_deref(), flags.master.as_ref()).await?;
-    let mut registry = metrics::registry();
-    let service = Service::new(flags, &config, &mut registry)?;
+    let api_server = config.cluster_url.host().map(str::to_owned);
+    let (connector, mut registry) = (Connector::to(config), metrics::registry());
+    let service = Service::new(flags, &connector, &mut registry)?;
     let (flags, version) = (&service.flags, env!("CARGO_PKG_VERSION"));
-    let api_server = config.cluster_url.host();
     info!(version, api_server, dry_run = flags.dry_run, "starting");
-    service.start(&config, registry).await?;
+    service.start(&connector, registry).await?;
 
     let mut code = Ok(ExitCode::SUCCESS);
     if flags.once {
         let report = stop.run_until_cancelled(report_once(&service)).await;
         code = report.context("interrupted").flatten();
     } else if flags.leader.elect && !flags.dry_run {
-        let elector = Elector::new(ApiServer::new(config)?, flags.leader.clone());
+        let elector = Elector::new(ApiServer::new(&connector)?, flags.leader.clone());
         lead_when_elected(&service, elector, &stop).await;
     } else if let Some(running) = stop.run_until_cancelled(start_unelected(&service)).await {
         stop.cancelled().await;

@@ -7,7 +7,7 @@ use bulkhead_service_kit::admin::{self, Check, Readiness};
 use prometheus_client::registry::Registry;
 
 use crate::{
-    api_server::ApiServer,
+    api_server::{ApiServer, Connector},
     connection::Connection,
     controllers,
     flags::Flags,
@@ -35,7 +35,7 @@ impl Service {
     /// Checks the settings, and connects to nothing yet.
     pub fn new(
         flags: Flags,
-        config: &kube::Config,
+        connector: &Arc<Connector>,
         registry: &mut Registry,
     ) -> anyhow::Result<Self> {
         let metrics = Arc::new(Metrics::new(registry));
@@ -47,7 +47,7 @@ impl Service {
             controllers: controllers::build(controllers::ALL, &flags, registry)?,
             nodes: Arc::new(Nodes::new(flags.node_selector.clone())),
             provider: Client::new(&flags.provider, "controller-svc")?,
-            writes: Arc::new(ApiServer::new(config.clone())?),
+            writes: Arc::new(ApiServer::new(connector)?),
             api_server: connection("API server", "api_server"),
             provider_connection: connection("provider", "provider"),
             report: flags.dry_run.then(|| Arc::new(Report::new(flags.once))),
@@ -63,7 +63,11 @@ impl Service {
     }
 
     /// Starts the admin endpoints, the Node watch and the checks on the provider.
-    pub async fn start(&self, config: &kube::Config, registry: Registry) -> anyhow::Result<()> {
+    pub async fn start(
+        &self,
+        connector: &Arc<Connector>,
+        registry: Registry,
+    ) -> anyhow::Result<()> {
         let readiness = Readiness::default();
         let (nodes, listed) = (self.nodes.clone(), readiness.check("nodes"));
         listed.not_ready("not listed yet");
@@ -84,7 +88,7 @@ impl Service {
         }
 
         let watch = NodeWatch {
-            api: ApiServer::new(config.clone())?,
+            api: ApiServer::new(connector)?,
             connection: self.api_server.clone(),
             nodes: self.nodes.clone(),
             metrics: self.metrics.clone(),

@@ -278,3 +278,6 @@ fn broken(error: impl ToString) -> ApiError {
 fn escaped(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
+
+#[cfg(test)]
+mod tests;

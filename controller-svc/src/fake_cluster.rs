@@ -1,0 +1,96 @@
+//! A scripted API server in memory, for what a real one cannot be made to do and for the paused clock.
+
+use std::{convert::Infallible, sync::Arc};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{api_server::Connector, flags::Flags, node::Cloud, service::Service};
+
+pub(crate) enum Reply {
+    Json(Value),
+    /// A 429 with this `Retry-After`.
+    Throttled(u64),
+    /// The response begins with these lines, and never ends.
+    Open(Vec<Value>),
+}
+
+pub(crate) struct FakeCluster {
+    pub service: Service,
+    requests: Arc<Mutex<Vec<(Instant, String)>>>,
+}
+
+impl FakeCluster {
+    /// `reply` gets the method and path of each request but the probe. No provider answers.
+    pub async fn start(flags: &str, reply: impl Fn(&str) -> Reply + Send + Sync + 'static) -> Self {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let log = requests.clone();
+        let answer = Arc::new(move |request: String| {
+            if request == "GET /version" {
+                return respond(Reply::Json(json!({})));
+            }
+            log.lock().push((Instant::now(), request.clone()));
+            respond(reply(&request))
+        });
+        let connect = Connector::new(move || {
+            let answer = answer.clone();
+            let server = tower::service_fn(move |request: Request<kube::client::Body>| {
+                std::future::ready(answer(format!("{} {}", request.method(), request.uri())))
+            });
+            Ok(kube::Client::new(server, "default"))
+        });
+        let flags = format!("--provider-endpoint=unix:/nonexistent/provider.sock {flags}");
+        let mut registry = Registry::default();
+        let service = Service::new(Flags::of(&flags).unwrap(), &connect, &mut registry).unwrap();
+        service.nodes.set_cloud(Cloud::for_tests());
+        service.start(&connect, registry).await.unwrap();
+        Self { service, requests }
+    }
+
+    /// For each request that holds `text`, the whole seconds since the first of them.
+    pub fn seconds_of(&self, text: &str) -> Vec<u64> {
+        let requests = self.requests.lock();
+        let matching = requests
+            .iter()
+            .filter(|(_, request)| request.contains(text));
+        let times: Vec<_> = matching.map(|(at, _)| *at).collect();
+        times.iter().map(|at| (*at - times[0]).as_secs()).collect()
+    }
+}
+
+type Frames = stream::BoxStream<'static, Result<Frame<Bytes>, Infallible>>;
+
+fn respond(reply: Reply) -> http::Result<Response<StreamBody<Frames>>> {
+    let frame = |line: Value| Ok(Frame::data(format!("{line}\n").into()));
+    let lines = |lines: Vec<Value>| stream::iter(lines).map(frame);
+    let response = Response::builder();
+    let (response, frames) = match reply {
+        Reply::Json(value) => (response, lines(vec![value]).boxed()),
+        Reply::Open(first) => (response, lines(first).chain(stream::pending()).boxed()),
+        Reply::Throttled(seconds) => {
+            let response = response.status(429).header("retry-after", seconds);
+            (response, stream::empty().boxed())
+        }
+    };
+    response.body(StreamBody::new(frames))
+}
+
+pub(crate) fn node_json(name: &str, version: u64) -> Value {
+    json!({"metadata": {
+        "name": name,
+        "uid": name,
+        "resourceVersion": version.to_string(),
+        "creationTimestamp": "2026-01-01T00:00:00Z",
+    }})
+}
+
+pub(crate) fn page(items: Vec<Value>, next: &str) -> Reply {
+    Reply::Json(json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items}))
+}
