@@ -5,6 +5,8 @@ mod ask;
 mod aws_reads;
 mod aws_settings;
 mod bulkheadctl;
+mod cloud_node;
+mod controller;
 mod demo;
 mod deploy;
 mod go_client;
