@@ -57,7 +57,13 @@ async fn upstreams_argument_lists_work_unchanged_and_the_manual_is_whole() -> Re
         .map(|line| line.trim_start().trim_start_matches("-v, "));
     let flags = flags.filter(|line| line.starts_with("--"));
     let flags = flags.filter_map(|line| line.split([' ', '[']).next());
-    let everything = "--controllers=*,node-ipam,node-labels,node-termination,tagging";
+    // The refusal of an unknown controller lists them all.
+    let refusal = Launch::bare("controller-svc")
+        .arg("--controllers=?")
+        .run()
+        .await?;
+    let (_, all) = refusal.stderr.trim().split_once("none of ").unwrap();
+    let everything = &*format!("--controllers={all}");
     let launch =
         lab.controller(&provider)
             .args([everything, "--tags=a=b", "--cluster-cidr=2001:db8::/56"]);
