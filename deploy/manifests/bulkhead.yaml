@@ -151,7 +151,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - { apiGroups: [""], resources: [events], verbs: [create, list, patch] }
+  - { apiGroups: [""], resources: [events], verbs: [create, list] }
 ---
 # Source: bulkhead/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

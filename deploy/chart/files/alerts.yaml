@@ -1,20 +1,24 @@
 groups:
   - name: bulkhead
     rules:
-      # Standbys export this too, so it also fires when nobody leads.
+      # Standbys export the age too. Theirs counts only while nobody leads and knows the reason.
       - alert: BulkheadNodeNotInitialized
-        expr: max by (class, reason) (bulkhead_oldest_tainted_node_age_seconds{class!="foreign"}) > 300
+        expr: |
+          max by (class, reason) (
+            bulkhead_oldest_tainted_node_age_seconds{class!="foreign"}
+            unless (bulkhead_oldest_tainted_node_age_seconds{reason="Standby"} and on () bulkhead_leader == 1)
+          ) > 300
         labels: { severity: critical }
         annotations:
           summary: A Node ({{ $labels.class }}, {{ $labels.reason }}) has waited {{ $value | humanizeDuration }} to be initialised.
           description: Run `bulkheadctl explain NODE`, or read the Node's Events.
-      # Simulated Nodes wait for ever by design, but so does a real one with a wrong providerID.
+      # Simulated and ignored Nodes wait by design.
       - alert: BulkheadForeignNodeNotInitialized
-        expr: max by (class, reason) (bulkhead_oldest_tainted_node_age_seconds{class="foreign"}) > 900
-        labels: { severity: info }
+        expr: max(bulkhead_oldest_tainted_node_age_seconds{reason="ForeignProviderID"}) > 900
+        labels: { severity: warning }
         annotations:
-          summary: A foreign Node ({{ $labels.reason }}) is still uninitialised.
-          description: Bulkhead leaves it alone. If it is this cloud's, correct its providerID or labels.
+          summary: A Node with another cloud's or region's providerID is still uninitialised.
+          description: Bulkhead leaves it alone. If it is this cloud's, correct the kubelet's --provider-id.
       - alert: BulkheadNoLeader
         expr: max(bulkhead_leader) == 0 or absent(bulkhead_leader)
         for: 5m
@@ -72,7 +76,7 @@ groups:
           summary: Routes cannot be programmed.
           description: Run `bulkheadctl doctor`.
       - alert: BulkheadDrainStuck
-        expr: max(bulkhead_node_drains{state="active"}) > 0 and sum(increase(bulkhead_node_terminations_total[1h])) == 0
+        expr: max(bulkhead_node_drains{state="active"}) > 0 unless sum(increase(bulkhead_node_terminations_total[1h])) > 0
         for: 2h
         labels: { severity: warning }
         annotations:

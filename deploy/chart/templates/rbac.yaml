@@ -29,7 +29,7 @@ rules:
   {{- if $writes }}
   - { apiGroups: [""], resources: [pods], verbs: [delete] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
-  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
+  - { apiGroups: [""], resources: [events], verbs: [create] }
   {{- end }}
   {{- end }}
 ---
@@ -45,7 +45,7 @@ metadata:
   labels:
     {{- include "bulkhead.labels" $self | nindent 4 }}
 rules:
-  - { apiGroups: [""], resources: [events], verbs: [create, list, patch] }
+  - { apiGroups: [""], resources: [events], verbs: [create, list] }
 ---
 {{ include "bulkhead.binding" (list . "Role" (print $name "-events") "default") }}
 ---

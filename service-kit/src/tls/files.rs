@@ -13,6 +13,8 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// One end's PEM files.
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
@@ -102,7 +104,13 @@ impl<C> Reloading<C> {
 
 impl TlsFiles {
     fn read(&self) -> Result<Contents, TlsError> {
-        let read = |path: &Path| std::fs::read(path).map_err(|error| unusable(path, error));
+        let read = |path: &Path| {
+            let bytes = std::fs::read(path).map_err(|error| unusable(path, error))?;
+            Ok(bytes
+                .strip_prefix(BYTE_ORDER_MARK)
+                .unwrap_or(&bytes)
+                .to_vec())
+        };
         Ok(Contents {
             cert: read(&self.cert)?,
             key: read(&self.key)?,

@@ -184,3 +184,14 @@ fn an_unusable_file_is_named_and_not_quoted() {
     assert!(error(&files).starts_with(files.key.to_str().unwrap()));
     assert!(!error(&files).contains("hunter2"));
 }
+
+#[test]
+fn files_saved_on_windows_are_read() {
+    let ca = Authority::new("ca");
+    let files = ca.named("one");
+    for path in [&files.cert, &files.key, &files.ca] {
+        let text = fs::read_to_string(path).unwrap().replace('\n', "\r\n");
+        fs::write(path, format!("\u{feff}{text}")).unwrap();
+    }
+    assert!(ServerTls::load(files).is_ok());
+}

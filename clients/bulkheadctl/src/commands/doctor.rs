@@ -25,6 +25,8 @@ pub struct Args {
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
     Ok,
+    /// It could not be tried, as on a cloud without dry runs.
+    Unchecked,
     Warning,
     Failure(Exit),
 }
@@ -50,6 +52,7 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
     let checks = findings.iter().map(|finding| {
         let result = match finding.verdict {
             Verdict::Ok => "ok",
+Verdict::Unchecked => "unchecked",
             Verdict::Warning => "warning",
             Verdict::Failure(_) => "failure",
         };
@@ -60,7 +63,7 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
     })?;
     Ok(Exit::worst(findings.iter().map(
         |finding| match finding.verdict {
-            Verdict::Ok => Exit::Success,
+            Verdict::Ok | Verdict::Unchecked => Exit::Success,
             Verdict::Warning => Exit::NeedsAttention,
             Verdict::Failure(exit) => exit,
         },
@@ -71,8 +74,8 @@ fn lines(check: &Value) -> String {
     let [result, name, detail, fix] =
         ["/result", "/check", "/detail", "/fix"].map(|at| cell(check, at));
     match result.as_str() {
-        "ok" => format!("{result:7}  {name}: {detail}"),
-        _ => format!("{result:7}  {name}: {detail}\n{:7}  fix: {fix}", ""),
+        "ok" => format!("{result:9}  {name}: {detail}"),
+        _ => format!("{result:9}  {name}: {detail}\n{:9}  fix: {fix}", ""),
     }
 }
 
@@ -160,7 +163,7 @@ fn judge_tags(members: &[Instance], identity: &GetIdentityResponse) -> Finding {
     let live = Vec::from_iter(members.iter().filter(|instance| !instance.is_terminated()));
     let count = |test: &dyn Fn(&Instance) -> bool| live.iter().filter(|it| test(it)).count();
     let tagged = count(&|instance| instance.cluster_tagged);
-    let (tag, network) = (&identity.cluster_tag, &identity.network_id);
+    let (tag, network) = (tag_name(identity), &identity.network_id);
     let (verdict, detail, fix) = if live.is_empty() {
         (
             Verdict::Failure(Exit::Failed),
@@ -183,7 +186,7 @@ fn judge_tags(members: &[Instance], identity: &GetIdentityResponse) -> Finding {
                 "only {tagged} of {} instances carry the cluster's tag",
                 live.len()
             ),
-            format!("to label, tag or terminate the others, set --cluster-id and tag them {tag}"),
+            format!("to label, tag or terminate the others, set --cluster-id and give them {tag}"),
         )
     } else {
         (
@@ -193,6 +196,13 @@ fn judge_tags(members: &[Instance], identity: &GetIdentityResponse) -> Finding {
         )
     };
     finding("cluster tag", verdict, detail, fix)
+}
+
+fn tag_name(identity: &GetIdentityResponse) -> &str {
+    match identity.cluster_tag.as_str() {
+        "" => "the cluster's tag",
+        key => key,
+    }
 }
 
 async fn route_tables(provider: &Client, identity: &GetIdentityResponse) -> Finding {
@@ -207,9 +217,9 @@ async fn route_tables(provider: &Client, identity: &GetIdentityResponse) -> Find
             Verdict::Warning,
             error.to_string(),
             format!(
-                "let the provider read a table that is tagged {} or named in the cloud config; \
+                "let the provider read a table that has {} or is named in the cloud config; \
                  if you do not use routes, pass --skip routes",
-                identity.cluster_tag
+                tag_name(identity)
             ),
         ),
     };
@@ -231,8 +241,8 @@ fn permission(check: PermissionCheck) -> Finding {
             format!("denied, and needed for {needed_for}: {detail}"),
         ),
         Permission::Unspecified => (
-            Verdict::Warning,
-            format!("unknown, and needed for {needed_for}: {detail}"),
+            Verdict::Unchecked,
+            format!("needed for {needed_for}: {detail}"),
         ),
     };
     finding(action, verdict, detail, fix)
