@@ -83,6 +83,8 @@ fn nanos_in(unit: &str) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
@@ -107,6 +109,24 @@ mod tests {
             "", "5", "s", "1d", "1m5", "1 s", "1..2s", "-1s", "1e3s", "5M", "9999999h",
         ] {
             assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn the_parts_of_a_duration_add_up(hours in 0..999_u64, minutes in 0..999_u64, millis in 0..99_999_u64) {
+            let text = format!("{hours}h{minutes}m{}.{:03}s", millis / 1000, millis % 1000);
+            let sum = Duration::from_millis((hours * 60 + minutes) * 60_000 + millis);
+            assert_eq!(duration(&text), Ok(sum));
+        }
+
+        #[test]
+        fn any_duration_that_is_accepted_can_be_waited_for(text in "([0-9.+-]{0,21}[hmsnµé ]{0,2}){0,3}") {
+            if let Ok(wait) = duration(&text) {
+                assert!(std::time::Instant::now().checked_add(wait).is_some());
+            }
         }
     }
 

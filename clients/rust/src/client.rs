@@ -30,6 +30,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// The provider is told a later deadline, so that ours ends the call: tonic reports its own
 /// as a cancellation.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
+/// A call on a connection that was already closed fails at once. One that failed slowly met a
+/// silent provider, which a new connection would only wait for again.
+const PROMPT_FAILURE: Duration = Duration::from_secs(3);
 
 /// A handle on one or more replicas of a provider. Clones share their connections.
 #[derive(Clone)]
@@ -204,7 +207,7 @@ impl Client {
         rpc: &impl Rpc<M, T>,
         deadline: Instant,
     ) -> Result<T, Error> {
-        let mut may_redial = true;
+        let (started, mut may_redial) = (Instant::now(), true);
         loop {
             let connection = endpoint.connection().await?;
             let channel = Channel::clone(&connection.channel);
@@ -218,7 +221,8 @@ impl Client {
             };
             endpoint.discard(&connection.channel).await;
             // A provider that restarted, or retired an old connection, is not unreachable.
-            if !(connection.reused && std::mem::take(&mut may_redial)) {
+            let was_closed = connection.reused && started.elapsed() < PROMPT_FAILURE;
+            if !(was_closed && std::mem::take(&mut may_redial)) {
                 return Err(endpoint.with_hint(error));
             }
         }
@@ -251,7 +255,8 @@ impl Client {
 
     pub(crate) fn events<T>(&self, stream: Streaming<T>) -> Events<T> {
         Events {
-            endpoint: self.endpoint().to_owned(),
+            client: self.clone(),
+            endpoint: self.shared.preferred.load(Relaxed),
             stream,
         }
     }
@@ -266,7 +271,8 @@ impl fmt::Debug for Client {
 /// The messages of a streaming call. Dropping it cancels the call.
 #[derive(Debug)]
 pub struct Events<T> {
-    endpoint: String,
+    client: Client,
+    endpoint: usize,
     stream: Streaming<T>,
 }
 
@@ -274,6 +280,11 @@ impl<T> Events<T> {
     /// The next message, or `None` once the provider has finished.
     pub async fn next(&mut self) -> Result<Option<T>, Error> {
         let message = self.stream.message().await;
-        message.map_err(|status| Error::of_call(&self.endpoint, status))
+        let name = &self.client.shared.endpoints[self.endpoint].name;
+        let message = message.map_err(|status| Error::of_call(name, status));
+        if message.as_ref().is_err_and(Error::is_disconnected) {
+            self.client.pass_over(self.endpoint);
+        }
+        message
     }
 }

@@ -108,6 +108,28 @@ async fn watch_prints_changes_and_outlives_the_provider() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_idle_watch_notices_a_frozen_provider_and_moves_to_another() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    let first = Launch::provider(&ec2).start().await?;
+    let second = Launch::provider(&ec2).start().await?;
+    let spare = format!("--provider-endpoint={}", second.endpoint());
+    let watch = ctl(&first, "watch").also(spare).spawn()?;
+    until("a snapshot", || watch.stdout().contains("synced")).await?;
+
+    first.freeze()?;
+    let id = ec2.launch().id;
+    let warning = watch.wait_for_log("reconnecting").await?;
+    assert!(warning.contains(&format!(
+        "cannot reach the provider at {}",
+        first.endpoint()
+    )));
+    until("the other provider's snapshot", || {
+        watch.stdout().contains(&id)
+    })
+    .await
+}
+
+#[tokio::test]
 async fn connection_faults_are_one_line_that_names_the_cause() -> Result<()> {
     let ec2 = Ec2::start()?;
     let (ca, other) = (Authority::new("ca")?, Authority::new("other")?);
