@@ -15,6 +15,9 @@ pub fn inject(headers: &mut HeaderMap) {
 
 /// Makes the caller's span, if the headers name one, the parent. Call it before entering `span`.
 pub fn set_remote_parent(span: &Span, headers: &HeaderMap) {
+    if span.is_disabled() {
+        return;
+    }
     let context = TraceContextPropagator::new()
         .extract_with_context(&Context::new(), &HeaderExtractor(headers));
     if context.span().span_context().is_valid() {

@@ -8,6 +8,8 @@ mod listing;
 mod lookups;
 mod metrics;
 mod misses;
+mod names;
+mod packed;
 mod read;
 mod schedule;
 mod store;
@@ -24,8 +26,8 @@ use tokio::{
     time::Instant,
 };
 
-pub(crate) use self::store::Change;
 use self::{metrics::Metrics, misses::Misses, schedule::Schedule, store::Store};
+pub(crate) use self::{packed::Packed, store::Change};
 use crate::{
     budget::Budget,
     cloud::{Cloud, CloudError, ErrorKind},
@@ -102,7 +104,7 @@ impl State {
 
 /// The inventory at one moment, and every change after it.
 pub(crate) struct Watch {
-    pub snapshot: Vec<Arc<Instance>>,
+    pub snapshot: Vec<Packed>,
     pub listed_at: Option<Instant>,
     pub changes: broadcast::Receiver<Arc<Change>>,
 }

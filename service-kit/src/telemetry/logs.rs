@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::anyhow;
+use tracing::Metadata;
 use tracing_subscriber::{
     EnvFilter, Layer, Registry,
     filter::{FilterExt, filter_fn},
@@ -33,8 +34,19 @@ pub(super) fn layer<W: Write + 'static>(
         LogFormat::Text => lines.with_target(false).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    let filter = filter_fn(super::is_ours).and(filter);
+    let filter = filter_fn(is_logged).and(filter);
     Ok(lines.with_filter(filter).boxed())
+}
+
+/// The spans of gRPC calls add nothing to a line. Left out, they cost nothing unless exported.
+fn is_logged(metadata: &Metadata<'_>) -> bool {
+    let of_a_call = |module: &str| {
+        ["bulkhead_provider", "bulkhead_client"]
+            .iter()
+            .any(|name| module.starts_with(name))
+    };
+    super::is_ours(metadata)
+        && !(metadata.is_span() && metadata.module_path().is_some_and(of_a_call))
 }
 
 /// Receives a whole event in each write, and keeps it to one line whatever its fields hold.

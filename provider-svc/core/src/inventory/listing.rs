@@ -1,13 +1,13 @@
 //! Refreshes the inventory by paged listing, and serves those who wait for one.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
-use bulkhead_proto::{MAX_BATCH, v1::Instance};
+use bulkhead_proto::MAX_BATCH;
 use tokio::time::{Instant, timeout};
 use tonic::Status;
 use tracing::{Instrument, info_span};
 
-use super::{Inventory, ReadOptions, State, contained, read::too_slow, sleep_or_wake};
+use super::{Inventory, Packed, ReadOptions, State, contained, read::too_slow, sleep_or_wake};
 use crate::{
     caller::{Caller, Priority},
     cloud::{CloudError, ErrorKind},
@@ -17,7 +17,7 @@ use crate::{
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
 pub(crate) struct MemberPage {
-    pub instances: Vec<Arc<Instance>>,
+    pub instances: Vec<Packed>,
     pub more: bool,
     pub listed_at: Instant,
     pub stale: bool,

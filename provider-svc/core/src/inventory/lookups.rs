@@ -69,10 +69,7 @@ impl Inventory {
             Err(None) => return Next::Wait(None),
         };
         let listed_at = schedule.listed_at;
-        let is_listed = |key: &&Key| {
-            let known = store.get(&key.value);
-            known.is_some_and(|known| known.instance.member && Some(known.read_at) >= listed_at)
-        };
+        let is_listed = |key: &&Key| store.is_listed(&key.value, listed_at);
         let batch_limit = self.0.cloud.profile().lookup_batch.max(1);
         let lookups = || {
             misses

@@ -157,6 +157,9 @@ impl Misses {
             }
         }
         self.waiting.enter(&waiter.caller);
+        // Nearly every key has one waiter, and a Vec would make room for four.
+        slot.waiters
+            .reserve_exact(usize::from(slot.waiters.is_empty()));
         slot.waiters.push(waiter);
         slot.queue_from(slot.waiters.len() - 1, &key, &mut self.queue);
         Ok(())

@@ -74,19 +74,26 @@ impl Inventory {
         let missed = reads.iter().flatten().any(waits);
         span.record("cache", if missed { "miss" } else { "hit" });
         let asked_at = Instant::now();
-        let finish = |read: Result<_, Status>| async move {
-            let (target, pending) = read?;
-            (self.finish(&target, pending, not_before, asked_at, options)).await
-        };
-        let replies = join_all(reads.into_iter().map(finish))
-            .instrument(span)
-            .await;
+        // In turn, not at once: the deadlines are fixed, and a future for each costs memory.
+        let mut replies = Vec::with_capacity(reads.len());
+        for read in reads {
+            replies.push(match read {
+                Ok((target, pending)) => {
+                    let finish = self.finish(&target, pending, not_before, asked_at, options);
+                    finish.instrument(span.clone()).await
+                }
+                Err(invalid) => Err(invalid),
+            });
+        }
         if missed {
             (shared.metrics.miss_wait).observe(asked_at.elapsed().as_secs_f64());
         }
-        let mut state = shared.state.lock();
         for guest in replies.iter().flatten().filter(|a| !a.instance.member) {
-            state.store.note_asked(&guest.instance.id, asked_at);
+            shared
+                .state
+                .lock()
+                .store
+                .note_asked(&guest.instance.id, asked_at);
         }
         replies
     }
@@ -181,7 +188,9 @@ impl Inventory {
                 let from_cloud = async {
                     match pending {
                         Pending::Lookup(reply) => reply.await.ok(),
-                        _ => Some(self.decide_by_listing(target, not_before, asked_at).await),
+                        _ => Some(
+                            Box::pin(self.decide_by_listing(target, not_before, asked_at)).await,
+                        ),
                     }
                 };
                 let reply = timeout_at(asked_at + wait, from_cloud).await.ok().flatten();

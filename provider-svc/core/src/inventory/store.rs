@@ -7,13 +7,15 @@ use std::{
     time::Duration,
 };
 
-use bulkhead_proto::{short_name, v1::Instance};
+use bulkhead_proto::v1::Instance;
 use tokio::{sync::broadcast, time::Instant};
 use tonic::Status;
 
 use super::{
     Answer,
     late_labels::LateLabels,
+    names::NameIndex,
+    packed::Packed,
     target::{Key, Target, is_inside},
 };
 use crate::cloud::{Field, Labels};
@@ -30,13 +32,15 @@ const WATCH_BACKLOG: usize = 256;
 
 #[derive(Debug, Default)]
 pub(crate) struct Change {
-    pub instances: Vec<Arc<Instance>>,
+    pub instances: Vec<Packed>,
     pub removed_ids: Vec<String>,
     pub listed_at: Option<Instant>,
 }
 
 struct Entry {
-    instance: Arc<Instance>,
+    instance: Packed,
+    member: bool,
+    terminated: bool,
     read_at: Instant,
     asked_at: Instant,
     /// Reads that began before this are known to be out of date.
@@ -46,7 +50,7 @@ struct Entry {
 impl Entry {
     fn answer(&self) -> Answer {
         Answer {
-            instance: self.instance.clone(),
+            instance: Arc::new(self.instance.unpack()),
             read_at: self.read_at,
             stale: false,
         }
@@ -55,10 +59,10 @@ impl Entry {
 
 pub(super) struct Store {
     network_id: String,
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<Arc<str>, Entry>,
     guests: usize,
-    /// Names and IDs of the live instances in the cluster's network.
-    names: BTreeSet<(String, String)>,
+    /// Of the live instances in the cluster's network.
+    names: NameIndex,
     absences: HashMap<Key, Instant>,
     pub zones: BTreeSet<String>,
     pub late_labels: LateLabels,
@@ -71,7 +75,7 @@ impl Store {
             network_id,
             entries: BTreeMap::new(),
             guests: 0,
-            names: BTreeSet::new(),
+            names: NameIndex::default(),
             absences: HashMap::new(),
             zones: BTreeSet::new(),
             late_labels: LateLabels::default(),
@@ -87,7 +91,7 @@ impl Store {
         self.feed.receiver_count()
     }
 
-    pub fn subscribe(&self) -> (Vec<Arc<Instance>>, broadcast::Receiver<Arc<Change>>) {
+    pub fn subscribe(&self) -> (Vec<Packed>, broadcast::Receiver<Arc<Change>>) {
         let snapshot = self.entries.values().map(|entry| entry.instance.clone());
         (snapshot.collect(), self.feed.subscribe())
     }
@@ -127,12 +131,17 @@ impl Store {
     }
 
     /// The members that the listing of `listed_at` showed, after the ID `after`.
-    pub fn members(&self, listed_at: Instant, after: &str) -> impl Iterator<Item = &Arc<Instance>> {
+    pub fn members(&self, listed_at: Instant, after: &str) -> impl Iterator<Item = &Packed> {
         (self
             .entries
             .range::<str, _>((Bound::Excluded(after), Bound::Unbounded)))
-        .filter(move |(_, entry)| entry.instance.member && entry.read_at >= listed_at)
+        .filter(move |(_, entry)| entry.member && entry.read_at >= listed_at)
         .map(|(_, entry)| &entry.instance)
+    }
+
+    /// Whether the listing of `listed_at`, or a later read, showed it as a member.
+    pub fn is_listed(&self, id: &str, listed_at: Option<Instant>) -> bool {
+        (self.entries.get(id)).is_some_and(|entry| entry.member && Some(entry.read_at) >= listed_at)
     }
 
     pub fn valid_from(&self, target: &Target) -> Option<Instant> {
@@ -166,7 +175,7 @@ impl Store {
         let mut change = Change::default();
         for key in keys {
             if key.field == Field::Id {
-                match self.entries.get(&key.value) {
+                match self.entries.get(key.value.as_str()) {
                     Some(entry) if entry.read_at > read_at => continue,
                     Some(_) => self.remove(&key.value, &mut change),
                     None => {}
@@ -183,7 +192,7 @@ impl Store {
         let holders = self.matching(target).into_iter();
         let older = holders.filter(|entry| entry.read_at < read_at);
         for id in older
-            .map(|entry| entry.instance.id.clone())
+            .map(|entry| entry.instance.unpack().id)
             .collect::<Vec<_>>()
         {
             self.invalidate(&id, read_at);
@@ -200,11 +209,11 @@ impl Store {
         let mut unlisted = Vec::new();
         let mut expired = Vec::new();
         for (id, entry) in self.entries.iter().filter(|(_, e)| e.read_at < began) {
-            let forgotten = !entry.instance.member && entry.asked_at + GUEST_STAY < began;
-            if forgotten || entry.instance.is_terminated() {
-                expired.push(id.clone());
+            let forgotten = !entry.member && entry.asked_at + GUEST_STAY < began;
+            if forgotten || entry.terminated {
+                expired.push(id.to_string());
             } else {
-                unlisted.push(id.clone());
+                unlisted.push(id.to_string());
             }
         }
         for id in expired {
@@ -217,9 +226,10 @@ impl Store {
     pub fn add_late_labels(&mut self, labels_by_id: BTreeMap<String, Labels>) {
         let mut change = Change::default();
         for (id, labels) in labels_by_id {
-            if let Some(entry) = self.entries.get_mut(&id) {
-                let instance = Arc::make_mut(&mut entry.instance);
-                self.late_labels.settle(instance, labels);
+            if let Some(entry) = self.entries.get_mut(id.as_str()) {
+                let mut instance = entry.instance.unpack();
+                self.late_labels.settle(&mut instance, labels);
+                entry.instance = Packed::of(&instance);
                 change.instances.push(entry.instance.clone());
             }
         }
@@ -237,20 +247,15 @@ impl Store {
             return self.entries.get(id).into_iter().collect();
         }
         let name = target.name.as_deref().unwrap_or_default();
-        let mut ids = BTreeSet::new();
-        for indexed in [name, short_name(name)] {
-            let from = self.names.range((indexed.to_owned(), String::new())..);
-            ids.extend(from.take_while(|(n, _)| n == indexed).map(|(_, id)| id));
-        }
-        (ids.into_iter().filter_map(|id| self.entries.get(id)))
-            .filter(|entry| entry.instance.answers_to(name))
+        (self.names.candidates(name).into_iter())
+            .filter_map(|id| self.entries.get(id))
+            .filter(|entry| entry.instance.unpack().answers_to(name))
             .collect()
     }
 
     fn upsert(&mut self, mut instance: Instance, read_at: Instant, change: &mut Change) -> Answer {
-        if let Some(entry) = self.entries.get(&instance.id)
-            && entry.read_at > read_at
-        {
+        let known = self.entries.get(instance.id.as_str());
+        if let Some(entry) = known.filter(|entry| entry.read_at > read_at) {
             return entry.answer();
         }
         let key = Key {
@@ -258,51 +263,50 @@ impl Store {
             value: instance.id.clone(),
         };
         let superseded = self.absences.get(&key).is_some_and(|at| *at > read_at);
-        let no_room = !instance.member && self.guests >= MAX_GUESTS;
-        if superseded || (no_room && !self.entries.contains_key(&instance.id)) {
-            return Answer {
-                instance: Arc::new(instance),
-                read_at,
-                stale: false,
-            };
+        let has_room = known.is_some() || instance.member || self.guests < MAX_GUESTS;
+        if has_room && !superseded {
+            self.absences.remove(&key);
+            self.late_labels.complete(&mut instance, read_at);
+            self.put(&instance, read_at, change);
         }
-        self.absences.remove(&key);
-        self.late_labels.complete(&mut instance, read_at);
-        if let Some(entry) = self.entries.get_mut(&instance.id)
-            && *entry.instance == instance
+        Answer {
+            instance: Arc::new(instance),
+            read_at,
+            stale: false,
+        }
+    }
+
+    fn put(&mut self, instance: &Instance, read_at: Instant, change: &mut Change) {
+        let packed = Packed::of(instance);
+        if let Some(entry) = self.entries.get_mut(instance.id.as_str())
+            && entry.instance == packed
         {
             entry.read_at = read_at;
-            return entry.answer();
+            return;
         }
         let old = self.take(&instance.id);
+        let id = Arc::from(instance.id.as_str());
+        self.guests += usize::from(!instance.member);
+        self.zones.insert(instance.zone.clone());
+        if !instance.is_terminated() && is_inside(instance, &self.network_id) {
+            self.names.insert(instance, &id);
+        }
+        change.instances.push(packed.clone());
         let entry = Entry {
-            instance: Arc::new(instance),
+            instance: packed,
+            member: instance.member,
+            terminated: instance.is_terminated(),
             read_at,
             asked_at: old.as_ref().map_or(read_at, |old| old.asked_at),
             valid_from: old.map_or(read_at, |old| old.valid_from),
         };
-        let answer = entry.answer();
-        change.instances.push(entry.instance.clone());
-        self.put(entry);
-        answer
-    }
-
-    fn put(&mut self, entry: Entry) {
-        let instance = &entry.instance;
-        self.guests += usize::from(!instance.member);
-        self.zones.insert(instance.zone.clone());
-        if !instance.is_terminated() && is_inside(instance, &self.network_id) {
-            self.names.extend(name_index(instance));
-        }
-        self.entries.insert(instance.id.clone(), entry);
+        self.entries.insert(id, entry);
     }
 
     fn take(&mut self, id: &str) -> Option<Entry> {
-        let entry = self.entries.remove(id)?;
-        self.guests -= usize::from(!entry.instance.member);
-        for pair in name_index(&entry.instance) {
-            self.names.remove(&pair);
-        }
+        let (id, entry) = self.entries.remove_entry(id)?;
+        self.guests -= usize::from(!entry.member);
+        self.names.remove(&entry.instance.unpack(), &id);
         Some(entry)
     }
 
@@ -319,9 +323,4 @@ impl Store {
             let _ = self.feed.send(Arc::new(change));
         }
     }
-}
-
-fn name_index(instance: &Instance) -> impl Iterator<Item = (String, String)> {
-    let names = instance.names.iter().chain(&instance.short_names);
-    names.map(|name| (name.clone(), instance.id.clone()))
 }

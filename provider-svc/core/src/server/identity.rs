@@ -9,7 +9,10 @@ use bulkhead_proto::v1::{
 use tonic::{Request, Response, Status};
 
 use super::{Peer, clients::Clients};
-use crate::{Provider, inventory::ReadOptions};
+use crate::{
+    Provider,
+    inventory::{Packed, ReadOptions},
+};
 
 pub(super) struct Service {
     pub provider: Provider,
@@ -69,11 +72,10 @@ impl IdentityService for Service {
             .list("", bulkhead_proto::MAX_BATCH, ReadOptions::default())
             .await;
         let sample = (members.iter().flat_map(|page| &page.instances))
+            .map(Packed::unpack)
             .find(|instance| instance.state() == InstanceState::Running);
         let ticket = budget.ticket(peer.caller());
-        let checks = cloud
-            .check_permissions(&ticket, sample.map(Arc::as_ref))
-            .await;
+        let checks = cloud.check_permissions(&ticket, sample.as_ref()).await;
         Ok(Response::new(CheckPermissionsResponse { checks }))
     }
 }

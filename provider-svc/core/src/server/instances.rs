@@ -12,7 +12,7 @@ use bulkhead_proto::{
         instance_result::Outcome, instance_service_server::InstanceService,
     },
 };
-use prost::Message;
+
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, codegen::BoxStream};
 
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Provider,
-    inventory::{Answer, Query, ReadOptions},
+    inventory::{Answer, Packed, Query, ReadOptions},
     limits::{check_batch, check_text},
     writes::Writes,
 };
@@ -107,10 +107,10 @@ impl InstanceService for Service {
         let mut bytes = 0;
         let fitting = page.instances.iter().take_while(|instance| {
             let first = bytes == 0;
-            bytes += instance.encoded_len();
+            bytes += instance.len();
             first || bytes <= MAX_PAGE_BYTES
         });
-        let instances: Vec<_> = fitting.cloned().map(Arc::unwrap_or_clone).collect();
+        let instances: Vec<_> = fitting.map(Packed::unpack).collect();
         let more = page.more || instances.len() < page.instances.len();
         let next =
             (instances.last().filter(|_| more)).map(|last| [PAGE_TOKEN_PREFIX, &last.id].concat());

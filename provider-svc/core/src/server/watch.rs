@@ -2,8 +2,8 @@
 
 use std::{collections::VecDeque, sync::Arc, time::SystemTime};
 
-use bulkhead_proto::v1::{Instance, WatchInstancesResponse};
-use prost::Message;
+use bulkhead_proto::v1::WatchInstancesResponse;
+
 use tokio::{
     sync::{
         OwnedSemaphorePermit, Semaphore,
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, codegen::BoxStream};
 
 use super::{Peer, admission::refusal, clients::MAX_WATCHES_PER_CLIENT};
-use crate::inventory::{Change, Inventory};
+use crate::inventory::{Change, Inventory, Packed};
 
 const MAX_WATCHES: usize = 2048;
 /// A watcher that stops reading pins one message, so they are kept small.
@@ -66,7 +66,7 @@ impl Watches {
 
 struct Watcher {
     /// What is left to send of the snapshot or the change at hand, in this order.
-    instances: VecDeque<Arc<Instance>>,
+    instances: VecDeque<Packed>,
     removed_ids: VecDeque<String>,
     listed_at: Option<Instant>,
     in_snapshot: bool,
@@ -106,8 +106,8 @@ impl Watcher {
         while bytes < MESSAGE_BYTES
             && let Some(instance) = self.instances.pop_front()
         {
-            bytes += instance.encoded_len();
-            message.instances.push(Arc::unwrap_or_clone(instance));
+            bytes += instance.len();
+            message.instances.push(instance.unpack());
         }
         let ids = self.removed_ids.len().min(IDS_PER_MESSAGE);
         message.removed_ids = self.removed_ids.drain(..ids).collect();

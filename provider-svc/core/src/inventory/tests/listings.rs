@@ -73,7 +73,7 @@ async fn a_slow_listing_overwrites_no_newer_answer() {
     sleep(secs(10)).await;
     let held = rig.inventory.watch().snapshot;
     assert_eq!(held.len(), 1);
-    assert_eq!(held[0].instance_type, "new");
+    assert_eq!(held[0].unpack().instance_type, "new");
 }
 
 #[tokio::test(start_paused = true)]
@@ -98,7 +98,7 @@ async fn what_a_listing_leaves_out_is_asked_for_by_id_and_not_taken_as_gone() {
         .unwrap()
         .instances;
     assert_eq!(
-        members.iter().map(|m| m.id.clone()).collect::<Vec<_>>(),
+        members.iter().map(|m| m.unpack().id).collect::<Vec<_>>(),
         [id(2)]
     );
 
