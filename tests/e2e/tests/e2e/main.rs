@@ -11,6 +11,8 @@ mod demo;
 mod deploy;
 mod go_client;
 mod instance_writes;
+mod lifecycle;
 mod node_labels;
+mod routes;
 mod server;
 mod tagging;
