@@ -1,10 +1,11 @@
 //! Decides the changes: a pure function of the wish, the tables and what is known of instances.
 
+mod bounds;
+mod claimants;
 mod ownership;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Bound,
     sync::Arc,
 };
 
@@ -13,10 +14,10 @@ use ipnet::IpNet;
 use tonic::Status;
 
 pub(super) use self::ownership::{Sighting, Sightings};
+use self::{bounds::Bounds, claimants::Claimants};
 use super::{
     Change, Route, Table, Target, forwarding,
-    routing::overlap,
-    wish::{Claim, Wish, capability_for},
+    wish::{Claim, Wish},
 };
 
 /// Everything that a plan depends on.
@@ -135,69 +136,18 @@ pub(super) fn other_instances(wish: &Wish, tables: &[Table]) -> BTreeSet<String>
 
 struct Planner<'a> {
     situation: Situation<'a>,
-    /// Who has a say in each destination: instance IDs, and `None` for `keep`. A terminated
-    /// instance has lost its say.
-    claimants: BTreeMap<IpNet, BTreeSet<Option<&'a str>>>,
-    /// Claimed destinations that contain another, and already have a route.
-    routed_around_others: Vec<IpNet>,
-    own_ranges: BTreeSet<IpNet>,
+    bounds: Bounds<'a>,
+    claimants: Claimants<'a>,
 }
 
 impl<'a> Planner<'a> {
     fn new(situation: Situation<'a>) -> Self {
-        let Situation { wish, tables, .. } = situation;
-        let mut claimants: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for claim in &wish.claims {
-            let sighting = situation.seen.of_instance(&claim.instance_id);
-            if !matches!(sighting, Sighting::Found(found) if found.is_terminated()) {
-                let claimant = Some(claim.instance_id.as_str());
-                (claimants.entry(claim.destination).or_default()).insert(claimant);
-            }
-        }
-        for kept in &wish.keep {
-            claimants.entry(*kept).or_default().insert(None);
-        }
-        let routes = || tables.iter().flat_map(|table| &table.routes);
-        let own_ranges = routes().filter(|route| route.target == Target::Local);
-        let mut planner = Self {
+        let bounds = Bounds::new(situation);
+        Self {
             situation,
-            claimants,
-            routed_around_others: Vec::new(),
-            own_ranges: own_ranges.map(|route| route.destination).collect(),
-        };
-        planner.routed_around_others = routes()
-            .filter(|route| route.target.is_machine() && planner.may_change(route.destination))
-            .map(|route| route.destination)
-            .filter(|wide| planner.claimants.contains_key(wide))
-            .filter(|wide| planner.claim_inside(*wide).is_some())
-            .collect();
-        planner
-    }
-
-    fn may_change(&self, destination: IpNet) -> bool {
-        self.check_destination(destination).is_ok()
-    }
-
-    fn check_destination(&self, destination: IpNet) -> Result<(), Forbidden> {
-        let own_range = (self.own_ranges.iter()).find(|own| overlap(own, &destination));
-        if !self.situation.wish.covers(destination) {
-            Err(Forbidden::OutsideScope)
-        } else if destination.prefix_len() == 0 {
-            Err(Forbidden::Default)
-        } else if let Some(range) = own_range {
-            Err(Forbidden::OwnRange(*range))
-        } else if !(self.situation.capabilities).contains(&capability_for(destination)) {
-            Err(Forbidden::Family)
-        } else {
-            Ok(())
+            claimants: Claimants::new(situation, &bounds),
+            bounds,
         }
-    }
-
-    /// CIDRs sort by first address, then widest first, so any that lies inside comes next.
-    fn claim_inside(&self, wide: IpNet) -> Option<IpNet> {
-        let later = (Bound::Excluded(wide), Bound::Unbounded);
-        let (next, _) = self.claimants.range(later).next()?;
-        wide.contains(next).then_some(*next)
     }
 
     fn changeable_routes(&self) -> impl Iterator<Item = (usize, &'a Route)> {
@@ -205,7 +155,7 @@ impl<'a> Planner<'a> {
         let routes = tables.flat_map(|(at, table)| table.routes.iter().map(move |one| (at, one)));
         routes.filter(|(_, route)| {
             route.target.is_machine()
-                && self.may_change(route.destination)
+                && self.bounds.allow(route.destination)
                 && !self.situation.wish.keep.contains(&route.destination)
         })
     }
@@ -214,7 +164,7 @@ impl<'a> Planner<'a> {
         let mut steps = BTreeMap::new();
         for (table, route) in self.changeable_routes() {
             let destination = route.destination;
-            if self.claimants.contains_key(&destination) {
+            if self.claimants.have(destination) {
                 continue;
             }
             let new = || Step::new(destination);
@@ -269,27 +219,12 @@ impl<'a> Planner<'a> {
             return Ok(None);
         }
         let not_allowed = |status| Problem::of(RouteProblem::NotAllowed, status);
-        (self.check_destination(destination))
-            .map_err(|why| not_allowed(why.explain(destination, self.situation.wish)))?;
+        self.bounds.check(destination).map_err(not_allowed)?;
         forwarding::check_target(&target, self.situation.network_id).map_err(not_allowed)?;
-        match self.rival_of(destination) {
+        match self.claimants.contest(destination) {
             Some(rival) => Err(Problem::new(RouteProblem::Contested, rival)),
             None => Ok(Some(target)),
         }
-    }
-
-    /// Of two claims that nest, the narrower wins unless the wider has its route already.
-    fn rival_of(&self, destination: IpNet) -> Option<String> {
-        let claimants = self.claimants.get(&destination)?;
-        if claimants.len() > 1 {
-            return Some(format!("{destination} is claimed more than once"));
-        }
-        let around = |wide: &&IpNet| **wide != destination && wide.contains(&destination);
-        let rival = (self.claim_inside(destination))
-            .or_else(|| self.routed_around_others.iter().find(around).copied())?;
-        Some(format!(
-            "{destination} overlaps {rival}, which is also claimed"
-        ))
     }
 
     fn route(&self, step: &mut Step, target: &Arc<Instance>) {
@@ -317,28 +252,6 @@ impl<'a> Planner<'a> {
             }
         }
         step.forward = (is_up && forwarding::is_off(target)).then(|| target.clone());
-    }
-}
-
-enum Forbidden {
-    OutsideScope,
-    Default,
-    OwnRange(IpNet),
-    Family,
-}
-
-impl Forbidden {
-    fn explain(&self, destination: IpNet, wish: &Wish) -> Status {
-        let why = match self {
-            Self::OutsideScope => {
-                let scope: Vec<_> = wish.scope.iter().map(IpNet::to_string).collect();
-                format!("is not inside {}", scope.join(" or "))
-            }
-            Self::Default => "is a default route".to_owned(),
-            Self::OwnRange(range) => format!("overlaps the network's own range, {range}"),
-            Self::Family => "is of an IP family that this cloud does not route".to_owned(),
-        };
-        Status::invalid_argument(format!("{destination} {why}"))
     }
 }
 

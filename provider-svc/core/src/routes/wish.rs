@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use bulkhead_proto::{
     NamingRules,
-    v1::{Capability, SyncRoutesRequest, WantedRoute},
+    v1::{SyncRoutesRequest, WantedRoute},
 };
 use ipnet::IpNet;
 use tonic::Status;
@@ -96,14 +96,6 @@ impl Wish {
                 Err(malformed)
             }
         }
-    }
-}
-
-/// What a cloud needs to route to this CIDR.
-pub(super) fn capability_for(destination: IpNet) -> Capability {
-    match destination {
-        IpNet::V4(_) => Capability::Ipv4Routes,
-        IpNet::V6(_) => Capability::Ipv6Routes,
     }
 }
 

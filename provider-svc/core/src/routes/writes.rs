@@ -7,10 +7,11 @@ use bulkhead_proto::v1::{Instance, RouteChange, RouteProblem};
 use futures::{
     FutureExt, StreamExt,
     future::BoxFuture,
-    stream::{self, BoxStream},
+    stream::{self, BoxStream, FuturesUnordered},
 };
 use tokio::{
-    sync::watch,
+    sync::{Semaphore, watch},
+    task::unconstrained,
     time::{Instant, timeout_at},
 };
 use tonic::Status;
@@ -33,38 +34,68 @@ const RECHECK_AFTER: Duration = Duration::from_secs(3);
 /// One finished write of a step. `Ok(None)` is forwarding.
 pub(super) type Done = (usize, Result<Option<RouteChange>, Problem>);
 
-type Lane<'a> = BoxStream<'a, Vec<Done>>;
+/// Lets a few writes run at a time, in the order in which they were first polled.
+struct Lane(Semaphore);
+
+impl Lane {
+    fn new() -> Self {
+        Self(Semaphore::new(LANE_WIDTH))
+    }
+
+    async fn run<T>(&self, write: impl Future<Output = T>) -> T {
+        // Being made to yield here would cost the write its place.
+        let _place = unconstrained(self.0.acquire()).await;
+        write.await
+    }
+}
 
 impl Call {
-    /// Yields once for each write of each step, and once for each step's forwarding.
+    /// Yields once for each write of each step, and once for each step's forwarding. Writes queue
+    /// for the budget step by step, so that a route is finished in every table before the next.
     pub fn carry_out<'a>(
         &'a self,
         routing: &'a dyn Routing,
         tables: &'a [Table],
         steps: &'a [Step],
     ) -> BoxStream<'a, Done> {
-        let mut lanes = vec![self.forwarding_lane(steps)];
-        let mut by_table = vec![Vec::new(); tables.len()];
-        for (index, step) in steps.iter().enumerate() {
-            for write in &step.writes {
-                by_table[write.table].push((index, write));
-            }
-        }
-        for (table, writes) in tables.iter().zip(by_table) {
-            let removals = writes.iter().filter(|(_, write)| is_removal(write)).count();
-            let writer = TableWriter {
+        let writes = || {
+            let steps = steps.iter().enumerate();
+            steps.flat_map(|(index, step)| step.writes.iter().map(move |write| (index, write)))
+        };
+        let of_table = |table| writes().filter(move |(_, write)| write.table == table);
+        let writers = tables.iter().enumerate().map(|(index, table)| {
+            let removals = of_table(index).filter(|(_, write)| is_removal(write));
+            Arc::new(TableWriter {
                 call: self,
                 routing,
                 id: &table.id,
-                removals_left: watch::Sender::new(removals),
+                removals: Lane::new(),
+                additions: Lane::new(),
+                removals_left: watch::Sender::new(removals.count()),
                 head_start_ends: Instant::now() + REMOVALS_HEAD_START,
-            };
-            lanes.extend(writer.into_lanes(writes));
+            })
+        });
+        let writers: Vec<_> = writers.collect();
+
+        let work = self.forwarding(steps);
+        if routing.writes_whole_tables() {
+            for (index, writer) in writers.into_iter().enumerate() {
+                let writes = of_table(index).collect();
+                work.push(async move { writer.write_together(writes).await }.boxed());
+            }
+        } else {
+            for (step, write) in writes() {
+                let writer = writers[write.table].clone();
+                let alone =
+                    async move { vec![writer.done(step, write, writer.write_alone(write).await)] };
+                work.push(alone.boxed());
+            }
         }
-        stream::select_all(lanes).flat_map(stream::iter).boxed()
+        work.flat_map(stream::iter).boxed()
     }
 
-    fn forwarding_lane<'a>(&'a self, steps: &'a [Step]) -> Lane<'a> {
+    /// One write for each target, however many steps need it.
+    fn forwarding<'a>(&'a self, steps: &'a [Step]) -> FuturesUnordered<BoxFuture<'a, Vec<Done>>> {
         let mut targets: Vec<(&Instance, Vec<usize>)> = Vec::new();
         let mut place_of = HashMap::new();
         for (index, step) in steps.iter().enumerate() {
@@ -77,9 +108,12 @@ impl Call {
             });
             targets[place].1.push(index);
         }
-        lane(targets.into_iter().map(|(target, steps)| {
+        let lane = Arc::new(Lane::new());
+        let writes = targets.into_iter().map(|(target, steps)| {
+            let lane = lane.clone();
             async move {
-                let outcome = self.forward(target).await.map(|()| None).map_err(|error| {
+                let outcome = lane.run(self.forward(target)).await;
+                let outcome = outcome.map(|()| None).map_err(|error| {
                     let what = format!("the source/destination check of {}", target.id);
                     problem(RouteProblem::ForwardingFailed, &what, error.into())
                 });
@@ -87,13 +121,9 @@ impl Call {
                 done.collect()
             }
             .boxed()
-        }))
+        });
+        writes.collect()
     }
-}
-
-fn lane<'a>(writes: impl Iterator<Item = BoxFuture<'a, Vec<Done>>>) -> Lane<'a> {
-    let writes: Vec<_> = writes.collect();
-    stream::iter(writes).buffer_unordered(LANE_WIDTH).boxed()
 }
 
 fn is_removal(write: &Write) -> bool {
@@ -104,29 +134,13 @@ struct TableWriter<'a> {
     call: &'a Call,
     routing: &'a dyn Routing,
     id: &'a str,
+    removals: Lane,
+    additions: Lane,
     removals_left: watch::Sender<usize>,
     head_start_ends: Instant,
 }
 
-impl<'a> TableWriter<'a> {
-    fn into_lanes(self, writes: Vec<(usize, &'a Write)>) -> Vec<Lane<'a>> {
-        if self.routing.writes_whole_tables() {
-            let all = async move { self.write_together(writes).await };
-            return vec![all.into_stream().boxed()];
-        }
-        let writer = Arc::new(self);
-        let one = |(step, write): (usize, &'a Write)| {
-            let writer = writer.clone();
-            async move { vec![writer.done(step, write, writer.write_alone(write).await)] }.boxed()
-        };
-        let (removals, additions): (Vec<_>, Vec<_>) =
-            writes.into_iter().partition(|(_, write)| is_removal(write));
-        vec![
-            lane(removals.into_iter().map(one)),
-            lane(additions.into_iter().map(one)),
-        ]
-    }
-
+impl TableWriter<'_> {
     async fn write_together(&self, writes: Vec<(usize, &Write)>) -> Vec<Done> {
         let quotas = &self.call.shared.quotas;
         let makes_room = *self.removals_left.borrow() > 0;
@@ -154,10 +168,10 @@ impl<'a> TableWriter<'a> {
 
     async fn write_alone(&self, write: &Write) -> Result<(), RouteError> {
         match write.change {
-            Change::Create(..) => self.create(write).await,
-            Change::Replace(..) => self.destroy(write).await,
+            Change::Create(..) => self.additions.run(self.create(write)).await,
+            Change::Replace(..) => self.additions.run(self.destroy(write)).await,
             Change::Delete(_) => {
-                let outcome = self.destroy(write).await;
+                let outcome = self.removals.run(self.destroy(write)).await;
                 self.removals_left.send_modify(|left| *left -= 1);
                 outcome
             }
