@@ -103,6 +103,14 @@ pub(crate) struct Flags {
 }
 
 impl Flags {
+    /// `--once` ends when every controller is idle, so nothing may repeat meanwhile.
+    pub fn unless_once(&self, period: Duration) -> Duration {
+        match self.once {
+            true => Duration::from_secs(24 * 3600),
+            false => period,
+        }
+    }
+
     /// Finds what each flag's own parser cannot.
     pub fn check(&self) -> anyhow::Result<()> {
         anyhow::ensure!(self.dry_run || !self.once, "--once needs --dry-run");

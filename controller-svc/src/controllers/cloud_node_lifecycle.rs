@@ -49,7 +49,7 @@ fn build(setup: &mut Setup) -> anyhow::Result<Option<Runner>> {
     for evidence in Evidence::LABELS {
         deletions.get_or_create_owned(&[("evidence", evidence)]);
     }
-    let period = setup.flags.node_monitor_period;
+    let period = setup.flags.unless_once(setup.flags.node_monitor_period);
     Ok(Some(Runner::whole_cluster(Lifecycle {
         period,
         judge: Judge::new(setup.flags),

@@ -91,11 +91,16 @@ impl Routes {
         let (finished, ()) = join(receive, write).await;
 
         self.failing.count(cx, finished.is_err().then_some(""));
-        if let Ok(true) = finished {
+        if finished.is_ok() {
             self.withdraw_warning();
+        }
+        // A sync whose writes keep failing may never reach its end.
+        if matches!(finished, Ok(true)) || !ledger.problems.is_empty() {
             let label = |problem| PROBLEM_LABELS.iter().find(|(one, _)| *one == problem);
             let labels = ledger.problems.into_iter().filter_map(label);
             self.problems.count(cx, labels.map(|(_, label)| *label));
+        }
+        if let Ok(true) = finished {
             self.memory.lock().stuck = ledger.stuck;
         }
         finished.or_else(|error| self.warn_once_or(error))
