@@ -15,6 +15,8 @@ use bulkhead_lab::{Cluster, Launch, NodeExt, Service, TestNode, until};
 use bulkhead_proto::v1::{RouteProblem, SyncRoutesRequest, WantedRoute};
 use k8s_openapi::api::core::v1::Node;
 
+use crate::ask::Asker;
+
 const SCOPE: &str = "10.128.0.0/9";
 const SCOPE_V6: &str = "fd00:1::/48";
 
@@ -24,14 +26,6 @@ fn cidr(serial: usize) -> String {
 
 fn node(instance: &Instance, serial: usize) -> TestNode {
     TestNode::joined(instance).pod_cidr(cidr(serial))
-}
-
-fn client(endpoint: String) -> Result<Client> {
-    let args = ProviderArgs {
-        provider_endpoint: vec![endpoint],
-        ..ProviderArgs::default()
-    };
-    Ok(Client::new(&args, "routes")?)
 }
 
 fn wanting<'a>(routes: impl IntoIterator<Item = (String, &'a String)>) -> SyncRoutesRequest {
@@ -84,10 +78,10 @@ fn forwards(ec2: &Ec2, instance: &Instance) -> bool {
     (ec2.instance(&instance.id)).is_some_and(|one| !one.interfaces[0].source_dest_check)
 }
 
-/// Makes EC2's write buckets, and the provider's idea of them, this many times as fast.
+/// Refills EC2's write buckets, and the provider's idea of them, this many times as fast.
 fn faster(ec2: &Ec2, mut provider: Launch, times: f64) -> Launch {
     for action in ["CreateRoute", "DeleteRoute", "ModifyInstanceAttribute"] {
-        let (size, rate) = (50.0 * times, 5.0 * times);
+        let (size, rate) = (50.0, 5.0 * times);
         ec2.set_bucket(action, size, rate);
         provider = provider.also(format!("--cloud-limit={action}={size}/{rate}"));
     }
@@ -116,8 +110,7 @@ async fn wait_for_network(cluster: &Cluster, instance: &Instance, status: &str) 
     (cluster.wait_for(name, &what, |node| network(node) == Some(status))).await
 }
 
-async fn start_provider(ec2: &Ec2) -> Result<(Service, Client)> {
-    let provider = Launch::provider(ec2).start().await?;
-    let client = client(provider.endpoint())?;
-    Ok((provider, client))
+async fn start(provider: Launch) -> Result<(Service, Client)> {
+    let Asker { service, client } = Asker::start(provider).await?;
+    Ok((service, client))
 }

@@ -239,7 +239,7 @@ async fn four_hundred_nodes_fill_three_tables_unthrottled_and_a_newcomer_goes_fi
     // The backlog moves at EC2's own pace until the newcomer is served, and then much faster.
     let provider = Launch::provider(ec2).start().await?;
     let controller = with_routes(Launch::controller(cluster, &provider));
-    let _controller = controller.arg("--controllers=route").start().await?;
+    let slow_controller = controller.arg("--controllers=route").start().await?;
     until("the burst is spent", || ec2.calls("CreateRoute") > 27).await?;
     cluster.create(node(&newcomer, 400)).await?;
     wait_for_network(cluster, &newcomer, "False").await?;
@@ -249,9 +249,8 @@ async fn four_hundred_nodes_fill_three_tables_unthrottled_and_a_newcomer_goes_fi
         ec2.calls_by_action()
     );
 
-    let quick = faster(ec2, Launch::provider(ec2), 60.0);
-    drop(provider);
-    let provider = quick.start().await?;
+    drop((slow_controller, provider));
+    let provider = faster(ec2, Launch::provider(ec2), 40.0).start().await?;
     let controller = with_routes(Launch::controller(cluster, &provider));
     let _controller = controller.arg("--controllers=route").start().await?;
     history

@@ -1,6 +1,6 @@
 //! The provider's writes under a narrow policy, a lagging or failing cloud, and rival callers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bulkhead_lab::{ec2::Fault, stays};
 use tonic::Code;
@@ -25,7 +25,7 @@ async fn a_wrong_target_is_replaced_under_either_policy() -> Result<()> {
         }
         let table = ec2.add_route_table();
         let [first, second] = [(); 2].map(|()| ec2.launch());
-        let (_provider, client) = start_provider(&ec2).await?;
+        let (_provider, client) = start(Launch::provider(&ec2)).await?;
         let both = |id| wanting([(cidr(0), id), ("fd00:1::/64".into(), id)]);
         sync(&client, both(&second.id)).await?;
         sync(&client, both(&first.id)).await?;
@@ -51,7 +51,7 @@ async fn an_instance_with_several_interfaces_is_reached_by_its_primary_one() -> 
     let ec2 = Ec2::start()?;
     let table = ec2.add_route_table();
     let instances = [ec2.launch_with(|one| drop(one.add_interface(0, 1).id.clone()))];
-    let (_provider, client) = start_provider(&ec2).await?;
+    let (_provider, client) = start(Launch::provider(&ec2)).await?;
     ec2.deny("ModifyNetworkInterfaceAttribute");
     let outcomes = sync(&client, wanting_each(&instances)).await?;
     assert_eq!(outcomes[&cidr(0)], Err(RouteProblem::ForwardingFailed));
@@ -74,8 +74,7 @@ async fn a_full_table_loses_its_blackholes_first_and_is_then_left_in_peace() -> 
     let table = ec2.add_route_table();
     seed(&ec2, &table, (100..110).map(cidr).map(Route::blackhole));
     let instances = ec2.launch_many(40);
-    let provider = faster(&ec2, Launch::provider(&ec2), 10.0).start().await?;
-    let client = client(provider.endpoint())?;
+    let (_provider, client) = start(faster(&ec2, Launch::provider(&ec2), 10.0)).await?;
 
     let outcomes = sync(&client, wanting_each(&instances)).await?;
     let full = |outcomes: &Outcomes| {
@@ -115,7 +114,7 @@ async fn a_failing_route_or_a_hanging_table_stops_no_other() -> Result<()> {
             .on("CreateRoute")
             .when(move |request| request.mentions(&id)),
     );
-    let (_provider, client) = start_provider(&ec2).await?;
+    let (_provider, client) = start(Launch::provider(&ec2)).await?;
 
     let release = async {
         until("the sound table is done", || ec2.routes(&sound).len() == 12).await?;
@@ -141,8 +140,7 @@ async fn a_later_sync_takes_over_and_a_caller_that_leaves_sends_no_more() -> Res
     let instances = ec2.launch_many(20);
     // Three creates at once, and then one in half an hour.
     let provider = Launch::provider(&ec2).arg("--cloud-limit=CreateRoute=6/0.001");
-    let provider = provider.start().await?;
-    let client = client(provider.endpoint())?;
+    let (provider, client) = start(provider).await?;
 
     let take_over = async {
         until("the first creates", || ec2.routes(&table).len() == 4).await?;
@@ -174,5 +172,44 @@ async fn a_later_sync_takes_over_and_a_caller_that_leaves_sends_no_more() -> Res
     )
     .await?;
     assert_eq!(provider.log_lines("create route").len(), 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_short_budget_finishes_each_route_in_every_table_before_the_next() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    let tables = [(); 3].map(|()| ec2.add_route_table());
+    let instances = ec2.launch_many(100);
+    let six_creates = Launch::provider(&ec2).arg("--cloud-limit=CreateRoute=12/0.001");
+    let (_provider, client) = start(six_creates).await?;
+
+    let _results = client.sync_routes(wanting_each(&instances)).await?;
+    let made = || tables.iter().map(|table| ec2.routes(table).len() - 1);
+    until("the budget is spent", || made().sum::<usize>() == 6).await?;
+    for table in &tables {
+        assert!((0..2).all(|serial| target_of(&ec2, table, &cidr(serial)).is_some()));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_table_that_lags_behind_our_write_is_not_written_again() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    ec2.configure(|settings| settings.write_lag = Duration::from_secs(600));
+    let table = ec2.add_route_table();
+    seed(&ec2, &table, [Route::blackhole(cidr(9))]);
+    let instances = ec2.launch_many(1);
+    let (_provider, client) = start(Launch::provider(&ec2)).await?;
+
+    let began = Instant::now();
+    assert_eq!(sync(&client, wanting_each(&instances)).await?.len(), 2);
+    let again = sync(&client, wanting_each(&instances)).await?;
+    // The provider trusts its own writes for five seconds, which a stalled machine can outlast.
+    let in_time = began.elapsed() < Duration::from_secs(5);
+    assert!(
+        !in_time || again == Outcomes::from([(cidr(0), Ok(0))]),
+        "{again:?}"
+    );
+    assert_eq!(ec2.routes(&table).len(), 2);
     Ok(())
 }

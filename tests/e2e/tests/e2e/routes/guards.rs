@@ -44,17 +44,10 @@ async fn only_our_routes_in_our_tables_change() -> Result<()> {
         seed(&ec2, table, untouchable.iter().chain(&stale).cloned());
     }
     let before = not_ours.each_ref().map(|table| ec2.route_table(table));
-    let (provider, client) = start_provider(&ec2).await?;
+    let (provider, client) = start(Launch::provider(&ec2)).await?;
 
-    let destinations = [
-        cidr(0),
-        cidr(1),
-        cidr(5),
-        "0.0.0.0/0".into(),
-        VPC_CIDR.into(),
-    ];
+    let destinations = [cidr(0), cidr(1), cidr(5), VPC_CIDR.into()];
     let mut request = wanting(destinations.map(|destination| (destination, &ours.id)));
-    request.routes.remove(3);
     request
         .routes
         .extend(wanting([(cidr(9), &theirs.id), ("bad".into(), &ours.id)]).routes);
@@ -103,8 +96,7 @@ async fn routes_to_unknown_instances_cost_one_lookup_and_go_only_if_it_succeeds(
         .enumerate()
         .map(|(at, one)| Route::to_instance(cidr(at), &one));
     seed(&ec2, &table, routes);
-    let provider = faster(&ec2, Launch::provider(&ec2), 10.0).start().await?;
-    let client = client(provider.endpoint())?;
+    let (provider, client) = start(faster(&ec2, Launch::provider(&ec2), 10.0)).await?;
 
     let dry_run = SyncRoutesRequest {
         dry_run: true,
@@ -131,7 +123,7 @@ async fn a_route_that_someone_repoints_during_a_long_sync_is_not_deleted() -> Re
     let ec2 = Ec2::start()?;
     let table = ec2.add_route_table();
     seed(&ec2, &table, (0..20).map(cidr).map(Route::blackhole));
-    let (_provider, client) = start_provider(&ec2).await?;
+    let (_provider, client) = start(Launch::provider(&ec2)).await?;
     ec2.inject(
         Fault::delay(std::time::Duration::from_secs(4))
             .on("DeleteRoute")
@@ -157,7 +149,7 @@ async fn a_route_that_someone_repoints_during_a_long_sync_is_not_deleted() -> Re
 async fn named_tables_replace_tagged_ones_and_bad_calls_cost_nothing() -> Result<()> {
     let ec2 = Ec2::start()?;
     let instances = ec2.launch_many(1);
-    let (_untagged_only, lost) = start_provider(&ec2).await?;
+    let (_untagged_only, lost) = start(Launch::provider(&ec2)).await?;
     let error = sync(&lost, wanting_each(&instances)).await.unwrap_err();
     assert_eq!(error.code(), Code::FailedPrecondition);
     assert!(error.to_string().contains(CLUSTER_TAG), "{error}");
@@ -169,13 +161,12 @@ async fn named_tables_replace_tagged_ones_and_bad_calls_cost_nothing() -> Result
         "[Global]\n{}",
         ids.map(|id| format!("RouteTableID = {id}\n")).concat()
     );
-    let provider = Launch::provider(&ec2)
-        .cloud_config(config)
-        .tcp()
-        .start()
-        .await?;
-    let writer = client(provider.endpoint())?;
-    let reader = client(format!("http://{}", provider.tcp_address()))?;
+    let (provider, writer) = start(Launch::provider(&ec2).cloud_config(config).tcp()).await?;
+    let over_tcp = ProviderArgs {
+        provider_endpoint: vec![format!("http://{}", provider.tcp_address())],
+        ..ProviderArgs::default()
+    };
+    let reader = Client::new(&over_tcp, "reader")?;
 
     ec2.clear_requests();
     let refused = sync(&reader, wanting_each(&instances)).await.unwrap_err();

@@ -31,8 +31,7 @@ async fn moto_understands_our_routes() -> Result<()> {
         ];
         moto.call("CreateTags", &tag).await?;
     }
-    let provider = moto.provider(&vpc).start().await?;
-    let client = client(provider.endpoint())?;
+    let (provider, client) = start(moto.provider(&vpc)).await?;
     let (v4, v6) = (cidr(0), "fd00:1::/64".to_owned());
     // From a new process each time, which has only moto's word for them.
     let routes = async || {

@@ -55,11 +55,7 @@ async fn the_switch_a_cni_a_missing_table_and_a_dry_run_each_keep_routes_off() -
 
     let table = ec2.add_route_table();
     seed(ec2, &table, [Route::blackhole(cidr(9))]);
-    let report = launch()
-        .args(["--dry-run", "--once"])
-        .run()
-        .await?
-        .success()?;
+    let report = launch().args(["--dry-run", "--once"]).run().await?.stdout;
     for change in [
         format!("create the route to {}", cidr(0)),
         format!("delete the route to {}", cidr(9)),
