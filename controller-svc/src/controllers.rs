@@ -2,7 +2,9 @@
 
 mod cloud_node;
 mod cloud_node_lifecycle;
+mod node_ipam;
 pub(crate) mod node_labels;
+pub(crate) mod node_termination;
 pub(crate) mod route;
 pub(crate) mod tagging;
 
@@ -20,7 +22,9 @@ pub(crate) const ALL: &[Registration] = &[
     cloud_node::REGISTRATION,
     cloud_node_lifecycle::REGISTRATION,
     route::REGISTRATION,
+    node_ipam::REGISTRATION,
     node_labels::REGISTRATION,
+    node_termination::REGISTRATION,
     tagging::REGISTRATION,
 ];
 

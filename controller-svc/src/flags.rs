@@ -11,7 +11,7 @@ use clap::{ArgAction, builder::BoolishValueParser};
 use http::Uri;
 
 use self::{selection::Selection, upstream::UpstreamFlags};
-use crate::controllers::{node_labels, route, tagging};
+use crate::controllers::{node_labels, node_termination, route, tagging};
 use crate::{gone::GoneFlags, leader::LeaderFlags, node::NodeSelector};
 
 /// Gives joining Nodes their identity and keeps them true to their machines, through provider-svc.
@@ -88,6 +88,9 @@ pub(crate) struct Flags {
 
     #[command(flatten)]
     pub node_labels: node_labels::NodeLabelsFlags,
+
+    #[command(flatten)]
+    pub node_termination: node_termination::NodeTerminationFlags,
 
     #[command(flatten)]
     pub tagging: tagging::TaggingFlags,

@@ -1,0 +1,78 @@
+//! The volumes that must detach from a drained Node before its instance goes.
+
+use std::sync::{Arc, Weak};
+
+use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::VolumeAttachment};
+use k8s_openapi::jiff::Timestamp;
+use kube::Api;
+use parking_lot::Mutex;
+
+use super::{drain::Pod, progress::in_time, watch::Watch};
+use crate::framework::Context;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Attachment {
+    pub node: String,
+    /// `None` for an inline volume.
+    pub volume: Option<String>,
+}
+
+impl From<VolumeAttachment> for Attachment {
+    fn from(attachment: VolumeAttachment) -> Self {
+        Self {
+            node: attachment.spec.node_name,
+            volume: attachment.spec.source.persistent_volume_name,
+        }
+    }
+}
+
+/// Attachments cannot be selected by Node, so all drains share one watch while any needs it.
+#[derive(Default)]
+pub(super) struct Attachments(Mutex<Weak<Watch<Attachment>>>);
+
+impl Attachments {
+    pub fn watch(&self, cx: &Context) -> Arc<Watch<Attachment>> {
+        let mut shared = self.0.lock();
+        shared.upgrade().unwrap_or_else(|| {
+            let (api, cx) = (Api::<VolumeAttachment>::all(cx.kube()), cx.clone());
+            let watch = Arc::new(Watch::start(
+                api,
+                "",
+                move |changed: Option<&Attachment>| {
+                    let nodes = match changed {
+                        Some(attachment) => Vec::from_iter(cx.nodes.get(&attachment.node)),
+                        None => cx.nodes.all(),
+                    };
+                    for node in nodes.iter().filter(|node| node.deleted.is_some()) {
+                        cx.wake(&node.name);
+                    }
+                },
+            ));
+            *shared = Arc::downgrade(&watch);
+            watch
+        })
+    }
+}
+
+/// The attached volumes, less those of Pods that are not going to leave.
+pub(super) async fn awaited(
+    cx: &Context,
+    attached: Vec<Attachment>,
+    pods: &[Pod],
+    now: Timestamp,
+) -> anyhow::Result<Vec<String>> {
+    let mut volumes = Vec::from_iter(attached.into_iter().filter_map(|one| one.volume));
+    for pod in pods {
+        for claim in pod.pinned_claims(now) {
+            if volumes.is_empty() {
+                return Ok(volumes);
+            }
+            let claims = Api::<PersistentVolumeClaim>::namespaced(cx.kube(), &pod.namespace);
+            let claim = in_time(claims.get_opt(claim)).await?;
+            let pinned = claim.and_then(|claim| claim.spec?.volume_name);
+            volumes.retain(|volume| Some(volume) != pinned.as_ref());
+        }
+    }
+    volumes.sort();
+    Ok(volumes)
+}
