@@ -20,11 +20,13 @@ const IGNORED_SWITCHES: &[&str] = &[
     "contention-profiling",
     "disable-http2-serving",
     "enable-leader-migration",
+    "log-text-split-stream",
     "logtostderr",
     "permit-address-sharing",
     "permit-port-sharing",
     "profiling",
     "use-service-account-credentials",
+    "webhook-disable-http2-serving",
 ];
 
 const IGNORED_VALUES: &[&str] = &[
@@ -49,6 +51,7 @@ const IGNORED_VALUES: &[&str] = &[
     "kube-api-content-type",
     "leader-migration-config",
     "log-flush-frequency",
+    "log-text-info-buffer-size",
     "logging-format",
     "min-resync-period",
     "node-sync-period",
@@ -62,12 +65,20 @@ const IGNORED_VALUES: &[&str] = &[
     "stderrthreshold",
     "tls-cert-file",
     "tls-cipher-suites",
+    "tls-curve-preferences",
     "tls-min-version",
     "tls-private-key-file",
     "tls-sni-cert-key",
     "vmodule",
     "webhook-bind-address",
+    "webhook-cert-dir",
     "webhook-secure-port",
+    "webhook-tls-cert-file",
+    "webhook-tls-cipher-suites",
+    "webhook-tls-curve-preferences",
+    "webhook-tls-min-version",
+    "webhook-tls-private-key-file",
+    "webhook-tls-sni-cert-key",
     "webhooks",
 ];
 
