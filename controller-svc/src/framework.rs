@@ -70,6 +70,11 @@ pub(crate) trait NodeController: Send + Sync + 'static {
     /// An error is retried with back-off.
     async fn reconcile(&self, cx: &Context, node: &Arc<Node>) -> anyhow::Result<Next>;
 
+    /// Saying no spares every deletion an empty job and trace.
+    fn minds_deletions(&self) -> bool {
+        true
+    }
+
     /// Called with the Node as it was last seen. An error is retried a few times.
     async fn deleted(&self, _cx: &Context, _node: &Arc<Node>) -> anyhow::Result<()> {
         Ok(())

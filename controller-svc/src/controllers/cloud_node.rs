@@ -99,6 +99,10 @@ impl NodeController for CloudNode {
         true
     }
 
+    fn minds_deletions(&self) -> bool {
+        false
+    }
+
     fn concerns(&self, cx: &Context, node: &Node) -> bool {
         let is_settled = || {
             let (wanted, blocker) = plan::maintained(node, cx.instances.of(node).as_deref());

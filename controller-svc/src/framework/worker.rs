@@ -56,8 +56,10 @@ impl Worker {
                 Job::Pass
             }
             (_, _, Some(new)) => Job::Node(new.name.clone()),
-            (_, Some(old), None) => Job::Deleted(old.uid.as_str().into()),
-            (_, None, None) => return,
+            (Runner::PerNode(controller), Some(old), None) if controller.minds_deletions() => {
+                Job::Deleted(old.uid.as_str().into())
+            }
+            (_, _, None) => return,
         };
         if let (Some(old), None) = (old, new) {
             let uid = old.uid.as_str().into();
