@@ -74,6 +74,8 @@ impl Target {
         let Some(name) = &self.name else {
             return matches.pop().ok_or_else(|| self.absent());
         };
+        // The same words every time, so that a caller can tell a repeat.
+        matches.sort_by(|one, other| one.instance.id.cmp(&other.instance.id));
         let names_an_id = self.id().is_some() && network_id.is_empty();
         let (mut inside, outside): (Vec<_>, Vec<_>) = (matches.into_iter())
             .partition(|answer| names_an_id || is_inside(&answer.instance, network_id));
