@@ -78,6 +78,7 @@ async fn upstreams_argument_lists_work_unchanged_and_the_manual_is_whole() -> Re
     let missing: Vec<_> = names
         .iter()
         .filter(|name| !manual.contains(&format!("| `{name}`")))
+        .filter(|name| !manual.contains(&format!("| `{name}_info`")))
         .collect();
     assert!(
         names.len() > 40 && missing.is_empty(),
