@@ -1,5 +1,7 @@
 //! The chart and what ships with it. No container engine is needed, so no image is tested.
 
+mod installed;
+mod pod;
 mod rendered;
 mod rollout;
 
