@@ -19,6 +19,7 @@ Commands:
   demo [OPTIONS]      Join 1,000 Nodes to a real API server, and show a trace (see demo --help)
   test [FILTER...]    Check the contract and run every test, or only the Rust tests that match
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
+  soak [OPTIONS]      Run release builds under churn and faults, and check them (see soak --help)
   lint                Check formatting, and run clippy, go vet and shellcheck
   tools [NAME...]     Install the programs that the tests run, and print where they are
   check-contract      Lint proto/, compare it with the released contract, and check the stubs
@@ -49,7 +50,7 @@ fn dispatch() -> Result<()> {
         .iter()
         .any(|arg| matches!(*arg, "help" | "--help" | "-h"));
     match args.as_slice() {
-        ["demo" | "bench", ..] => run_in_lab(&args),
+        ["demo" | "bench" | "soak", ..] => run_in_lab(&args),
         _ if wants_help || args.is_empty() => {
             println!("{HELP}");
             Ok(())
@@ -90,15 +91,19 @@ fn target_dir() -> Result<PathBuf> {
         .into())
 }
 
-/// Hands over to `bulkhead-bench`, which parses the arguments and installs what they call for.
+/// Hands over to a program that parses the arguments and installs what they call for.
 fn run_in_lab(args: &[&str]) -> Result<()> {
     let light = args
         .iter()
         .any(|arg| matches!(*arg, "--debug" | "--help" | "-h"));
-    let release = args[0] == "bench" && !light;
+    let release = args[0] != "demo" && !light;
+    let (name, own_args) = match args {
+        ["soak", options @ ..] => ("bulkhead-soak", options),
+        _ => ("bulkhead-bench", args),
+    };
     let mut build = cargo("build");
     if args.iter().any(|arg| matches!(*arg, "--help" | "-h")) {
-        build.args(["--bin", "bulkhead-bench"]);
+        build.args(["--bin", name]);
     } else {
         eprintln!("==> Building. The first time, the AWS SDK takes several minutes");
         build.arg("--bins");
@@ -106,8 +111,8 @@ fn run_in_lab(args: &[&str]) -> Result<()> {
     run(build.args(release.then_some("--release")))?;
     let program = target_dir()?
         .join(if release { "release" } else { "debug" })
-        .join("bulkhead-bench");
-    Err(Command::new(&program).args(args).exec())
+        .join(name);
+    Err(Command::new(&program).args(own_args).exec())
         .with_context(|| format!("cannot start {}", program.display()))
 }
 

@@ -232,6 +232,12 @@ impl Ec2 {
             .collect()
     }
 
+    /// `requests` and `clear_requests` in one step, so that none slips between them.
+    pub fn take_requests(&self) -> Vec<Request> {
+        let log = std::mem::take(&mut self.shared.lock().log);
+        log.into_values().collect()
+    }
+
     pub fn clear_requests(&self) {
         self.shared.lock().log.clear();
     }

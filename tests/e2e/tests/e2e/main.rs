@@ -18,4 +18,5 @@ mod node_termination;
 mod routes;
 mod server;
 mod side_by_side;
+mod soak;
 mod tagging;

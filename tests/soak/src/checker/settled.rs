@@ -1,0 +1,81 @@
+//! What the cluster and the cloud must come to, once nothing fails or changes.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use bulkhead_lab::NodeExt;
+use bulkhead_lab::ec2::{Instance, State};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use super::cloud::Routes;
+use super::{Checker, FINALIZER, Fact, MACHINE_MARK, Machine};
+use super::{POOL_LABEL, POOL_TAG, TAGGING_TAG};
+
+impl Checker {
+    pub fn unsettled(
+        &self,
+        nodes: &[Node],
+        instances: &HashMap<String, Instance>,
+        routes_of: impl Fn(&str) -> Routes,
+    ) -> Vec<String> {
+        let now = Instant::now();
+        let marked = |node| Some((Node::annotations(node).get(MACHINE_MARK)?, node));
+        let nodes: HashMap<_, _> = nodes.iter().filter_map(marked).collect();
+        let (mut faults, mut wanted_routes) = (Vec::new(), HashMap::new());
+        for machine in self.machines.values() {
+            let alive = !machine.had(Fact::Died, now);
+            let lacks = match (alive, nodes.get(&machine.id), instances.get(&machine.id)) {
+                (false, None, _) => Vec::new(),
+                (false, Some(_), _) => vec!["the deletion of its Node"],
+                (true, Some(node), Some(instance)) => lacks(machine, node, instance),
+                (true, ..) => vec!["its Node or its instance"],
+            };
+            faults.extend(lacks.iter().map(|what| format!("{machine} lacks {what}")));
+            if alive && machine.needs_route {
+                wanted_routes.insert(&machine.cidr, &machine.id);
+            }
+        }
+        for table in &self.tables.ours {
+            let routes = routes_of(table);
+            for (cidr, id) in &wanted_routes {
+                if routes
+                    .get(*cidr)
+                    .and_then(|route| route.instance_id.as_ref())
+                    != Some(id)
+                {
+                    faults.push(format!("{table} lacks the route of {cidr} to {id}"));
+                }
+            }
+            let left = |cidr: &&String| {
+                self.holders.contains_key(*cidr) && !wanted_routes.contains_key(cidr)
+            };
+            let left = routes.keys().filter(left);
+            faults.extend(left.map(|cidr| format!("{table} still has a route for {cidr}")));
+        }
+        faults
+    }
+}
+
+fn lacks(machine: &Machine, node: &Node, instance: &Instance) -> Vec<&'static str> {
+    let held = node.finalizers().iter().any(|name| name == FINALIZER);
+    let pool = instance.tags.get(POOL_TAG).map(String::as_str);
+    let forwards = instance.interfaces.iter().all(|i| !i.source_dest_check);
+    let networked = node.condition_status("NetworkUnavailable") == Some("False");
+    let needs = [
+        ("a running instance", instance.state == State::Running),
+        ("initialization", node.has_joined()),
+        ("the removal of a taint", node.taint_keys().is_empty()),
+        ("its pod CIDR", node.pod_cidrs() == [&machine.cidr]),
+        ("NetworkUnavailable=False", networked),
+        ("forwarding", forwards || !machine.needs_route),
+        ("the label from its tag", node.label(POOL_LABEL) == pool),
+        ("the tag of --tags", instance.tags.contains_key(TAGGING_TAG)),
+        (
+            "a finalizer that follows its opt-in",
+            held == machine.opted_in,
+        ),
+    ];
+    let unmet = needs.into_iter().filter(|(_, met)| !met);
+    unmet.map(|(what, _)| what).collect()
+}

@@ -1,0 +1,121 @@
+//! Carries what the API server, the simulator and the processes show to the checker.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use bulkhead_lab::{TestNode, until};
+use futures::StreamExt;
+use kube::ResourceExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use tokio::time::sleep;
+
+use crate::checker::{FOREIGN_MARK, Seen, journal};
+use crate::stage::Stage;
+use crate::workload::{create, persist};
+
+const TICK: Duration = Duration::from_millis(250);
+const TICKS_BETWEEN_LOOKS: u32 = 8;
+const TICKS_BETWEEN_SUMMARIES: u32 = 240;
+
+/// Returns only if the watch ends, which it should not.
+pub(crate) async fn nodes(stage: &Stage) -> anyhow::Error {
+    let mut events = watcher(stage.cluster.nodes(), watcher::Config::default()).boxed();
+    let mut listed = HashSet::new();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Apply(node)) => stage.checker().see_node(&node, Seen::Changed),
+            Ok(Event::Delete(node)) => stage.checker().see_node(&node, Seen::Removed),
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(node)) => {
+                listed.extend(node.uid());
+                stage.checker().see_node(&node, Seen::Listed);
+            }
+            Ok(Event::InitDone) => stage.checker().see_listing_end(&listed),
+            Err(_) => sleep(Duration::from_millis(100)).await,
+        }
+    }
+    anyhow!("the checker's watch of Nodes ended")
+}
+
+/// Waits until the watch has shown all that happened so far, however far behind it is.
+pub(crate) async fn catch_up(stage: &Stage) -> Result<()> {
+    let name = "end-of-run";
+    let last = TestNode::named(name).provider_id("kwok:end");
+    create(
+        &stage.cluster.nodes(),
+        &last.annotation(FOREIGN_MARK, "true").into(),
+    )
+    .await?;
+    until("the checker's watch to catch up", || {
+        stage.checker().has_seen(name)
+    })
+    .await
+}
+
+/// Returns only to end the run early.
+pub(crate) async fn cloud_and_services(stage: &Stage) {
+    for tick in 1_u32.. {
+        let due = Instant::now() + TICK;
+        sleep(TICK).await;
+        stage.checker().stalled(due.elapsed());
+        if tick.is_multiple_of(TICKS_BETWEEN_LOOKS) {
+            look(stage);
+        }
+        if tick.is_multiple_of(TICKS_BETWEEN_SUMMARIES) {
+            let (busy, found) = (stage.unfinished_episodes().len(), stage.checker().summary());
+            journal(format_args!("{busy} episodes under way; {found}"));
+        }
+        if stage.options.fail_fast && stage.checker().has_violations() {
+            return;
+        }
+    }
+}
+
+pub(crate) fn look(stage: &Stage) {
+    let mut checker = stage.checker();
+    for request in stage.ec2.take_requests() {
+        checker.see_request(&request);
+    }
+    for table in checker.table_ids() {
+        checker.see_table(&table, &stage.ec2.routes(&table), Instant::now());
+    }
+    for replica in stage
+        .replicas()
+        .filter(|replica| !replica.is_expected_down())
+    {
+        if let Some(status) = replica.service.exit_status() {
+            replica.expect_down(true);
+            checker.crashed(
+                replica.name,
+                &format!("{status}\n{}", replica.service.log_tail()),
+            );
+        }
+    }
+    for replica in [&stage.controllers[1], &stage.providers[1]] {
+        if let Ok(usage) = replica.service.usage() {
+            checker.see_memory(replica.name, Instant::now(), usage.resident_bytes);
+        }
+    }
+}
+
+/// A panic in a task leaves its process running.
+pub(crate) fn panics(stage: &Stage) {
+    for replica in stage.replicas() {
+        if let Some(line) = replica.service.log_lines("panicked").first() {
+            stage.checker().crashed(replica.name, line);
+        }
+    }
+}
+
+/// How the cluster and the cloud differ from what they should come to, read afresh.
+pub(crate) async fn unsettled(stage: &Stage) -> Result<Vec<String>> {
+    let api = stage.cluster.nodes();
+    let nodes = persist(async || api.list(&Default::default()).await)
+        .await?
+        .items;
+    let instances = stage.ec2.instances().into_iter();
+    let instances = HashMap::from_iter(instances.map(|instance| (instance.id.clone(), instance)));
+    let routes_of = |table: &str| stage.ec2.routes(table);
+    Ok(stage.checker().unsettled(&nodes, &instances, routes_of))
+}
