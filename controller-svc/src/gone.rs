@@ -10,7 +10,6 @@ use std::{fmt, sync::Arc, time::Duration};
 use bulkhead_proto::{NamingRules, short_name, v1::Instance};
 use bulkhead_service_kit::flags::duration;
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use self::{absences::Absences, witness::Witness};
 use crate::{
@@ -19,9 +18,6 @@ use crate::{
     instances::{Answer, Reading},
     node::{Class, Node},
 };
-
-/// A reading that had to wait longer than this for its listing is no longer fresh.
-const LONGEST_WAIT_FOR_LISTING: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args, Debug)]
 pub(crate) struct GoneFlags {
@@ -81,16 +77,29 @@ impl Judge {
         if reading.asked_at <= since || reading.asked_at - since < self.grace {
             return verdict;
         }
-        let began = Instant::now();
         match (self.witness).sees_the_cluster(&cx.provider, since).await {
             None => Verdict::Held(Hold::Unknown),
             Some(false) => Verdict::Held(Hold::NoClusterInstance),
-            Some(true) if cx.provider.epoch() != epoch => verdict,
-            Some(true) if began.elapsed() > LONGEST_WAIT_FOR_LISTING => verdict,
-            Some(true) => Verdict::Gone(Evidence::Absent {
-                sought: node.instance_id().map_or(node.name.clone(), Arc::from),
-                grace: self.grace,
-            }),
+            Some(true) => self.confirm(cx, node, epoch).await,
+        }
+    }
+
+    /// Every absence so far may date from before the provider could see the cluster, so the last
+    /// word goes to a read made after the listing.
+    async fn confirm(&self, cx: &Context, node: &Node, epoch: u64) -> Verdict {
+        let nodes = [Arc::new(node.clone())];
+        let Some(reading) = cx.instances.read_afresh(&nodes).await.pop() else {
+            return Verdict::Held(Hold::Unknown);
+        };
+        match first_sight(node, &reading.answer, &cx.cloud().naming, self.grace) {
+            Verdict::Held(Hold::Grace(grace)) if cx.provider.epoch() == epoch => {
+                let sought = node.instance_id().map_or(node.name.clone(), Arc::from);
+                Verdict::Gone(Evidence::Absent { sought, grace })
+            }
+            verdict => {
+                self.forget(node);
+                verdict
+            }
         }
     }
 
