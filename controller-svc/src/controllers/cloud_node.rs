@@ -191,7 +191,8 @@ async fn look_up(cx: &Context, node: &Node) -> Answer {
         return get_instance(cx, node, None).await;
     }
     if !cx.nodes.was_deleted_lately(&node.name) {
-        let answer = get_instance(cx, node, Some(node.age() + NAME_AGE_MARGIN)).await;
+        let max_age = (node.age() + NAME_AGE_MARGIN).min(cx.nodes.watched_for());
+        let answer = get_instance(cx, node, Some(max_age)).await;
         let claimed = answer.instance().map(|found| cx.rivals(node, found));
         if claimed.unwrap_or_default().is_empty() {
             return answer;

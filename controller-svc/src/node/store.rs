@@ -37,6 +37,7 @@ struct State {
     deletions: VecDeque<(Instant, Arc<str>)>,
     /// Counts the listings begun.
     listing: u32,
+    listing_began: Option<Instant>,
     subscriber: Option<UnboundedSender<Change>>,
 }
 
@@ -99,6 +100,12 @@ impl Nodes {
         let state = self.state.read();
         let mut deletions = state.deletions.iter();
         deletions.any(|(at, deleted)| **deleted == *name && at.elapsed() < REMEMBER_DELETIONS)
+    }
+
+    /// For how long no deletion can have gone unseen.
+    pub fn watched_for(&self) -> Duration {
+        let began = self.state.read().listing_began;
+        began.map_or(Duration::ZERO, |began| began.elapsed())
     }
 
     pub fn is_synced(&self) -> bool {
@@ -186,7 +193,9 @@ impl Nodes {
     }
 
     pub(super) fn begin_listing(&self) {
-        self.state.write().listing += 1;
+        let mut state = self.state.write();
+        state.listing += 1;
+        state.listing_began = Some(Instant::now());
     }
 
     /// Announces the deletions that no watch saw.

@@ -19,4 +19,5 @@ mod routes;
 mod server;
 mod side_by_side;
 mod soak;
+mod stale_answers;
 mod tagging;
