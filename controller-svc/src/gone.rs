@@ -51,6 +51,8 @@ pub(crate) enum Hold {
 
 /// Remembers since when each Node's instance has been absent.
 pub(crate) struct Judge {
+    /// How often a held Node must be read for its absences to form a run.
+    pub period: Duration,
     grace: Duration,
     absences: Mutex<Absences>,
     witness: Witness,
@@ -58,9 +60,11 @@ pub(crate) struct Judge {
 
 impl Judge {
     pub fn new(flags: &Flags) -> Self {
+        let (grace, period) = (flags.gone.missing_instance_grace, flags.node_monitor_period);
         Self {
-            grace: flags.gone.missing_instance_grace,
-            absences: Mutex::new(Absences::new(flags.node_monitor_period)),
+            grace,
+            period,
+            absences: Mutex::new(Absences::new(period, grace)),
             witness: Witness::default(),
         }
     }

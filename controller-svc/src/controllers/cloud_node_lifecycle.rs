@@ -102,6 +102,10 @@ impl ClusterController for Lifecycle {
 
     fn woken_by(&self, old: Option<&Node>, new: Option<&Node>) -> bool {
         let (was_in_doubt, in_doubt) = (old.is_some_and(is_in_doubt), new.is_some_and(is_in_doubt));
+        // Each term begins by adding every Node, which may have been Ready since the last.
+        if let (None, Some(added)) = (old, new) {
+            self.judge.forget(added);
+        }
         match (old, new) {
             // Seen here and not in a pass, so that the briefest sign of life restarts the grace.
             (Some(old), _) if was_in_doubt && !in_doubt => self.judge.forget(old),

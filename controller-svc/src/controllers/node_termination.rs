@@ -229,7 +229,7 @@ impl NodeTermination {
             "WaitingForInstance",
             format!("Keeping the Node, since {why}"),
         );
-        Next::Recheck
+        Next::RecheckWithin(self.judge.period)
     }
 
     async fn begin_drain(&self, cx: &Context, node: &Arc<Node>) -> anyhow::Result<Next> {

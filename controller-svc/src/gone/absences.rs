@@ -6,8 +6,9 @@ use tokio::time::Instant;
 
 use crate::node::Node;
 
-/// Above the longest back-off between two rechecks.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+/// A run may have a silence of a quarter of the grace, within these bounds.
+const SILENCE_AT_LEAST: Duration = Duration::from_secs(3);
+const SILENCE_AT_MOST: Duration = Duration::from_secs(120);
 
 pub(super) struct Absences {
     /// A run that nothing has added to for this long is over: nobody was looking.
@@ -26,9 +27,10 @@ struct Run {
 }
 
 impl Absences {
-    pub fn new(monitor_period: Duration) -> Self {
+    pub fn new(monitor_period: Duration, grace: Duration) -> Self {
+        let share = (grace / 4).clamp(SILENCE_AT_LEAST, SILENCE_AT_MOST);
         Self {
-            longest_silence: LONGEST_SILENCE.max(monitor_period * 3),
+            longest_silence: share.max(monitor_period * 3),
             by_uid: HashMap::new(),
             swept_at: Instant::now(),
         }
@@ -79,12 +81,23 @@ mod tests {
             ("another UID", &reregistered, 1, 5, false),
             ("a new providerID", &claiming, 1, 5, false),
             ("another provider", &node, 2, 5, false),
-            ("a long silence", &node, 1, 121, false),
+            ("a long silence", &node, 1, 76, false),
         ] {
-            let mut absences = Absences::new(Duration::from_secs(5));
+            let mut absences = Absences::new(Duration::from_secs(5), Duration::from_mins(5));
             let began = absences.record(&node, 1);
             sleep(Duration::from_secs(pause)).await;
             assert_eq!(absences.record(next, epoch) == began, continues, "{what}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn two_absences_do_not_vouch_for_a_whole_grace_between_them() {
+        let node = Node::named("n");
+        for grace in [5, 30, 60, 300, 3600].map(Duration::from_secs) {
+            let mut absences = Absences::new(Duration::from_secs(1), grace);
+            let began = absences.record(&node, 1);
+            sleep(grace).await;
+            assert_ne!(absences.record(&node, 1), began, "{grace:?}");
         }
     }
 }
