@@ -81,6 +81,11 @@ pub trait Routing: Send + Sync {
     /// change a call, and calls run side by side.
     fn writes_whole_tables(&self) -> bool;
 
+    /// Whether the cloud refuses a route to an interface that does not forward yet.
+    fn needs_forwarding_first(&self) -> bool {
+        false
+    }
+
     /// One result for each change, in order. Deleting a route that is gone succeeds.
     async fn apply(
         &self,

@@ -1,7 +1,11 @@
 //! Carries out a plan. Forwarding, and each table's removals and additions, are lanes of their
 //! own: they spend different buckets, and one that fails or hangs holds up no other.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use bulkhead_proto::v1::{Instance, RouteChange, RouteProblem};
 use futures::{
@@ -34,6 +38,8 @@ const RECHECK_AFTER: Duration = Duration::from_secs(3);
 /// One finished write of a step. `Ok(None)` is forwarding.
 pub(super) type Done = (usize, Result<Option<RouteChange>, Problem>);
 
+type Work<'a> = FuturesUnordered<BoxFuture<'a, Vec<Done>>>;
+
 /// Lets a few writes run at a time, in the order in which they were first polled.
 struct Lane(Semaphore);
 
@@ -58,8 +64,34 @@ impl Call {
         tables: &'a [Table],
         steps: &'a [Step],
     ) -> BoxStream<'a, Done> {
+        let forwarding = self.forwarding(steps);
+        if !routing.needs_forwarding_first() {
+            let work = self.add_writes(forwarding, routing, tables, steps, &HashSet::new());
+            return work.flat_map(stream::iter).boxed();
+        }
+        let in_turn = forwarding.concat().map(move |mut done| {
+            let blocked = give_up_unforwarded(&mut done, steps);
+            stream::iter([done]).chain(self.add_writes(
+                Work::new(),
+                routing,
+                tables,
+                steps,
+                &blocked,
+            ))
+        });
+        in_turn.flatten_stream().flat_map(stream::iter).boxed()
+    }
+
+    fn add_writes<'a>(
+        &'a self,
+        work: Work<'a>,
+        routing: &'a dyn Routing,
+        tables: &'a [Table],
+        steps: &'a [Step],
+        skipped: &HashSet<usize>,
+    ) -> Work<'a> {
         let writes = || {
-            let steps = steps.iter().enumerate();
+            let steps = (steps.iter().enumerate()).filter(|(index, _)| !skipped.contains(index));
             steps.flat_map(|(index, step)| step.writes.iter().map(move |write| (index, write)))
         };
         let of_table = |table| writes().filter(move |(_, write)| write.table == table);
@@ -77,7 +109,6 @@ impl Call {
         });
         let writers: Vec<_> = writers.collect();
 
-        let work = self.forwarding(steps);
         if routing.writes_whole_tables() {
             for (index, writer) in writers.into_iter().enumerate() {
                 let writes = of_table(index).collect();
@@ -91,11 +122,11 @@ impl Call {
                 work.push(alone.boxed());
             }
         }
-        work.flat_map(stream::iter).boxed()
+        work
     }
 
     /// One write for each target, however many steps need it.
-    fn forwarding<'a>(&'a self, steps: &'a [Step]) -> FuturesUnordered<BoxFuture<'a, Vec<Done>>> {
+    fn forwarding<'a>(&'a self, steps: &'a [Step]) -> Work<'a> {
         let mut targets: Vec<(&Instance, Vec<usize>)> = Vec::new();
         let mut place_of = HashMap::new();
         for (index, step) in steps.iter().enumerate() {
@@ -124,6 +155,24 @@ impl Call {
         });
         writes.collect()
     }
+}
+
+/// Fails the writes of each step whose forwarding failed, and returns those steps.
+fn give_up_unforwarded(done: &mut Vec<Done>, steps: &[Step]) -> HashSet<usize> {
+    let mut unsent = Vec::new();
+    for (step, outcome) in done.iter_mut() {
+        for _ in &steps[*step].writes {
+            let Err(problem) = outcome else { break };
+            // That kind promises that the routes exist.
+            if problem.kind == RouteProblem::ForwardingFailed {
+                problem.kind = RouteProblem::WriteFailed;
+            }
+            unsent.push((*step, Err(problem.clone())));
+        }
+    }
+    let blocked = unsent.iter().map(|(step, _)| *step).collect();
+    done.extend(unsent);
+    blocked
 }
 
 fn is_removal(write: &Write) -> bool {
