@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::{Client, types::Instance};
 use bulkhead_proto::v1::Capability;
-use bulkhead_provider_core::cloud::{Cloud, Profile, Ticket};
+use bulkhead_provider_core::cloud::{Cloud, Profile, Ticket, paging::all_pages};
 use tracing::warn;
 
 use crate::{
@@ -19,7 +19,6 @@ use crate::{
     late_labels::{TOPOLOGY_BATCH, ZoneIds},
     metadata::Metadata,
     naming::naming,
-    paging::all_pages,
     sdk,
     tags::{ClusterTags, clusters_of},
 };

@@ -8,9 +8,9 @@ use aws_sdk_ec2::{
     types::{self as ec2, Filter},
 };
 use bulkhead_proto::v1::Instance;
-use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket};
+use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket, paging::all_pages};
 
-use crate::{actions::DESCRIBE_INSTANCES, ec2::Ec2, error::cloud_error, filter, paging::all_pages};
+use crate::{actions::DESCRIBE_INSTANCES, ec2::Ec2, error::cloud_error, filter};
 
 const PAGE_SIZE: i32 = 1000;
 /// Enough for a malformed ID, then the unknown ones, then an answer.

@@ -6,14 +6,14 @@ use async_trait::async_trait;
 use aws_sdk_ec2::Client;
 use bulkhead_proto::v1::{Instance, PermissionCheck};
 use bulkhead_provider_core::cloud::{
-    Cloud, CloudError, Field, Labels, NameSearch, Page, Profile, Ticket,
+    Cloud, CloudError, Field, Labels, NameSearch, Page, Profile, Ticket, paging,
 };
 use bulkhead_provider_core::routes::Routing;
 use bulkhead_provider_core::writes::InstanceWrites;
 
 use crate::routes::RouteMemory;
 use crate::{
-    describe, filter, instance::Translator, late_labels::ZoneIds, naming, paging, tags::ClusterTags,
+    describe, filter, instance::Translator, late_labels::ZoneIds, naming, tags::ClusterTags,
 };
 
 pub(crate) struct Ec2 {

@@ -65,6 +65,10 @@ impl Translator {
             instance.network_id = from.vpc_id.clone().unwrap_or_default();
             let interfaces = attached_interfaces(from).into_iter();
             instance.interfaces = interfaces.map(interface).collect();
+            // With one interface the two flags are the same, but moto sets only the instance's.
+            if let [only] = &mut instance.interfaces[..] {
+                only.forwarding |= from.source_dest_check() == Some(false);
+            }
         }
         Some(instance)
     }

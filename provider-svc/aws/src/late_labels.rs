@@ -7,7 +7,7 @@ use std::{
 };
 
 use bulkhead_proto::v1::{Instance, InstanceState};
-use bulkhead_provider_core::cloud::{CloudError, Labels, Ticket};
+use bulkhead_provider_core::cloud::{CloudError, Labels, Ticket, paging::all_pages};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::timeout};
 
@@ -16,7 +16,6 @@ use crate::{
     ec2::Ec2,
     error::cloud_error,
     instance::{ZONE_ID_LABEL, present},
-    paging::all_pages,
 };
 
 /// The most IDs that `DescribeInstanceTopology` takes.

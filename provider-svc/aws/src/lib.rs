@@ -19,7 +19,4 @@ mod sdk;
 mod tags;
 mod writes;
 
-pub use bulkhead_provider_core::cloud::config::{ConfigError, Overrides};
-use bulkhead_provider_core::cloud::paging;
-
 pub use self::{actions::ACTIONS, config::Settings, connect::connect};

@@ -9,11 +9,11 @@ use crate::{
     error::explain,
 };
 
-const DEADLINE: Duration = Duration::from_secs(3);
+const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Calls nothing. It ignores `AWS_EC2_METADATA_DISABLED`, which its users must heed.
 pub(crate) fn client(settings: &Settings) -> Result<imds::Client, ConfigError> {
-    let mut client = imds::Client::builder().max_attempts(2);
+    let mut client = imds::Client::builder();
     if let Some(custom) = settings.overrides_of(Service::Metadata).next() {
         client = client.endpoint(&custom.url).map_err(|error| {
             ConfigError(format!("the URL of the ec2imds ServiceOverride: {error}"))

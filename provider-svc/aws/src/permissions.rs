@@ -2,10 +2,10 @@
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, Tag};
 use bulkhead_proto::v1::{Instance, Permission, PermissionCheck};
-use bulkhead_provider_core::cloud::{Action, CloudError, ErrorKind, Ticket};
+use bulkhead_provider_core::cloud::{Action, CloudError, ErrorKind, Ticket, paging::all_pages};
 use futures::future::join_all;
 
-use crate::{actions::*, ec2::Ec2, error::cloud_error, paging::all_pages};
+use crate::{actions::*, ec2::Ec2, error::cloud_error};
 
 /// An address reserved for documentation, which no real route has as its destination.
 const DESTINATION: &str = "192.0.2.0/32";

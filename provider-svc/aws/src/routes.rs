@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use aws_sdk_ec2::types::AttributeBooleanValue;
 use bulkhead_proto::v1::Instance;
 use bulkhead_provider_core::{
-    cloud::{CloudError, ErrorKind, Ticket},
+    cloud::{CloudError, ErrorKind, Ticket, paging::all_pages},
     routes::{Change, RouteError, Routing, Table},
 };
 use ipnet::IpNet;
@@ -24,7 +24,6 @@ use crate::{
     ec2::Ec2,
     error::cloud_error,
     filter,
-    paging::all_pages,
 };
 
 const PAGE_SIZE: i32 = 100;

@@ -37,7 +37,6 @@ impl ClusterTags {
         tags.iter().filter_map(cluster_of).any(|id| id != self.id)
     }
 
-    #[allow(dead_code)]
     pub(crate) fn is_membership_key(key: &str) -> bool {
         key == LEGACY_KEY || key.starts_with(PREFIX)
     }

@@ -15,7 +15,7 @@ const TOPOLOGY: &str = "DescribeInstanceTopology";
 
 async fn start() -> Result<(Ec2, Asker)> {
     let ec2 = Ec2::start()?;
-    let provider = Asker::start(Launch::provider(&ec2)).await?;
+    let provider = Asker::start(Launch::provider(&ec2).arg("--refresh-interval=1h")).await?;
     Ok((ec2, provider))
 }
 
@@ -212,7 +212,7 @@ async fn topology_is_asked_only_for_its_types_and_delays_no_answer() -> Result<(
 }
 
 #[tokio::test]
-async fn zone_ids_that_placements_lack_cost_one_request() -> Result<()> {
+async fn zone_ids_that_placements_lack_come_from_a_shared_request() -> Result<()> {
     let (ec2, provider) = start().await?;
     ec2.configure(|settings| settings.placement_has_zone_id = false);
     let instances = ec2.launch_many(6);
@@ -224,7 +224,8 @@ async fn zone_ids_that_placements_lack_cost_one_request() -> Result<()> {
             format!("use1-az{}", index % 3 + 1)
         );
     }
-    assert_eq!(ec2.calls("DescribeAvailabilityZones"), 1);
+    // A first request that is slow is given up, and made again in the background.
+    assert!(matches!(ec2.calls("DescribeAvailabilityZones"), 1 | 2));
 
     let local = Zone::new("us-east-1-bos-1a", "use1-bos1-az1", "local-zone");
     ec2.configure(|settings| settings.zones.push(local));
