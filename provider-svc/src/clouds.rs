@@ -3,12 +3,14 @@
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use bulkhead_provider_aws as aws;
-use bulkhead_provider_core::cloud::{Action, Cloud, Ticket};
+use bulkhead_provider_core::cloud::{Action, Cloud, Ticket, config::Overrides};
+use bulkhead_provider_oci as oci;
 use clap::{Args, ValueEnum};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum CloudName {
     Aws,
+    Oci,
 }
 
 #[derive(Debug, Args)]
@@ -36,19 +38,22 @@ pub struct CloudArgs {
 
 pub enum CloudSettings {
     Aws(aws::Settings),
+    Oci(oci::Settings),
 }
 
 impl CloudArgs {
     /// Reads and checks the settings, and calls nothing.
     pub fn load(&self) -> anyhow::Result<CloudSettings> {
-        match self.cloud_provider {
-            CloudName::Aws => Ok(CloudSettings::Aws(aws::Settings::load(aws::Overrides {
-                cloud_config: self.cloud_config.clone(),
-                cluster_id: self.cluster_id.clone(),
-                vpc_id: self.vpc_id.clone(),
-                endpoint: self.cloud_endpoint.clone(),
-            })?)),
-        }
+        let flags = Overrides {
+            cloud_config: self.cloud_config.clone(),
+            cluster_id: self.cluster_id.clone(),
+            vpc_id: self.vpc_id.clone(),
+            endpoint: self.cloud_endpoint.clone(),
+        };
+        Ok(match self.cloud_provider {
+            CloudName::Aws => CloudSettings::Aws(aws::Settings::load(flags)?),
+            CloudName::Oci => CloudSettings::Oci(oci::Settings::load(flags)?),
+        })
     }
 }
 
@@ -56,18 +61,21 @@ impl CloudSettings {
     pub fn warnings(&self) -> &[String] {
         match self {
             Self::Aws(settings) => settings.warnings(),
+            Self::Oci(settings) => settings.warnings(),
         }
     }
 
     pub fn actions(&self) -> &'static [Action] {
         match self {
             Self::Aws(_) => aws::ACTIONS,
+            Self::Oci(_) => oci::ACTIONS,
         }
     }
 
     pub async fn connect(self, ticket: &Ticket) -> anyhow::Result<Arc<dyn Cloud>> {
         match self {
             Self::Aws(settings) => Ok(aws::connect(settings, ticket).await?),
+            Self::Oci(settings) => Ok(oci::connect(settings, ticket).await?),
         }
     }
 }
@@ -76,6 +84,7 @@ impl fmt::Display for CloudSettings {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Aws(settings) => settings.fmt(formatter),
+            Self::Oci(settings) => settings.fmt(formatter),
         }
     }
 }

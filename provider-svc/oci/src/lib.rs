@@ -1,1 +1,23 @@
 //! Oracle Cloud behind the cloud trait.
+
+mod actions;
+mod api;
+mod auth;
+mod config;
+mod connect;
+mod instance;
+mod listing;
+mod lookup;
+mod metadata;
+mod model;
+mod naming;
+mod network;
+mod oci;
+mod permissions;
+mod regions;
+mod routes;
+mod shared_reads;
+mod tags;
+mod writes;
+
+pub use self::{actions::ACTIONS, config::Settings, connect::connect};

@@ -26,9 +26,9 @@ pub struct Options {
     #[arg(long, default_value = "aws")]
     cloud: CloudKind,
 
-    /// How many Nodes join
-    #[arg(long, value_name = "N", default_value = "1000", value_parser = clap::value_parser!(u16).range(1..))]
-    nodes: u16,
+    /// How many Nodes join [default: 1000 on aws, 10 on oci]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    nodes: Option<u16>,
 
     /// How many simulated Nodes of no cloud stand beside them
     #[arg(long, value_name = "N", default_value = "1322")]
@@ -47,7 +47,8 @@ struct Demo {
 
 pub async fn run(options: Options) -> Result<()> {
     Tool::Jaeger.ensure()?;
-    let (nodes, foreign) = (usize::from(options.nodes), usize::from(options.foreign));
+    let nodes = options.nodes.unwrap_or(options.cloud.usual_nodes());
+    let (nodes, foreign) = (usize::from(nodes), usize::from(options.foreign));
     step("Starting etcd, kube-apiserver, Jaeger and the simulated cloud");
     let (cluster, jaeger) = tokio::try_join!(Cluster::start(), Jaeger::start())?;
     let (ui, cloud) = (jaeger.ui().await?, options.cloud.start()?);
@@ -129,7 +130,8 @@ impl Demo {
     /// Its instance is newer than the inventory, so its trace reaches all the way to the cloud.
     async fn join_one_more(&self) -> Result<()> {
         let machine = self.cloud.launch();
-        self.cluster.create(machine.node()).await?;
+        let node = self.cloud.node_to_look_up(&machine);
+        self.cluster.create(node).await?;
         self.cluster.wait_joined(&machine.name).await?;
         let complete = |trace: &Trace| {
             let reaches_cloud = trace.has("provider-svc", self.cloud.read_action());

@@ -19,19 +19,19 @@ use crate::request::{Outcome, Request};
 use crate::xml::Xml;
 
 /// Serves a router on a free loopback port until it is dropped.
-pub(crate) struct Server {
-    pub(crate) address: SocketAddr,
+pub struct Server {
+    pub address: SocketAddr,
     runtime: Option<Runtime>,
 }
 
 impl Server {
-    pub(crate) fn start(router: Router) -> io::Result<Self> {
+    pub fn start(router: Router) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         // Two threads, so that rendering a long page holds up no other reply.
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
-            .thread_name("ec2-sim")
+            .thread_name("simulator")
             .enable_all()
             .build()?;
         let address = listener.local_addr()?;

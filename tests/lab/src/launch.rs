@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use bulkhead_ec2_sim::{CLUSTER, Ec2, REGION, VPC};
+use bulkhead_oci_sim::Oci;
 
 use crate::service::{Places, Service};
 use crate::{Cluster, Jaeger, Output, Process};
@@ -70,6 +71,19 @@ impl Launch {
             .env("AWS_REGION", REGION)
             .env("AWS_ACCESS_KEY_ID", "LABKEY")
             .env("AWS_SECRET_ACCESS_KEY", "lab-secret")
+    }
+
+    /// A provider for the OCI simulator's cluster, with an API key, on a Unix socket.
+    pub fn oci_provider(oci: &Oci) -> Self {
+        Self::bare("provider-svc")
+            .default("--listen=unix:{socket}")
+            .default("--admin-listen={admin}")
+            .default("--cloud-provider=oci")
+            .default(format!("--cluster-id={CLUSTER}"))
+            .default(format!("--cloud-endpoint={}", oci.url()))
+            .default("--cloud-config={dir}/cloud.conf")
+            .file("cloud.conf", oci.cloud_config())
+            .env("OCI_METADATA_BASE_URL", oci.metadata_url())
     }
 
     /// A controller without leader election, under the identity `Cluster::controller`.

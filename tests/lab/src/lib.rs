@@ -39,6 +39,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use bulkhead_ec2_sim as ec2;
+pub use bulkhead_oci_sim as oci;
 pub use bulkhead_tools::{Tool, go_command, workspace_root};
 pub use cluster::{ApiRequest, Cluster, ClusterOptions, Identity, NodeHistory, NodeVersion};
 pub use jaeger::{Jaeger, JaegerUi, Span, Trace};

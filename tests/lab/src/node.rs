@@ -43,6 +43,16 @@ impl TestNode {
         Self::named(&instance.private_dns_name).uninitialized()
     }
 
+    /// Ready and uninitialized, with the OCI instance's host label and bare OCID.
+    pub fn joining_oci(instance: &crate::oci::Instance) -> Self {
+        Self::joining_oci_by_name(instance).provider_id(&instance.id)
+    }
+
+    /// As `joining_oci`, with no providerID.
+    pub fn joining_oci_by_name(instance: &crate::oci::Instance) -> Self {
+        Self::named(instance.host_label()).uninitialized()
+    }
+
     /// Ready and untainted, with the instance's DNS name, providerID and first address.
     pub fn joined(instance: &Instance) -> Self {
         let node = Self::named(&instance.private_dns_name).provider_id(instance.provider_id());

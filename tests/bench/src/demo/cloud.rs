@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bulkhead_lab::ec2::{Ec2, State};
+use bulkhead_lab::oci::Oci;
 use bulkhead_lab::{Launch, TestNode};
 
 const ROUTE_TABLES: usize = 2;
@@ -13,12 +14,26 @@ const LATENCY: Duration = Duration::from_millis(80);
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum CloudKind {
     Aws,
+    Oci,
 }
 
 impl CloudKind {
     pub fn start(self) -> Result<Box<dyn Cloud>> {
         match self {
             Self::Aws => Ok(Box::new(Aws::start()?)),
+            Self::Oci => {
+                let oci = Oci::start()?;
+                oci.with(|tenancy| tenancy.latency = LATENCY);
+                Ok(Box::new(oci))
+            }
+        }
+    }
+
+    /// On OCI each new instance costs a request, which the budget paces.
+    pub fn usual_nodes(self) -> u16 {
+        match self {
+            Self::Aws => 1000,
+            Self::Oci => 10,
         }
     }
 }
@@ -47,6 +62,11 @@ pub trait Cloud {
     fn calls(&self) -> BTreeMap<String, usize>;
     /// Part of the name of the span of a request that looks for an instance.
     fn read_action(&self) -> &'static str;
+
+    /// A Node that the provider asks the cloud about, instead of waiting for a listing.
+    fn node_to_look_up(&self, machine: &Machine) -> TestNode {
+        machine.node()
+    }
 }
 
 struct Aws {
@@ -99,5 +119,44 @@ impl Cloud for Aws {
 
     fn read_action(&self) -> &'static str {
         "DescribeInstances"
+    }
+}
+
+impl Cloud for Oci {
+    fn provider(&self) -> Launch {
+        Launch::oci_provider(self)
+    }
+
+    fn launch(&self) -> Machine {
+        let instance = Oci::launch(self);
+        Machine {
+            name: instance.host_label().into(),
+            id: instance.id,
+        }
+    }
+
+    fn stop(&self, machine: &Machine) {
+        self.update(&machine.id, |it| it.state = "STOPPED".into());
+    }
+
+    fn terminate(&self, machine: &Machine) {
+        self.update(&machine.id, |it| it.state = "TERMINATED".into());
+    }
+
+    fn tables_routing(&self, cidr: &str) -> usize {
+        usize::from(self.routes().contains_key(cidr))
+    }
+
+    fn calls(&self) -> BTreeMap<String, usize> {
+        let calls = self.calls_by_operation().into_iter();
+        calls.map(|(name, count)| (name.into(), count)).collect()
+    }
+
+    fn read_action(&self) -> &'static str {
+        "GetInstance"
+    }
+
+    fn node_to_look_up(&self, machine: &Machine) -> TestNode {
+        machine.node().provider_id(&machine.id)
     }
 }

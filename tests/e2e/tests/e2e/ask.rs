@@ -3,7 +3,10 @@
 use anyhow::{Result, bail};
 use bulkhead_client::{Client, Error, Lookup, ProviderArgs};
 use bulkhead_lab::{Launch, PATIENCE, Service};
-use bulkhead_proto::v1::{BatchGetInstancesRequest, Instance, InstanceQuery, ListInstancesRequest};
+use bulkhead_proto::v1::{
+    BatchGetInstancesRequest, Instance, InstanceQuery, ListInstancesRequest, SyncRoutesRequest,
+    SyncRoutesResponse, WantedRoute,
+};
 
 /// A provider, and a client on its socket. Every read is a fresh one.
 pub struct Asker {
@@ -22,6 +25,13 @@ pub fn by_name(node_name: impl Into<String>) -> InstanceQuery {
     InstanceQuery {
         node_name: node_name.into(),
         ..InstanceQuery::default()
+    }
+}
+
+pub fn route(destination: &str, provider_id: &str) -> WantedRoute {
+    WantedRoute {
+        destination: destination.into(),
+        provider_id: provider_id.into(),
     }
 }
 
@@ -67,6 +77,21 @@ impl Asker {
             Some(Lookup::Unknown(error)) => Ok(error),
             other => bail!("expected an error, got {other:?}"),
         }
+    }
+
+    /// Makes these the only routes in 10.244.0.0/16.
+    pub async fn sync_routes(&self, routes: Vec<WantedRoute>) -> Result<Vec<SyncRoutesResponse>> {
+        let request = SyncRoutesRequest {
+            scope: vec!["10.244.0.0/16".into()],
+            routes,
+            ..SyncRoutesRequest::default()
+        };
+        let mut stream = self.client.sync_routes(request).await?;
+        let mut results = Vec::new();
+        while let Some(result) = stream.next().await? {
+            results.push(result);
+        }
+        Ok(results)
     }
 
     /// The IDs of the cluster's members, in order.

@@ -35,6 +35,17 @@ async fn the_demo_shows_every_step_and_exits_without_a_terminal() -> Result<()> 
 }
 
 #[tokio::test]
+async fn the_demo_runs_on_oci_too() -> Result<()> {
+    let printed = run(&["demo", "--cloud=oci", "--foreign=12"])
+        .await?
+        .success()?;
+    for part in ["10 Nodes joined", "oci://ocid1.", "GetInstance", "are gone"] {
+        assert!(printed.contains(part), "no {part:?} in:\n{printed}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_benchmark_writes_its_figures() -> Result<()> {
     let dir = scratch_dir()?;
     let path = dir.path().join("bench.json");

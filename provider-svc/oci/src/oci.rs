@@ -1,0 +1,139 @@
+//! The cloud trait, on OCI.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use bulkhead_proto::v1::{Capability, Instance, PermissionCheck};
+use bulkhead_provider_core::{
+    cloud::{Cloud, CloudError, ErrorKind, Field, NameSearch, Page, Profile, Ticket},
+    routes::Routing,
+    writes::InstanceWrites,
+};
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    api::Api,
+    instance::{Translator, Wiring},
+    listing::Listing,
+    model::{Machine, Vnic},
+    network::Link,
+    shared_reads::SharedReads,
+};
+
+/// How long a sighting is kept after anybody last asked about its instance.
+const SIGHTING_KEPT: Duration = Duration::from_secs(24 * 3600);
+
+pub(crate) struct Oci {
+    pub(crate) api: Api,
+    /// Its `network_id` is the VCN, and empty if none is configured.
+    pub(crate) profile: Profile,
+    /// Those that are configured, the cluster's own first.
+    pub(crate) compartments: Vec<String>,
+    pub(crate) route_table_ids: Vec<String>,
+    pub(crate) translator: Translator,
+    pub(crate) listing: Mutex<Listing>,
+    pub(crate) sightings: Mutex<HashMap<String, Sighting>>,
+    pub(crate) vnics: SharedReads<Vnic>,
+    pub(crate) subnet_vcns: SharedReads<String>,
+    pub(crate) vcn_ranges: SharedReads<Vec<IpNet>>,
+    /// The OCID of each VNIC's primary private IP.
+    pub(crate) private_ips: SharedReads<String>,
+    /// The instances of each compartment, for confirming absence.
+    pub(crate) listed_ids: SharedReads<Arc<HashSet<String>>>,
+}
+
+/// What OCI will not tell about an instance once it is ending or hidden.
+pub(crate) struct Sighting {
+    compartment: String,
+    belonged: bool,
+    used_at: Instant,
+}
+
+impl Oci {
+    /// Whether it is in the cluster's VCN, or was until it began to end.
+    pub(crate) fn belongs(&self, machine: &Machine, links: &[Link]) -> bool {
+        let belonged = || (self.sightings.lock().get(&machine.id)).is_some_and(|it| it.belonged);
+        self.is_inside(links) || (machine.is_ending() && belonged())
+    }
+
+    pub(crate) fn translate(&self, machine: &Machine, wiring: Wiring, belongs: bool) -> Instance {
+        let sighting = Sighting {
+            compartment: machine.compartment_id.clone(),
+            belonged: belongs,
+            used_at: Instant::now(),
+        };
+        self.sightings.lock().insert(machine.id.clone(), sighting);
+        let member = belongs && self.compartments.contains(&machine.compartment_id);
+        self.translator.instance(machine, wiring, member)
+    }
+
+    pub(crate) fn last_compartment_of(&self, id: &str) -> Option<String> {
+        let mut sightings = self.sightings.lock();
+        let sighting = sightings.get_mut(id)?;
+        sighting.used_at = Instant::now();
+        Some(sighting.compartment.clone())
+    }
+
+    pub(crate) fn forget_unused(&self) {
+        (self.sightings.lock()).retain(|_, sighting| sighting.used_at.elapsed() < SIGHTING_KEPT);
+        self.vnics.forget_unused();
+        self.subnet_vcns.forget_unused();
+        self.private_ips.forget_unused();
+        self.listed_ids.forget_unused();
+    }
+
+    pub(crate) fn can(&self, capability: Capability) -> bool {
+        self.profile.capabilities.contains(&capability)
+    }
+}
+
+#[async_trait]
+impl Cloud for Oci {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// Host labels and addresses cannot be searched for, so no name is ever sent.
+    fn name_search(&self, _: &str) -> NameSearch {
+        NameSearch::Listing
+    }
+
+    async fn list_page(&self, ticket: &Ticket, token: Option<&str>) -> Result<Page, CloudError> {
+        self.next_page(ticket, token).await
+    }
+
+    async fn look_up(
+        &self,
+        ticket: &Ticket,
+        field: Field,
+        values: &[String],
+    ) -> Result<Vec<Instance>, CloudError> {
+        let (Field::Id, [id]) = (field, values) else {
+            let message = "OCI finds instances by ID, one a request";
+            return Err(CloudError::new(ErrorKind::Rejected, "BadLookup", message));
+        };
+        Ok(Vec::from_iter(self.find(ticket, id).await?))
+    }
+
+    async fn check_permissions(
+        &self,
+        ticket: &Ticket,
+        sample: Option<&Instance>,
+    ) -> Vec<PermissionCheck> {
+        self.try_every_read(ticket, sample).await
+    }
+
+    fn routing(&self) -> Option<&dyn Routing> {
+        Some(self)
+    }
+
+    fn instance_writes(&self) -> Option<&dyn InstanceWrites> {
+        self.can(Capability::Terminate).then_some(self)
+    }
+}

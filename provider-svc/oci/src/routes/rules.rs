@@ -1,0 +1,215 @@
+//! A table's rules. Ours say so in their description, and no other is ever changed.
+
+use bulkhead_provider_core::routes::{Route, RouteError, Target};
+use ipnet::IpNet;
+use serde_json::{Map, Value, json};
+
+const MARK: &str = "bulkhead";
+/// How much of the target's OCID a description repeats, within its limit of 255 characters.
+const TARGET_TAIL: usize = 8;
+
+type Rule = Map<String, Value>;
+
+pub(super) enum Edit {
+    Point {
+        destination: IpNet,
+        instance_id: String,
+        private_ip_id: String,
+    },
+    Remove(IpNet),
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Rules<'a> {
+    cluster_id: &'a str,
+    rules: Vec<Rule>,
+}
+
+/// `bulkhead <instance OCID> <end of the target's OCID> [<cluster ID>]`.
+struct Mark<'a> {
+    instance_id: &'a str,
+    cluster_id: &'a str,
+}
+
+impl<'a> Rules<'a> {
+    pub(super) fn new(cluster_id: &'a str, rules: Vec<Rule>) -> Self {
+        Self { cluster_id, rules }
+    }
+
+    pub(super) fn routes(&self) -> impl Iterator<Item = Route> {
+        self.rules.iter().filter_map(|rule| {
+            let target = match self.our_mark(rule) {
+                Some(mark) => Target::Instance(mark.instance_id.to_owned()),
+                None if text(rule, "routeType") == Some("LOCAL") => Target::Local,
+                None => Target::Other(text(rule, "networkEntityId").unwrap_or_default().to_owned()),
+            };
+            Some(Route {
+                destination: destination(rule)?,
+                target,
+                // OCI does not say.
+                blackhole: false,
+            })
+        })
+    }
+
+    /// A rule made without a cluster ID could be that of any cluster that has none.
+    pub(super) fn all_ours_name_the_cluster(&self) -> bool {
+        let mut marks = self.rules.iter().filter_map(|rule| self.our_mark(rule));
+        !self.cluster_id.is_empty() && marks.all(|mark| !mark.cluster_id.is_empty())
+    }
+
+    pub(super) fn apply(&mut self, edit: &Edit) -> Result<(), RouteError> {
+        let (Edit::Point {
+            destination: wanted,
+            ..
+        }
+        | Edit::Remove(wanted)) = edit;
+        let place = (self.rules.iter()).position(|rule| destination(rule) == Some(*wanted));
+        let holder = place.map(|place| (place, &self.rules[place]));
+        if holder.is_some_and(|(_, rule)| self.our_mark(rule).is_none()) {
+            return Err(RouteError::Outdated);
+        }
+        match (edit, holder) {
+            (Edit::Remove(_), None) => {}
+            (Edit::Remove(_), Some((place, _))) => drop(self.rules.remove(place)),
+            (Edit::Point { private_ip_id, .. }, Some((_, rule)))
+                if text(rule, "networkEntityId") == Some(private_ip_id) => {}
+            (
+                Edit::Point {
+                    instance_id,
+                    private_ip_id,
+                    ..
+                },
+                _,
+            ) => {
+                let rule = self.new_rule(*wanted, instance_id, private_ip_id);
+                match place {
+                    Some(place) => self.rules[place] = rule,
+                    None => self.rules.push(rule),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// OCI reads a rule out with the deprecated `cidrBlock` beside `destination`, and refuses
+    /// to take both back.
+    pub(super) fn into_body(mut self) -> Value {
+        for rule in &mut self.rules {
+            rule.retain(|_, value| !value.is_null());
+            let redundant = match rule.contains_key("destination") {
+                true => "cidrBlock",
+                false => "destinationType",
+            };
+            rule.remove(redundant);
+        }
+        json!({ "routeRules": self.rules })
+    }
+
+    fn new_rule(&self, destination: IpNet, instance_id: &str, private_ip_id: &str) -> Rule {
+        let description = [MARK, instance_id, tail(private_ip_id), self.cluster_id].join(" ");
+        let fields = [
+            ("destination", destination.to_string()),
+            ("destinationType", "CIDR_BLOCK".to_owned()),
+            ("networkEntityId", private_ip_id.to_owned()),
+            ("description", description.trim_end().to_owned()),
+        ];
+        Rule::from_iter(fields.map(|(name, value)| (name.to_owned(), value.into())))
+    }
+
+    /// A rule that somebody has pointed elsewhere is theirs now.
+    fn our_mark<'r>(&self, rule: &'r Rule) -> Option<Mark<'r>> {
+        let mut words = text(rule, "description")?.splitn(4, ' ');
+        let (mark, instance_id, target) = (words.next()?, words.next()?, words.next()?);
+        let cluster_id = words.next().unwrap_or_default();
+        let is_ours = mark == MARK
+            && target == tail(text(rule, "networkEntityId")?)
+            && (cluster_id.is_empty() || cluster_id == self.cluster_id);
+        is_ours.then_some(Mark {
+            instance_id,
+            cluster_id,
+        })
+    }
+}
+
+fn text<'r>(rule: &'r Rule, field: &str) -> Option<&'r str> {
+    rule.get(field)?.as_str()
+}
+
+/// `None` for a rule to one of Oracle's services.
+fn destination(rule: &Rule) -> Option<IpNet> {
+    let cidr = text(rule, "destination").or(text(rule, "cidrBlock"))?;
+    cidr.parse::<IpNet>().ok().map(|cidr| cidr.trunc())
+}
+
+fn tail(ocid: &str) -> &str {
+    (ocid.get(ocid.len().saturating_sub(TARGET_TAIL)..)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn point(destination: &str, instance: &str) -> Edit {
+        Edit::Point {
+            destination: destination.parse().unwrap(),
+            instance_id: instance.to_owned(),
+            private_ip_id: format!("ocid1.privateip.oc1.phx.{instance}"),
+        }
+    }
+
+    fn targets(rules: &Rules) -> Vec<Target> {
+        rules.routes().map(|route| route.target).collect()
+    }
+
+    #[test]
+    fn other_rules_go_back_whole_and_in_a_form_that_oci_takes() {
+        let others = json!([
+            {"destination": "0.0.0.0/0", "cidrBlock": "0.0.0.0/0", "networkEntityId": "nat", "new": 1},
+            {"destination": null, "destinationType": "CIDR_BLOCK", "cidrBlock": "10.9.0.0/16", "networkEntityId": "drg"},
+            {"destination": "all-phx-services", "networkEntityId": "gateway", "description": null},
+        ]);
+        let mut rules = Rules::new("prod", serde_json::from_value(others).unwrap());
+        rules.apply(&point("10.244.0.0/24", "a")).unwrap();
+        rules
+            .apply(&Edit::Remove("10.244.0.0/24".parse().unwrap()))
+            .unwrap();
+        for edit in [
+            point("10.9.0.0/16", "a"),
+            Edit::Remove("0.0.0.0/0".parse().unwrap()),
+        ] {
+            assert_eq!(rules.apply(&edit), Err(RouteError::Outdated));
+        }
+        let expected = json!({"routeRules": [
+            {"destination": "0.0.0.0/0", "networkEntityId": "nat", "new": 1},
+            {"cidrBlock": "10.9.0.0/16", "networkEntityId": "drg"},
+            {"destination": "all-phx-services", "networkEntityId": "gateway"},
+        ]});
+        assert_eq!(rules.into_body(), expected);
+    }
+
+    #[test]
+    fn a_rule_is_ours_by_cluster_and_until_somebody_repoints_it() {
+        let mut made = Rules::new("prod", Vec::new());
+        made.apply(&point("10.244.0.0/24", "a")).unwrap();
+        made.apply(&point("10.244.0.0/24", "b")).unwrap();
+        assert_eq!(targets(&made), [Target::Instance("b".into())]);
+        assert!(made.all_ours_name_the_cluster());
+
+        for cluster in ["other", ""] {
+            let theirs = Rules::new(cluster, made.rules.clone());
+            assert!(matches!(targets(&theirs)[..], [Target::Other(_)]));
+        }
+        made.rules[0].insert("networkEntityId".into(), "firewall".into());
+        assert_eq!(targets(&made), [Target::Other("firewall".into())]);
+    }
+
+    #[test]
+    fn rules_made_before_the_cluster_had_an_id_stay_its_own() {
+        let mut early = Rules::new("", Vec::new());
+        early.apply(&point("10.244.0.0/24", "a")).unwrap();
+        let later = Rules::new("prod", early.rules);
+        assert_eq!(targets(&later), [Target::Instance("a".into())]);
+        assert!(!later.all_ours_name_the_cluster());
+    }
+}
