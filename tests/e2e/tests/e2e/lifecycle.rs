@@ -328,6 +328,8 @@ async fn a_thousand_terminated_instances_nodes_go_in_a_dozen_requests() -> Resul
     history.wait_for_count(0, "left", |_| true).await?;
     assert!(ec2.total_calls() <= 12, "{:?}", ec2.calls_by_action());
     eventually("an Event for each", async || {
+        // Listing them is work for the same API server that has to make them.
+        tokio::time::sleep(Duration::from_secs(1)).await;
         let events = cluster.all_events().await?;
         let deleting = events
             .iter()

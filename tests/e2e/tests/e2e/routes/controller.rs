@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bulkhead_lab::{
-    Jaeger, Lab, Proxy, ProxyMode,
+    Jaeger, Lab, PATIENCE, Proxy, ProxyMode,
     ec2::{Fault, State},
-    eventually, stays,
+    eventually, eventually_within, stays,
 };
 
 use super::*;
@@ -253,9 +253,12 @@ async fn four_hundred_nodes_fill_three_tables_unthrottled_and_a_newcomer_goes_fi
     let provider = faster(ec2, Launch::provider(ec2), 40.0).start().await?;
     let controller = with_routes(Launch::controller(cluster, &provider));
     let _controller = controller.arg("--controllers=route").start().await?;
-    history
-        .wait_for_count(401, "served", |node| network(node) == Some("False"))
-        .await?;
+    eventually_within(PATIENCE * 3, "every Node is served", async || {
+        let served = history.count(|node| network(node) == Some("False"));
+        anyhow::ensure!(served == 401, "{served} are");
+        Ok(())
+    })
+    .await?;
     assert!(tables.iter().all(|table| ec2.routes(table).len() == 402));
     assert_eq!(ec2.throttled(), 0);
     Ok(())
