@@ -1,8 +1,5 @@
 //! Watches Nodes and asks the provider about their machines. It knows Kubernetes, and no cloud.
 
-// Until every controller has landed.
-#![allow(dead_code, unused_imports)]
-
 mod api_server;
 mod connection;
 mod controllers;

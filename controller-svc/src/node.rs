@@ -13,7 +13,9 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use class::{Class, Cloud, Foreign};
+#[cfg(test)]
+pub(crate) use class::Foreign;
+pub(crate) use class::{Class, Cloud};
 pub(crate) use decode::Versioned;
 pub(crate) use identity::{IdentityError, verify_identity};
 pub(crate) use selector::NodeSelector;

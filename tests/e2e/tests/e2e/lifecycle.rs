@@ -137,7 +137,7 @@ async fn each_answer_of_the_cloud_gets_its_row_of_the_table() -> Result<()> {
     assert!(
         versions
             .iter()
-            .all(|one| !one.deleted || one.seen_at.duration_since(started.into()) >= GRACE)
+            .all(|one| !one.deleted || one.seen_at.duration_since(started) >= GRACE)
     );
 
     let is_tainted = |node: &k8s_openapi::api::core::v1::Node| node.has_taint(SHUTDOWN_TAINT);
@@ -310,7 +310,7 @@ async fn an_unknown_answer_or_a_moment_of_ready_starts_the_grace_again() -> Resu
     until("both are deleted", || history.deleted().len() == 2).await?;
     for (instance, restarted_at) in [(&interrupted, allowed_at), (&flickering, ready_at)] {
         let deleted_at = history.of(name(instance)).pop().map(|last| last.seen_at);
-        assert!(deleted_at >= Some((restarted_at + grace).into()));
+        assert!(deleted_at >= Some(restarted_at + grace));
     }
     Ok(())
 }
