@@ -148,7 +148,7 @@ impl Cluster {
         self.wait_until_ready().await
     }
 
-    async fn wait_until_ready(&self) -> Result<()> {
+    pub async fn wait_until_ready(&self) -> Result<()> {
         let namespaces = Api::<Namespace>::all(self.client());
         let ready = async || {
             let request = kube::core::Request::new("").get("readyz", &Default::default())?;

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bulkhead_lab::Cluster;
 use bulkhead_lab::ec2::{self, Ec2, Paging, REGION};
 use fastrand::Rng;
 use tokio::time::sleep;
@@ -131,14 +132,25 @@ pub(crate) async fn inflict(stage: &Stage, lane: &[Strike]) -> Result<()> {
             Fault::ApiServerRestart => {
                 stage.cluster.api_server().kill();
                 sleep(lasts).await;
-                // On a starved machine the API server can time out on its own start.
-                if stage.cluster.restart().await.is_err() {
-                    stage.cluster.restart().await?;
-                }
+                restart_api_server(&stage.cluster).await?;
             }
         }
     }
     Ok(())
+}
+
+/// On a starved machine a start takes minutes, and the API server may give up on it by itself.
+async fn restart_api_server(cluster: &Cluster) -> Result<()> {
+    const WAITS: u32 = 10;
+    for _ in 1..WAITS {
+        if !cluster.api_server().is_running() {
+            cluster.api_server().respawn()?;
+        }
+        if cluster.wait_until_ready().await.is_ok() {
+            return Ok(());
+        }
+    }
+    cluster.wait_until_ready().await
 }
 
 async fn befall(stage: &Stage, pair: &[Replica; 2], mishap: Mishap, lasts: Duration) -> Result<()> {

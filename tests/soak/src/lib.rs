@@ -53,8 +53,9 @@ async fn play(stage: &Stage) -> Result<Option<Duration>> {
     let script = async {
         let lanes = faults::schedule(&stage.options);
         let faults = try_join_all(lanes.iter().map(|lane| faults::inflict(stage, lane)));
-        let (struck, ()) = tokio::join!(faults, sleep(stage.options.duration));
-        struck?;
+        let end = tokio::time::Instant::now() + stage.options.duration;
+        faults.await?;
+        tokio::time::sleep_until(end).await;
         stage.end_churn();
         let settled_in = settle(stage).await?;
         observe::catch_up(stage).await?;
