@@ -57,6 +57,12 @@ pub(crate) enum ApiError {
     },
 }
 
+pub(crate) fn json_bytes(value: &Value) -> Bytes {
+    serde_json::to_vec(value)
+        .expect("a Value is always valid JSON")
+        .into()
+}
+
 /// The kubeconfig if one is given, else `KUBECONFIG`, `~/.kube/config` or the Pod's account.
 pub(crate) async fn load_config(
     kubeconfig: Option<&Path>,
@@ -131,7 +137,7 @@ impl ApiServer {
 
     pub async fn get(&self, path: &str, deadline: Duration) -> Result<Bytes, ApiError> {
         let request = Request::get(path).body(Body::empty());
-        within(deadline, self.exchange(request)).await
+        within(deadline, Box::pin(self.exchange(request))).await
     }
 
     pub async fn send(
@@ -139,15 +145,15 @@ impl ApiServer {
         method: Method,
         path: &str,
         content_type: &str,
-        body: &Value,
+        body: Bytes,
         deadline: Duration,
     ) -> Result<Bytes, ApiError> {
         let request = Request::builder()
             .method(method)
             .uri(path)
             .header(header::CONTENT_TYPE, content_type)
-            .body(body.to_string().into_bytes().into());
-        within(deadline, self.exchange(request)).await
+            .body(body.into());
+        within(deadline, Box::pin(self.exchange(request))).await
     }
 
     /// The deadline covers only the start of the response.
@@ -156,6 +162,7 @@ impl ApiServer {
         within(deadline, self.open(request)).await
     }
 
+    /// Box it: each future that wraps it would hold its kilobytes once more.
     async fn exchange(&self, request: http::Result<Request<Body>>) -> Result<Bytes, ApiError> {
         Ok(self.open(request).await?.collect_bytes().await?)
     }

@@ -13,11 +13,10 @@ use std::{num::NonZeroU32, sync::Arc, time::Duration};
 use bytes::Bytes;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, StatusCode};
-use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
-use tracing::{Instrument, info_span};
+use tracing::{Instrument, debug_span};
 
 pub(crate) use self::{
     dry_run::{Impact, Report},
@@ -71,7 +70,7 @@ struct Write {
     method: Method,
     path: String,
     content_type: &'static str,
-    body: Value,
+    body: Bytes,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -158,7 +157,7 @@ impl Context {
             self.pace.wait().await;
             let _slot = self.gateway.slots.acquire().await;
             let write = prepare()?;
-            let span = info_span!(
+            let span = debug_span!(
                 "write",
                 otel.name = write.kind.label(),
                 otel.kind = "client"
@@ -185,7 +184,7 @@ impl Context {
 
     async fn exchange(&self, write: &Write) -> Result<Bytes, ApiError> {
         let (api, method) = (self.gateway.api(), write.method.clone());
-        let (path, body) = (&write.path, &write.body);
+        let (path, body) = (&write.path, write.body.clone());
         let result = tokio::select! {
             biased;
             () = self.api_server.until_down() => Err(ApiError::Unreachable("no connection".into())),

@@ -14,7 +14,7 @@ use tracing::{debug, error, info, warn};
 
 use self::lease::Observed;
 use crate::{
-    api_server::{ApiError, ApiServer, JSON},
+    api_server::{ApiError, ApiServer, JSON, json_bytes},
     connection::Connection,
     flags::period,
     gateway::Fence,
@@ -211,8 +211,8 @@ impl Elector {
             Some(_) => (Method::PUT, self.path()),
             None => (Method::POST, self.collection()),
         };
-        let body = json!(lease);
-        let answer = self.api.send(method, &path, JSON, &body, self.deadline());
+        let body = json_bytes(&json!(lease));
+        let answer = self.api.send(method, &path, JSON, body, self.deadline());
         self.observe(&answer.await?)
     }
 

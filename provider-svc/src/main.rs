@@ -15,7 +15,9 @@ use clap::Parser;
 
 use crate::{clouds::CloudSettings, flags::Flags};
 
-#[tokio::main]
+// A page of a listing takes about 10 MiB to parse, and the allocator keeps that for each thread
+// that has ever parsed one. One thread serves tens of thousands of calls a second.
+#[tokio::main(worker_threads = 1)]
 async fn main() -> ExitCode {
     let flags = Flags::parse();
     let outcome = match telemetry::init("provider-svc", &flags.common) {

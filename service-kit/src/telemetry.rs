@@ -41,7 +41,11 @@ pub fn init(service_name: &str, args: &CommonArgs) -> anyhow::Result<Telemetry> 
             .with_filter(filter_fn(is_exported))
     });
     let logs = logs::layer(args, variable("RUST_LOG").as_deref(), std::io::stderr)?;
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(logs).with(spans))
+    // The layers' own filters run at every use. What this one refuses is switched off for good.
+    let exporting = traces.is_some();
+    let wanted = filter_fn(move |site| logs::is_logged(site) || exporting && is_exported(site));
+    let subscriber = tracing_subscriber::registry().with(logs).with(spans);
+    tracing::subscriber::set_global_default(subscriber.with(wanted))
         .context("telemetry is already set up")?;
     // Nodes cannot join without us, so a fault in optional tracing must not stop the start.
     if let Some(error) = export_error {

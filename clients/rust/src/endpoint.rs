@@ -61,7 +61,8 @@ impl Endpoint {
         let dialled = match latest.take() {
             Some(dialled) if dialled.outcome.is_ok() || dialled.at > asked_at => dialled,
             _ => Dialled {
-                outcome: self.dial().await.map(Arc::new),
+                // Boxed, or every call would carry the kilobytes of a handshake.
+                outcome: Box::pin(self.dial()).await.map(Arc::new),
                 at: Instant::now(),
             },
         };

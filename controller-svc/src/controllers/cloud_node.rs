@@ -33,7 +33,7 @@ pub(super) const REGISTRATION: Registration = Registration {
 
 /// Many Nodes are looked up at once, so that the provider's batches are large. Few are written
 /// at once, so that a Node's second write follows its first, and other controllers get a turn.
-const NODES_BEING_WRITTEN: usize = 32;
+const NODES_BEING_WRITTEN: usize = 40;
 /// Covers a creation time in whole seconds, and clocks that differ.
 const NAME_AGE_MARGIN: Duration = Duration::from_secs(10);
 
@@ -111,13 +111,14 @@ impl NodeController for CloudNode {
         !node.is_foreign() && (node.is_uninitialized() || !is_settled())
     }
 
+    // Hundreds of these wait at a time, so the large futures of their writes are boxed.
     async fn reconcile(&self, cx: &Context, node: &Arc<Node>) -> anyhow::Result<Next> {
         if node.is_uninitialized() {
             return self.initialize(cx, node).await;
         }
         let (wanted, blocker) = plan::maintained(node, cx.instances.of(node).as_deref());
         let _turn = self.writing.acquire().await?;
-        cx.update_node(node, &wanted).await?;
+        Box::pin(cx.update_node(node, &wanted)).await?;
         let Some(blocker) = blocker else {
             return Ok(Next::Done);
         };

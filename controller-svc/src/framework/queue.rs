@@ -53,7 +53,8 @@ struct Status {
     running: bool,
     due: Option<Instant>,
     failures: u32,
-    cause: Option<Span>,
+    /// Boxed, since there is one of these for every Node that waits.
+    cause: Option<Box<Span>>,
 }
 
 impl Queue {
@@ -133,7 +134,7 @@ impl Drop for Queue {
 impl State {
     fn wake(&mut self, job: Job, cause: Option<Span>) {
         let status = self.jobs.entry(job.clone()).or_default();
-        status.cause = cause.or(status.cause.take());
+        status.cause = cause.map(Box::new).or(status.cause.take());
         if let Some(due) = status.due.take() {
             self.timers.remove(&(due, job.clone()));
         }
@@ -158,7 +159,7 @@ impl State {
             job,
             failures: status.failures,
             waited: status.woken.take().unwrap_or(now).elapsed(),
-            cause: status.cause.take(),
+            cause: status.cause.take().map(|span| *span),
         })
     }
 }

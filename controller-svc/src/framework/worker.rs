@@ -5,7 +5,10 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Durati
 use bulkhead_proto::{retry_delay, v1::Instance};
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::{task::JoinSet, time::Instant};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, timeout},
+};
 use tonic::Status;
 use tracing::{Instrument, Span, debug, error, field::Empty, info_span, warn};
 
@@ -18,6 +21,9 @@ use crate::{gateway::WriteError, node::Node};
 
 /// A deleted Node never changes, so nothing else would end its retries.
 const ATTEMPTS_AFTER_DELETION: u32 = 10;
+/// Once every worker is busy, new jobs wait until this part of them is free, or for this long.
+const REFILL_DIVISOR: usize = 8;
+const REFILL_WITHIN: Duration = Duration::from_millis(200);
 const LOG_GAP: Duration = Duration::from_secs(1);
 
 pub(super) struct Worker {
@@ -100,6 +106,14 @@ impl Worker {
             while running.try_join_next().is_some() {}
             if running.len() >= self.tuning.workers.max(1) {
                 running.join_next().await;
+                // Jobs that start together make their calls together, which is far cheaper.
+                let refill_at = self.tuning.workers - self.tuning.workers / REFILL_DIVISOR;
+                let make_room = async {
+                    while running.len() > refill_at {
+                        running.join_next().await;
+                    }
+                };
+                let _ = timeout(REFILL_WITHIN, make_room).await;
             }
             let turn = self.cx.queue.next().await;
             self.cx.api_server.until_up().await;

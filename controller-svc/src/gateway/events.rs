@@ -138,7 +138,7 @@ impl Context {
                 method: Method::POST,
                 path: path.clone(),
                 content_type: JSON,
-                body: serde_json::from_str(&event).unwrap_or_default(),
+                body: event.clone().into(),
             };
             if let Err(error) = Box::pin(cx.send(|| Ok(write()))).await {
                 debug!(?error, "dropping an Event");

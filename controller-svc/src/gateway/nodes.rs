@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Method;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     patch::{describe, patches},
 };
 use crate::{
-    api_server::JSON,
+    api_server::{JSON, json_bytes},
     framework::Context,
     node::{Node, Versioned},
 };
@@ -33,15 +34,16 @@ impl Context {
                 true => (Kind::NodeStatusPatch, "/status"),
                 false => (Kind::NodePatch, ""),
             };
+            let template = Mutex::new(patch.body);
             let write = |version: u64| {
-                let mut body = patch.body.clone();
+                let mut body = template.lock();
                 body["metadata"]["resourceVersion"] = version.to_string().into();
                 Write {
                     kind,
                     method: Method::PATCH,
                     path: format!("{}{subresource}?fieldManager=bulkhead", path(node)),
                     content_type: patch.content_type,
-                    body,
+                    body: json_bytes(&body),
                 }
             };
             let answer = self.guarded(&current, write).await?;
@@ -65,7 +67,9 @@ impl Context {
             method: Method::DELETE,
             path: path(node),
             content_type: JSON,
-            body: json!({"preconditions": {"uid": node.uid, "resourceVersion": version.to_string()}}),
+            body: json_bytes(
+                &json!({"preconditions": {"uid": node.uid, "resourceVersion": version.to_string()}}),
+            ),
         };
         self.guarded(node, write).await.map(drop)
     }
@@ -98,7 +102,9 @@ impl Context {
     }
 
     fn take_in(&self, answer: &[u8]) -> Result<Arc<Node>, WriteError> {
-        let seen = Versioned::decode(&String::from_utf8_lossy(answer));
+        let seen = str::from_utf8(answer)
+            .map_err(Into::into)
+            .and_then(Versioned::decode);
         let seen = seen.map_err(|error| WriteError::Unreachable(format!("bad answer: {error}")))?;
         Ok(self.nodes.refresh(seen))
     }

@@ -4,7 +4,10 @@ use http::Method;
 use serde_json::json;
 
 use super::{Impact, Kind, Write, WriteError};
-use crate::{api_server::JSON, framework::Context};
+use crate::{
+    api_server::{JSON, json_bytes},
+    framework::Context,
+};
 
 impl Context {
     /// A disruption budget's refusal is `Refused` with code 429.
@@ -19,12 +22,12 @@ impl Context {
             method: Method::POST,
             path: format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"),
             content_type: JSON,
-            body: json!({
+            body: json_bytes(&json!({
                 "apiVersion": "policy/v1",
                 "kind": "Eviction",
                 "metadata": {"namespace": namespace, "name": name},
                 "deleteOptions": {"preconditions": {"uid": uid}},
-            }),
+            })),
         };
         self.remove_pod(namespace, name, "evict the Pod", write)
             .await
@@ -42,7 +45,9 @@ impl Context {
             method: Method::DELETE,
             path: format!("/api/v1/namespaces/{namespace}/pods/{name}"),
             content_type: JSON,
-            body: json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds}),
+            body: json_bytes(
+                &json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds}),
+            ),
         };
         self.remove_pod(namespace, name, "delete the Pod", write)
             .await

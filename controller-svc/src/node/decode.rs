@@ -29,7 +29,7 @@ impl AsRef<str> for Text<'_> {
 }
 
 #[derive(Deserialize)]
-struct Object<'a> {
+pub(super) struct Object<'a> {
     #[serde(borrow)]
     metadata: Metadata<'a>,
     #[serde(default)]
@@ -92,13 +92,27 @@ struct RawCondition<'a> {
     message: Text<'a>,
 }
 
+impl Object<'_> {
+    pub fn name(&self) -> &str {
+        self.metadata.name
+    }
+
+    pub fn version(&self) -> &str {
+        self.metadata.resource_version
+    }
+}
+
 impl Versioned {
     pub fn decode(json: &str) -> anyhow::Result<Self> {
+        Self::of(serde_json::from_str(json)?)
+    }
+
+    pub(super) fn of(object: Object) -> anyhow::Result<Self> {
         let Object {
             metadata,
             spec,
             status,
-        } = serde_json::from_str(json)?;
+        } = object;
         let annotations = metadata.annotations.into_iter().filter(|(key, value)| {
             value.0.len() <= LONGEST_ANNOTATION || key.0.starts_with(OUR_PREFIX)
         });

@@ -172,12 +172,14 @@ impl Nodes {
         Arc::new(seen.node)
     }
 
+    pub(super) fn has_learnt(&self, name: &str, version: u64) -> bool {
+        self.state.read().has_learnt(name, version)
+    }
+
     pub(super) fn observe(&self, seen: Versioned) {
         let mut state = self.state.write();
-        let (listing, name) = (state.listing, seen.node.name.clone());
-        // An older version from a later listing is believed: the database may have been restored.
-        let known = state.entries.get(&name);
-        if !known.is_some_and(|it| it.learnt_in == listing && it.version >= seen.version) {
+        let name = seen.node.name.clone();
+        if !state.has_learnt(&name, seen.version) {
             state.put(seen, &self.selector);
         }
         state.keep(&name);
@@ -210,6 +212,12 @@ impl Nodes {
 }
 
 impl State {
+    /// An older version from a later listing is news: the database may have been restored.
+    fn has_learnt(&self, name: &str, version: u64) -> bool {
+        let known = self.entries.get(name);
+        known.is_some_and(|it| it.learnt_in == self.listing && it.version >= version)
+    }
+
     fn put(&mut self, seen: Versioned, selector: &NodeSelector) -> Arc<Node> {
         let Versioned { mut node, version } = seen;
         node.class = Class::of(&node, self.cloud.as_deref(), selector);

@@ -1,6 +1,6 @@
 //! A map of strings in two allocations. A `BTreeMap` of a Node's labels costs four times as much.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 /// Sorted by key. Reads are linear and changes rebuild it, which suits a few dozen entries.
 #[derive(Clone, Default, PartialEq)]
@@ -46,9 +46,12 @@ impl TextMap {
 /// The last value of a key wins.
 impl<K: AsRef<str> + Ord, V: AsRef<str>> FromIterator<(K, V)> for TextMap {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        let mut sorted = BTreeMap::new();
-        sorted.extend(entries);
-        let length = |(key, value): (&K, &V)| key.as_ref().len() + value.as_ref().len();
+        let mut sorted = Vec::from_iter(entries);
+        // The sort is stable, and of equal neighbours the first stays.
+        sorted.reverse();
+        sorted.sort_by(|one, other| one.0.cmp(&other.0));
+        sorted.dedup_by(|one, other| one.0 == other.0);
+        let length = |(key, value): &(K, V)| key.as_ref().len() + value.as_ref().len();
         let mut text = String::with_capacity(sorted.iter().map(length).sum());
         // The API server holds an object to a few MiB, so the offsets fit.
         let mut push = |part: &str| {
@@ -74,6 +77,8 @@ impl fmt::Debug for TextMap {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     #[test]

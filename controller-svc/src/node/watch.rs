@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::io::StreamReader;
 use tracing::{debug, info, warn};
 
-use super::{Versioned, store::Nodes};
+use super::{Versioned, decode::Object, store::Nodes};
 use crate::{
     api_server::{ApiError, ApiServer},
     connection::{Connection, Failure},
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Small pages start the work sooner and keep little JSON in memory.
-const PAGE_SIZE: usize = 250;
+const PAGE_SIZE: usize = 125;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 /// The server ends each watch after this, so a longer silence means a dead connection.
 const WATCH_SECONDS: u64 = 10;
@@ -58,11 +58,10 @@ struct Page<'a> {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct Event<'a, T> {
     #[serde(rename = "type")]
     kind: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+    object: T,
 }
 
 /// What is left to read of a bookmark, an error, or a Node that cannot be decoded.
@@ -220,7 +219,10 @@ impl NodeWatch {
 
     /// Returns the version that the event brings the watch to.
     fn apply(&self, line: &str) -> Result<String, ApiError> {
-        let event: Event = serde_json::from_str(line).map_err(broken)?;
+        if let Some(version) = self.apply_ordinary(line) {
+            return Ok(version);
+        }
+        let event: Event<&RawValue> = serde_json::from_str(line).map_err(broken)?;
         if matches!(event.kind, "ADDED" | "MODIFIED") {
             return Ok(self.observe(event.object));
         }
@@ -237,6 +239,23 @@ impl NodeWatch {
             _ => {}
         }
         Ok(outline.metadata.resource_version)
+    }
+
+    /// Nearly every event is a readable Node's change, which takes only one pass over the JSON.
+    fn apply_ordinary(&self, line: &str) -> Option<String> {
+        let Event::<Object> {
+            kind: "MODIFIED",
+            object,
+        } = serde_json::from_str(line).ok()?
+        else {
+            return None;
+        };
+        let version = object.version().to_owned();
+        // The answer to our own write has usually brought this version already.
+        if !self.nodes.has_learnt(object.name(), version.parse().ok()?) {
+            self.nodes.observe(Versioned::of(object).ok()?);
+        }
+        Some(version)
     }
 
     fn observe(&self, object: &RawValue) -> String {

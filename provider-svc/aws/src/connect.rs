@@ -105,7 +105,7 @@ async fn cluster_and_vpc(
 async fn own_instance(client: &Client, ticket: &Ticket, id: &str) -> Result<Instance, String> {
     let filters = [filter::exactly("instance-id", [id])];
     let found = all_pages(|token| describe::page(client, ticket, &filters, token)).await;
-    let mut found = found.map_err(|error| error.to_string())?.into_iter();
+    let mut found = describe::instances(found.map_err(|error| error.to_string())?);
     let own = found.find(|instance| instance.instance_id() == Some(id));
     own.ok_or_else(|| "EC2 does not show it in this account and region".to_owned())
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use aws_sdk_ec2::{
     Client,
     operation::describe_instances::DescribeInstancesOutput,
-    types::{self as ec2, Filter},
+    types::{self as ec2, Filter, Reservation},
 };
 use bulkhead_proto::v1::Instance;
 use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket, paging::all_pages};
@@ -22,7 +22,7 @@ pub(crate) async fn page(
     ticket: &Ticket,
     filters: &[Filter],
     token: Option<String>,
-) -> Result<(Vec<ec2::Instance>, Option<String>), CloudError> {
+) -> Result<(Vec<Reservation>, Option<String>), CloudError> {
     let request = client
         .describe_instances()
         .set_filters(Some(filters.to_vec()))
@@ -41,10 +41,13 @@ pub(crate) async fn page(
     Ok(unpack(ticket.send(DESCRIBE_INSTANCES, attempt).await?))
 }
 
-fn unpack(reply: DescribeInstancesOutput) -> (Vec<ec2::Instance>, Option<String>) {
-    let reservations = reply.reservations.into_iter().flatten();
-    let instances = reservations.flat_map(|group| group.instances.unwrap_or_default());
-    (instances.collect(), reply.next_token)
+fn unpack(reply: DescribeInstancesOutput) -> (Vec<Reservation>, Option<String>) {
+    (reply.reservations.unwrap_or_default(), reply.next_token)
+}
+
+/// One at a time, since the SDK's instances take megabytes a page and should not be copied.
+pub(crate) fn instances(found: Vec<Reservation>) -> impl Iterator<Item = ec2::Instance> {
+    (found.into_iter()).flat_map(|group| group.instances.unwrap_or_default())
 }
 
 /// Empty if the message names none of them, since the same request would fail again.
@@ -64,7 +67,7 @@ impl Ec2 {
         filters: Vec<Filter>,
     ) -> Result<Vec<Instance>, CloudError> {
         let found = all_pages(|token| page(&self.client, ticket, &filters, token)).await?;
-        self.translate(ticket, found).await
+        self.translate(ticket, instances(found)).await
     }
 
     /// Names the IDs in `InstanceId.N`, the only form that EC2 promises to serve while another
@@ -85,7 +88,7 @@ impl Ec2 {
                 .filters(filter::exactly("instance-id", &ids));
             let attempt = || async { request.clone().send().await.map_err(cloud_error) };
             match ticket.send(DESCRIBE_INSTANCES, attempt).await {
-                Ok(reply) => return self.translate(ticket, unpack(reply).0).await,
+                Ok(reply) => return self.translate(ticket, instances(unpack(reply).0)).await,
                 Err(error) if error.code.starts_with("InvalidInstanceID") => {
                     ids = without_refused(ids, &error.message);
                 }
@@ -98,9 +101,9 @@ impl Ec2 {
     pub(crate) async fn translate(
         &self,
         ticket: &Ticket,
-        found: Vec<ec2::Instance>,
+        found: impl Iterator<Item = ec2::Instance>,
     ) -> Result<Vec<Instance>, CloudError> {
-        let translated = found.into_iter().map(|one| self.translator.instance(&one));
+        let translated = found.map(|one| self.translator.instance(&one));
         let mut instances = translated
             .collect::<Option<Vec<_>>>()
             .ok_or_else(|| CloudError::bad_reply("EC2 described an instance without its ID"))?;

@@ -3,6 +3,7 @@
 mod admission;
 mod clients;
 mod connection;
+mod get_instance;
 mod identity;
 mod instances;
 mod listener;
@@ -109,7 +110,7 @@ impl Server {
         };
         let instances = instances::Service::new(self.provider.clone(), stop.clone());
         let routes = crate::routes::Service::new(self.provider.clone(), stop.clone());
-        Ok(Routes::new(reflection().build_v1()?)
+        let services = Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .add_service(RouteServiceServer::new(routes).max_decoding_message_size(MAX_SYNC_BYTES))
             .add_service(
@@ -117,6 +118,10 @@ impl Server {
             )
             .add_service(
                 InstanceServiceServer::new(instances).max_decoding_message_size(MAX_REQUEST_BYTES),
-            ))
+            );
+        Ok(get_instance::add_to(
+            services,
+            self.provider.inventory.clone(),
+        ))
     }
 }

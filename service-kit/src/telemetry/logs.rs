@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::anyhow;
-use tracing::Metadata;
+use tracing::{Level, Metadata};
 use tracing_subscriber::{
     EnvFilter, Layer, Registry,
     filter::{FilterExt, filter_fn},
@@ -38,15 +38,16 @@ pub(super) fn layer<W: Write + 'static>(
     Ok(lines.with_filter(filter).boxed())
 }
 
-/// The spans of gRPC calls add nothing to a line. Left out, they cost nothing unless exported.
-fn is_logged(metadata: &Metadata<'_>) -> bool {
+/// Debug spans and those of gRPC calls add nothing to a line. Left out, they cost nothing unless exported.
+pub(super) fn is_logged(metadata: &Metadata<'_>) -> bool {
     let of_a_call = |module: &str| {
         ["bulkhead_provider", "bulkhead_client"]
             .iter()
             .any(|name| module.starts_with(name))
     };
-    super::is_ours(metadata)
-        && !(metadata.is_span() && metadata.module_path().is_some_and(of_a_call))
+    let is_detail =
+        *metadata.level() > Level::INFO || metadata.module_path().is_some_and(of_a_call);
+    super::is_ours(metadata) && !(metadata.is_span() && is_detail)
 }
 
 /// Receives a whole event in each write, and keeps it to one line whatever its fields hold.

@@ -49,16 +49,14 @@ pub(super) fn initialized(node: &Node, answer: &Answer) -> Result<Node, Blocker>
         }
     };
     let mut wanted = node.clone();
-    for ((label, twin), value) in [
-        (INSTANCE_TYPE, &instance.instance_type),
+    let placement = [
+        (INSTANCE_TYPE, instance.instance_type.as_str()),
         (ZONE, &instance.zone),
         (REGION, &instance.region),
-    ] {
-        if !value.is_empty() {
-            wanted.labels.insert(label, value);
-            wanted.labels.insert(twin, value);
-        }
-    }
+    ];
+    let placement = (placement.into_iter().filter(|(_, value)| !value.is_empty()))
+        .flat_map(|((label, twin), value)| [(label, value), (twin, value)]);
+    wanted.labels = node.labels.iter().chain(placement).collect();
     add_cloud_metadata(&mut wanted, instance);
     wanted.addresses = addresses::wanted(&wanted, instance)?;
     wanted

@@ -10,7 +10,10 @@ use std::{
 use bulkhead_proto::v1::InstanceState;
 use tokio::time::Instant;
 
-use crate::{gone::Hold, node::Node};
+use crate::{
+    gone::Hold,
+    node::{Condition, Node},
+};
 
 /// Reading waits until no Node has fallen for this long.
 const QUIET: Duration = Duration::from_millis(200);
@@ -18,6 +21,8 @@ const QUIET: Duration = Duration::from_millis(200);
 const LIVE_NODES_A_PERIOD: usize = 500;
 /// More Nodes that have yet to start than this are left to the inventory.
 const MOST_STARTING_NODES: usize = 100;
+/// A kubelet reports Ready=False until its network is up.
+const STARTING_FOR: Duration = Duration::from_mins(5);
 const ALARM_GAP: Duration = Duration::from_secs(60);
 
 pub(super) struct Doubt {
@@ -43,6 +48,8 @@ pub(super) struct Doubts {
     findings: HashMap<String, Finding>,
     /// The UIDs of Nodes that were Ready until just now.
     fallen: HashSet<String>,
+    /// Of those that have been Ready, and so are not starting however young they are.
+    started: HashSet<String>,
     quiet_at: Instant,
     next_poll: Instant,
     polls_since_live_nodes: usize,
@@ -55,6 +62,7 @@ impl Doubts {
             period,
             findings: HashMap::new(),
             fallen: HashSet::new(),
+            started: HashSet::new(),
             quiet_at: Instant::now(),
             next_poll: Instant::now(),
             polls_since_live_nodes: 0,
@@ -82,13 +90,15 @@ impl Doubts {
         let uids: HashSet<_> = doubtful.iter().map(|doubt| &doubt.node.uid).collect();
         self.findings.retain(|uid, _| uids.contains(uid));
         let fallen = std::mem::take(&mut self.fallen);
+        self.started.extend(fallen.iter().cloned());
+        self.started.retain(|uid| uids.contains(uid));
 
         let polling = Instant::now() >= self.next_poll;
         if polling {
             self.next_poll = Instant::now() + self.period;
             self.polls_since_live_nodes += 1;
         }
-        let is_starting = |node: &Node| node.is_uninitialized() || node.ready.is_none();
+        let is_starting = |node: &Node| looks_new(node) && !self.started.contains(&node.uid);
         let starting = doubtful.iter().filter(|one| is_starting(&one.node)).count();
         let turn = doubtful.len().div_ceil(LIVE_NODES_A_PERIOD);
         let polling_live = polling && self.polls_since_live_nodes >= turn;
@@ -144,13 +154,18 @@ impl Doubts {
     }
 }
 
+fn looks_new(node: &Node) -> bool {
+    let awaits_network =
+        |ready: &Condition| ready.status == Some(false) && node.age() < STARTING_FOR;
+    node.is_uninitialized() || node.ready.as_ref().is_none_or(awaits_network)
+}
+
 #[cfg(test)]
 mod tests {
     use InstanceState::{Running, Terminated};
     use tokio::time::sleep;
 
     use super::*;
-    use crate::node::Condition;
 
     const PERIOD: Duration = Duration::from_secs(5);
 
@@ -195,13 +210,33 @@ mod tests {
     async fn a_crowd_of_live_nodes_costs_no_more_a_period_than_a_few_hundred() {
         let silent = not_ready(2000);
         let starting = |node: &Arc<Node>| Arc::new((**node).clone().tainted());
-        for (nodes, reads) in [(silent.iter().map(starting).collect(), 0), (silent, 4000)] {
+        let reporting = |age: Duration| {
+            let aged = |node: &Arc<Node>| Node {
+                created: node.created - age,
+                ready: Some(Condition {
+                    status: Some(false),
+                    ..Condition::default()
+                }),
+                ..(**node).clone()
+            };
+            Vec::from_iter(silent.iter().map(aged).map(Arc::new))
+        };
+        for (what, nodes, were_ready, reads) in [
+            ("tainted", silent.iter().map(starting).collect(), false, 0),
+            ("new", reporting(Duration::ZERO), false, 0),
+            ("new and fallen", reporting(Duration::ZERO), true, 6000),
+            ("old", reporting(STARTING_FOR), false, 4000),
+            ("silent", silent.clone(), false, 4000),
+        ] {
             let (mut doubts, mut total) = (Doubts::new(PERIOD), 0);
+            for node in &nodes {
+                doubts.note_fallen(node, were_ready);
+            }
             for _ in 0..8 {
                 total += due(&mut doubts, &nodes, Some(Running));
                 sleep(PERIOD).await;
             }
-            assert_eq!(total, reads);
+            assert_eq!(total, reads, "{what}");
         }
     }
 }

@@ -107,11 +107,11 @@ impl Inventory {
         }
         let batch = {
             let mut state = self.0.state.lock();
-            let began = state.stamp();
+            let (began, full_batch) = (state.stamp(), state.misses.has_full_batch());
             let Some(batch) = state.misses.take_batch(began) else {
                 return;
             };
-            state.schedule.lookup_began(began);
+            state.schedule.lookup_began(full_batch, began);
             batch
         };
         let mut first = leader.id();

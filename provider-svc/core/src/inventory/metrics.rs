@@ -14,6 +14,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use tokio::time::Instant;
 use tonic::Code;
 
 use super::{Inventory, misses::Reply};
@@ -82,6 +83,11 @@ impl Metrics {
         if let Ok(answer) = reply {
             (self.answer_age).observe(answer.read_at.elapsed().as_secs_f64());
         }
+    }
+
+    pub fn hit(&self, read_at: Instant) {
+        self.reads.get_or_create(&[("result", "hit")]).inc();
+        self.answer_age.observe(read_at.elapsed().as_secs_f64());
     }
 
     pub fn listed(&self, complete: bool) {

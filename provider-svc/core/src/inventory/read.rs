@@ -12,13 +12,13 @@ use tonic::{Code, Status};
 use tracing::{Instrument, Span, field::Empty, info_span};
 
 use super::{
-    Answer, Inventory, Query, ReadOptions, State,
+    Answer, Inventory, Packed, Query, ReadOptions, State,
     metrics::Source,
     misses::{Reply, Waiter},
     store::ABSENCE_HOLDS,
     target::{Key, Target},
 };
-use crate::{caller::Caller, cloud::Field};
+use crate::{caller::Caller, cloud::Field, limits::check_text};
 
 /// Longer than one request may take, and than the gap between an outage's probes.
 const MAX_WAIT: Duration = Duration::from_secs(20);
@@ -44,6 +44,22 @@ impl Inventory {
         replies.into_iter().next().unwrap_or_else(missing)
     }
 
+    /// The commonest read, made cheap: a member that is cached, by providerID. Also says when it
+    /// was read. `None` calls for `get`.
+    pub fn get_packed(&self, provider_id: &str, options: ReadOptions) -> Option<(Packed, Instant)> {
+        let shared = &*self.0;
+        check_text("provider_id", provider_id).ok()?;
+        let id = shared.naming.parse_provider_id(provider_id).ok()?.id;
+        let (instance, read_at) = {
+            let state = &mut *shared.state.lock();
+            let not_before = self.admit(state, options);
+            state.store.cached_member(id, not_before)?
+        };
+        info_span!("inventory.read", size = 1_usize, cache = "hit");
+        shared.metrics.hit(read_at);
+        Some((instance, read_at))
+    }
+
     /// One reply for each query, in order. Their misses are queued together, and so share batches.
     pub async fn get_many(
         &self,
@@ -58,11 +74,7 @@ impl Inventory {
             .collect();
         let (not_before, reads) = {
             let state = &mut *shared.state.lock();
-            let idle = !state.schedule.has_callers(0, Instant::now());
-            if idle {
-                shared.wake_listing.notify_one();
-            }
-            let not_before = state.not_before(options);
+            let not_before = self.admit(state, options);
             let mut begin = |mut target: Target| {
                 let pending = self.begin(state, &mut target, not_before, caller, &span);
                 (target, pending)
@@ -126,6 +138,14 @@ impl Inventory {
             true => Duration::ZERO,
             false => STALE_AFTER,
         }
+    }
+
+    /// Counts the caller as active, and returns the earliest that its read may have begun.
+    fn admit(&self, state: &mut State, options: ReadOptions) -> Instant {
+        if !state.schedule.has_callers(0, Instant::now()) {
+            self.0.wake_listing.notify_one();
+        }
+        state.not_before(options)
     }
 
     fn begin(

@@ -43,6 +43,7 @@ pub(super) struct Schedule {
     burst: (usize, Instant),
     lookups_in_flight: usize,
     last_lookup: Instant,
+    last_lookup_was_full: bool,
     gather_until: Option<Instant>,
 }
 
@@ -64,6 +65,7 @@ impl Schedule {
             burst: (0, now),
             lookups_in_flight: 0,
             last_lookup: now,
+            last_lookup_was_full: false,
             gather_until: None,
         }
     }
@@ -145,10 +147,15 @@ impl Schedule {
             1.. if !full_batch => self.last_lookup + GATHER,
             _ => now,
         };
+        // A burst's first lookup leaves almost empty, and would be all the work for a second.
+        if full_batch && !self.last_lookup_was_full && self.running.is_some() {
+            return Some(due);
+        }
         Some(due.max(self.gather_until.unwrap_or(due)))
     }
 
-    pub fn lookup_began(&mut self, now: Instant) {
+    pub fn lookup_began(&mut self, full_batch: bool, now: Instant) {
+        self.last_lookup_was_full = full_batch;
         self.lookups_in_flight += 1;
         self.last_lookup = now;
         let first_listing = self.running.filter(|_| self.listed_at.is_none());

@@ -48,6 +48,10 @@ struct Entry {
 }
 
 impl Entry {
+    fn is_fresh(&self, not_before: Instant) -> bool {
+        self.read_at >= not_before.max(self.valid_from)
+    }
+
     fn answer(&self) -> Answer {
         Answer {
             instance: Arc::new(self.instance.unpack()),
@@ -104,7 +108,7 @@ impl Store {
     pub fn cached(&self, target: &Target, not_before: Instant) -> Option<Result<Answer, Status>> {
         // Two holders of a name are usually an old and a new one, which only the cloud can tell.
         if let [entry] = self.matching(target)[..]
-            && entry.read_at >= not_before.max(entry.valid_from)
+            && entry.is_fresh(not_before)
         {
             return Some(target.choose(vec![entry.answer()], &self.network_id));
         }
@@ -112,6 +116,13 @@ impl Store {
         let contradicted = (self.matching(target).iter()).any(|entry| entry.read_at > absent_at);
         (absent_at >= not_before && absent_at.elapsed() <= ABSENCE_HOLDS && !contradicted)
             .then(|| Err(target.absent()))
+    }
+
+    /// As `cached`, for a member's ID, without unpacking it. Also says when it was read.
+    pub fn cached_member(&self, id: &str, not_before: Instant) -> Option<(Packed, Instant)> {
+        let entry = self.entries.get(id)?;
+        (entry.member && entry.is_fresh(not_before))
+            .then(|| (entry.instance.clone(), entry.read_at))
     }
 
     /// The last instance seen, however long ago.

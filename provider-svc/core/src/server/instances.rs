@@ -1,15 +1,15 @@
 //! `InstanceService`: turns requests into reads of the inventory, and answers into messages.
+//! `GetInstance` has a module of its own.
 
 use std::{sync::Arc, time::Duration};
 
 use bulkhead_proto::{
     MAX_BATCH,
     v1::{
-        BatchGetInstancesRequest, BatchGetInstancesResponse, GetInstanceRequest,
-        GetInstanceResponse, InstanceResult, ListInstancesRequest, ListInstancesResponse,
-        TagInstancesRequest, TagInstancesResponse, TerminateInstancesRequest,
-        TerminateInstancesResponse, WatchInstancesRequest, WatchInstancesResponse,
-        instance_result::Outcome, instance_service_server::InstanceService,
+        BatchGetInstancesRequest, BatchGetInstancesResponse, GetInstanceResponse, InstanceResult,
+        ListInstancesRequest, ListInstancesResponse, TagInstancesRequest, TagInstancesResponse,
+        TerminateInstancesRequest, TerminateInstancesResponse, WatchInstancesRequest,
+        WatchInstancesResponse, instance_result::Outcome, instance_service_server::InstanceService,
     },
 };
 
@@ -50,18 +50,6 @@ impl Service {
 
 #[tonic::async_trait]
 impl InstanceService for Service {
-    async fn get_instance(
-        &self,
-        request: Request<GetInstanceRequest>,
-    ) -> Result<Response<GetInstanceResponse>, Status> {
-        let caller = Peer::of(&request)?.caller_with(request.get_ref().priority());
-        let request = request.into_inner();
-        let options = read_options(request.max_age, request.allow_stale)?;
-        let query = query(request.provider_id, request.node_name)?;
-        let answer = self.provider.inventory.get(query, options, &caller).await?;
-        Ok(Response::new(found(answer)))
-    }
-
     async fn batch_get_instances(
         &self,
         request: Request<BatchGetInstancesRequest>,
@@ -152,7 +140,7 @@ impl InstanceService for Service {
     }
 }
 
-fn query(provider_id: String, node_name: String) -> Result<Query, Status> {
+pub(super) fn query(provider_id: String, node_name: String) -> Result<Query, Status> {
     match (provider_id.is_empty(), node_name.is_empty()) {
         (false, true) => Ok(Query::ProviderId(provider_id)),
         (true, false) => Ok(Query::NodeName(node_name)),
@@ -162,7 +150,7 @@ fn query(provider_id: String, node_name: String) -> Result<Query, Status> {
     }
 }
 
-fn read_options(
+pub(super) fn read_options(
     max_age: Option<prost_types::Duration>,
     allow_stale: bool,
 ) -> Result<ReadOptions, Status> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    fmt::{self, Write},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -10,7 +11,7 @@ use bulkhead_service_kit::{metrics::seconds_histogram, trace};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use prometheus_client::{
-    encoding::EncodeLabelSet,
+    encoding::{EncodeLabelSet, EncodeLabelValue, LabelValueEncoder},
     metrics::{counter::Counter, family::Family, histogram::Histogram},
     registry::Registry,
 };
@@ -41,9 +42,18 @@ const METHODS: [&str; 12] = [
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct RequestLabels {
     class: &'static str,
-    client: String,
+    client: Arc<str>,
     method: &'static str,
-    code: String,
+    code: CodeName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct CodeName(Code);
+
+impl EncodeLabelValue for CodeName {
+    fn encode(&self, encoder: &mut LabelValueEncoder) -> fmt::Result {
+        write!(encoder, "{:?}", self.0)
+    }
 }
 
 type SecondsByMethod = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
@@ -151,9 +161,9 @@ impl Drop for Call<'_> {
         }
         let labels = RequestLabels {
             class: client.class.label(),
-            client: self.label.to_string(),
+            client: self.label.clone(),
             method: self.method,
-            code: format!("{:?}", self.code),
+            code: CodeName(self.code),
         };
         self.observer.requests.get_or_create(&labels).inc();
         (self

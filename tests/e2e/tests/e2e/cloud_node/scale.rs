@@ -16,9 +16,7 @@ async fn join_a_thousand(node: fn(&Instance) -> TestNode) -> Result<()> {
     lab.ec2
         .configure(|it| it.latency = Duration::from_millis(80));
     let provider = lab.provider().arg("--refresh-interval=1h").start().await?;
-    // Polling the Nodes that are not Ready would tie the count to the machine's speed.
-    let controller = lab.controller(&provider).arg("--node-monitor-period=1h");
-    let controller = controller.start().await?;
+    let controller = lab.controller(&provider).start().await?;
     provider
         .wait_for_metric("bulkhead_inventory_listings_total", &[], 1.0)
         .await?;
