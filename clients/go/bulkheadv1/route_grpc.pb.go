@@ -42,8 +42,9 @@ type RouteServiceClient interface {
 	// caller goes away, writes that were not yet sent are dropped.
 	//
 	// Whatever the scope, it never changes a default route, one that overlaps the network's own
-	// range, one to anything but an instance or interface, or one to a live instance that is
-	// tagged only for another cluster.
+	// range, one to anything but an instance or interface, or one to an instance that the cloud
+	// shows as live and tagged only for another cluster. A working route to an instance that the
+	// cloud does not show changes only in a table that is this cluster's alone.
 	//
 	//	FAILED_PRECONDITION The cluster has no route table. The message says how to give it one.
 	//	ABORTED             A later call with an overlapping scope took over. Calls whose scopes
@@ -124,8 +125,9 @@ type RouteServiceServer interface {
 	// caller goes away, writes that were not yet sent are dropped.
 	//
 	// Whatever the scope, it never changes a default route, one that overlaps the network's own
-	// range, one to anything but an instance or interface, or one to a live instance that is
-	// tagged only for another cluster.
+	// range, one to anything but an instance or interface, or one to an instance that the cloud
+	// shows as live and tagged only for another cluster. A working route to an instance that the
+	// cloud does not show changes only in a table that is this cluster's alone.
 	//
 	//	FAILED_PRECONDITION The cluster has no route table. The message says how to give it one.
 	//	ABORTED             A later call with an overlapping scope took over. Calls whose scopes
