@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Context;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
-use tracing::{Level, Metadata};
-use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt};
+use tracing::{Level, Metadata, Subscriber};
+use tracing_subscriber::{Layer, Registry, filter::filter_fn, layer::SubscriberExt};
 
 use crate::flags::CommonArgs;
 
@@ -32,7 +32,21 @@ pub fn init(service_name: &str, args: &CommonArgs) -> anyhow::Result<Telemetry> 
         Ok(traces) => (traces, None),
         Err(error) => (None, Some(error)),
     };
-    let spans = traces.as_ref().map(|provider| {
+    let logs = logs::layer(args, variable("RUST_LOG").as_deref(), std::io::stderr)?;
+    tracing::subscriber::set_global_default(subscriber(logs, traces.as_ref()))
+        .context("telemetry is already set up")?;
+    // Nodes cannot join without us, so a fault in optional tracing must not stop the start.
+    if let Some(error) = export_error {
+        tracing::warn!("traces are not exported: {error:#}");
+    }
+    Ok(Telemetry { traces })
+}
+
+fn subscriber(
+    logs: Box<dyn Layer<Registry> + Send + Sync>,
+    traces: Option<&SdkTracerProvider>,
+) -> impl Subscriber + Send + Sync + use<> {
+    let spans = traces.map(|provider| {
         tracing_opentelemetry::layer()
             .with_tracer(provider.tracer("bulkhead"))
             .with_location(false)
@@ -40,18 +54,13 @@ pub fn init(service_name: &str, args: &CommonArgs) -> anyhow::Result<Telemetry> 
             .with_tracked_inactivity(false)
             .with_filter(filter_fn(is_exported))
     });
-    let logs = logs::layer(args, variable("RUST_LOG").as_deref(), std::io::stderr)?;
-    // The layers' own filters run at every use. What this one refuses is switched off for good.
+    // A span that only the layers' own filters refuse is still built, as for every HTTP/2 frame.
     let exporting = traces.is_some();
     let wanted = filter_fn(move |site| logs::is_logged(site) || exporting && is_exported(site));
-    let subscriber = tracing_subscriber::registry().with(logs).with(spans);
-    tracing::subscriber::set_global_default(subscriber.with(wanted))
-        .context("telemetry is already set up")?;
-    // Nodes cannot join without us, so a fault in optional tracing must not stop the start.
-    if let Some(error) = export_error {
-        tracing::warn!("traces are not exported: {error:#}");
-    }
-    Ok(Telemetry { traces })
+    tracing_subscriber::registry()
+        .with(logs)
+        .with(spans)
+        .with(wanted)
 }
 
 impl Telemetry {
@@ -83,4 +92,20 @@ fn is_exported(metadata: &Metadata<'_>) -> bool {
 /// As the OpenTelemetry specification asks, an empty variable counts as unset.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_that_is_not_logged_is_built_only_for_export() {
+        let is_built = |traces| {
+            let logs = logs::layer(&CommonArgs::default(), None, std::io::sink).unwrap();
+            let _guard = tracing::subscriber::set_default(subscriber(logs, traces));
+            !tracing::debug_span!("detail").is_disabled()
+        };
+        assert!(!is_built(None));
+        assert!(is_built(Some(&SdkTracerProvider::builder().build())));
+    }
 }

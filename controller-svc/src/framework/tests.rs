@@ -99,6 +99,25 @@ async fn a_panic_or_a_hang_stops_neither_other_nodes_nor_other_controllers() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_last_free_worker_goes_on_while_all_the_others_hang() {
+    let hanging = (1..Tuning::default().workers).map(|serial| format!("hang-{serial}"));
+    let names = hanging.chain(["a", "b", "c"].map(String::from));
+    let nodes = Vec::from_iter(names.map(|name| node_json(&name, 1)));
+    let mut cluster = FakeCluster::start("", move |request| match request.contains("watch=true") {
+        true => Reply::Open(Vec::new()),
+        false => page(nodes.clone(), ""),
+    })
+    .await;
+    let faulty = Scripted::new(|cx, node| match node.name.starts_with("hang") {
+        true => std::future::pending().boxed(),
+        false => succeed(cx, node),
+    });
+    let _running = run(&mut cluster, &[&faulty], Fence::always_open()).await;
+    seconds(1).await;
+    assert_eq!(faulty.outcomes(), ["a: ok", "b: ok", "c: ok"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_an_early_controller_starts_before_the_listing_ends() {
     let mut cluster = FakeCluster::start("", |request| match request.ends_with("continue=more") {
         true => Reply::Open(Vec::new()),

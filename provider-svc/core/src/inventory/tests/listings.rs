@@ -1,11 +1,15 @@
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join_all, stream};
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
 use super::fake_cloud::*;
-use crate::{budget::Priority, cloud::ErrorKind, inventory::ReadOptions};
+use crate::{
+    budget::Priority,
+    cloud::ErrorKind,
+    inventory::{Query, ReadOptions},
+};
 
 #[tokio::test(start_paused = true)]
 async fn watchers_share_one_refresh_and_without_callers_nothing_is_asked() {
@@ -167,4 +171,46 @@ async fn a_long_refresh_stretches_and_does_not_hold_up_a_miss() {
         "{}",
         rig.requests().len()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_full_batch_goes_ahead_of_the_first_listing_and_the_rest_wait_for_it() {
+    let rig = Rig::with(1000);
+    let slow_page = Duration::from_millis(900);
+    rig.world().script.push_back((slow_page, None));
+    let _watch = rig.inventory.watch();
+    sleep(LATENCY).await;
+    rig.get(by_id(0)).await.unwrap();
+
+    let began = Instant::now();
+    let wait = async |n| rig.get(by_id(n)).await.map(|_| began.elapsed()).unwrap();
+    let waits = join_all((1..1000).map(wait)).await;
+    assert_eq!(
+        waits.iter().filter(|wait| **wait < 2 * LATENCY).count(),
+        BATCH
+    );
+    assert_eq!(rig.requests().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_packed_read_is_served_only_when_an_ordinary_one_would_hit() {
+    let rig = Rig::with(2);
+    let any_age = ReadOptions::default();
+    let packed = |number, options| {
+        let Query::ProviderId(provider_id) = by_id(number) else {
+            unreachable!()
+        };
+        let (instance, _) = rig.inventory.get_packed(&provider_id, options)?;
+        Some(instance.unpack().id)
+    };
+    assert_eq!(packed(0, any_age), None);
+    rig.inventory.list("", 1, any_age).await.unwrap();
+    assert_eq!(packed(0, any_age), Some(id(0)));
+    assert_eq!(packed(0, ReadOptions::fresh()), None);
+    rig.inventory.invalidate(&id(0));
+    assert_eq!(packed(0, any_age), None);
+    assert_eq!(packed(1, any_age), Some(id(1)));
+    rig.world().outage = Some(ErrorKind::Unavailable);
+    sleep(secs(61)).await;
+    assert_eq!(packed(1, any_age), None);
 }
