@@ -3,8 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use bulkhead_lab::{Cluster, PATIENCE, Service, TestNode};
+use bulkhead_lab::{Cluster, Service, TestNode};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Upstream pauses for minutes once it has been throttled.
+const LONGEST_STANDSTILL: Duration = Duration::from_mins(6);
 
 fn bar(what: &str, total: usize) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("    {msg} [{bar:40}] {pos}/{len} {elapsed}")?;
@@ -43,7 +46,9 @@ pub async fn follow(
             bar.set_position(count as u64);
             moved = Instant::now();
         }
-        if moved.elapsed() > PATIENCE || services.iter().any(|service| !service.is_running()) {
+        if moved.elapsed() > LONGEST_STANDSTILL
+            || services.iter().any(|service| !service.is_running())
+        {
             let logs = Vec::from_iter(services.iter().map(|service| service.log_tail()));
             bail!("only {count} of {total} {what}\n{}", logs.join("\n"));
         }
