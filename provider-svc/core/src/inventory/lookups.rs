@@ -21,8 +21,6 @@ use crate::{
 
 /// Finding that everything queued is backing off takes a scan, so arrivals repeat it no faster.
 const RESCAN: Duration = Duration::from_millis(50);
-/// A caller who accepts an answer this old could have been served by a listing.
-const TOLERANT: Duration = Duration::from_secs(5);
 /// What OpenTelemetry keeps by default.
 const MAX_LINKS: usize = 128;
 
@@ -183,7 +181,7 @@ impl Inventory {
             batch,
             |key,
              Waiter {
-                 target, not_before, ..
+                 target, tolerant, ..
              }| {
                 if !complete && is_absent(&key) {
                     return None;
@@ -204,8 +202,7 @@ impl Inventory {
                     .into_iter()
                     .collect(),
                 };
-                avoidable |= *not_before + TOLERANT <= batch.began
-                    && matches.iter().any(|answer| answer.instance.member);
+                avoidable |= *tolerant && matches.iter().any(|answer| answer.instance.member);
                 Some(target.choose(matches, network_id))
             },
         );

@@ -41,6 +41,8 @@ pub(super) type Reply = Result<Answer, Status>;
 pub(super) struct Waiter {
     pub target: Target,
     pub not_before: Instant,
+    /// A read that began before it asked would have done, so a listing could have served it.
+    pub tolerant: bool,
     pub caller: Caller,
     pub span: Span,
     pub failed_attempts: u32,

@@ -25,6 +25,12 @@ const MAX_WAIT: Duration = Duration::from_secs(20);
 /// How long a caller who would take a stale answer waits for a better one.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 
+#[derive(Clone, Copy)]
+struct Freshness {
+    not_before: Instant,
+    tolerant: bool,
+}
+
 enum Pending {
     Ready(Reply),
     Lookup(oneshot::Receiver<Reply>),
@@ -75,8 +81,12 @@ impl Inventory {
         let (not_before, reads) = {
             let state = &mut *shared.state.lock();
             let not_before = self.admit(state, options);
+            let freshness = Freshness {
+                not_before,
+                tolerant: options.max_age != Some(Duration::ZERO),
+            };
             let mut begin = |mut target: Target| {
-                let pending = self.begin(state, &mut target, not_before, caller, &span);
+                let pending = self.begin(state, &mut target, freshness, caller, &span);
                 (target, pending)
             };
             let reads: Vec<_> = targets.into_iter().map(|t| t.map(&mut begin)).collect();
@@ -113,6 +123,11 @@ impl Inventory {
     /// The provider's own reads, which do not count as a caller being active.
     pub(super) async fn read_by_id(&self, ids: &[String], not_before: Instant) {
         let caller = Caller::background();
+        // These are what a listing left out, so another would not help.
+        let freshness = Freshness {
+            not_before,
+            tolerant: false,
+        };
         let begin = |id: &String| {
             let mut target = Target {
                 key: Some(Key {
@@ -123,7 +138,7 @@ impl Inventory {
                 zone: None,
             };
             let state = &mut *self.0.state.lock();
-            match self.begin(state, &mut target, not_before, &caller, &Span::none()) {
+            match self.begin(state, &mut target, freshness, &caller, &Span::none()) {
                 Pending::Lookup(reply) => Some(reply),
                 _ => None,
             }
@@ -152,7 +167,10 @@ impl Inventory {
         &self,
         state: &mut State,
         target: &mut Target,
-        not_before: Instant,
+        Freshness {
+            not_before,
+            tolerant,
+        }: Freshness,
         caller: &Caller,
         span: &Span,
     ) -> Pending {
@@ -171,6 +189,7 @@ impl Inventory {
             target: target.clone(),
             // A lookup under way may have begun before a write to the instance.
             not_before: not_before.max(store.valid_from(target).unwrap_or(not_before)),
+            tolerant,
             caller: caller.clone(),
             span: span.clone(),
             failed_attempts: 0,

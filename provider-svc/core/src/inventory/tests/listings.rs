@@ -46,6 +46,23 @@ async fn a_burst_of_misses_turns_into_a_listing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn so_does_a_backlog_that_accepts_only_reads_made_since_it_began() {
+    let rig = Rig::with(1000);
+    let began = Instant::now();
+    sleep(LATENCY).await;
+    let get = |n| {
+        let options = ReadOptions {
+            max_age: Some(began.elapsed()),
+            allow_stale: false,
+        };
+        rig.get_with(by_name(&format!("host-{n}")), options)
+    };
+    let found = stream::iter(0..1000).map(get).buffered(20);
+    assert!(found.all(|found| async move { found.is_ok() }).await);
+    assert!(rig.requests().len() <= 6, "{}", rig.requests().len());
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_fresh_reads_of_members_are_served_by_a_new_listing() {
     let rig = Rig::with(1000);
     rig.inventory
