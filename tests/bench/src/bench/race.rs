@@ -150,11 +150,12 @@ impl Course {
     }
 }
 
-/// Times five goes, with a pause before each in which everything falls quiet.
+/// Times five goes, with a pause before each in which everything falls quiet. The pauses vary,
+/// or the goes would fall in step with a listing's pages, which come a second apart.
 pub async fn median_of_lone(timed: impl AsyncFn() -> Result<Duration>) -> Result<Duration> {
     let mut waits = [Duration::ZERO; 5];
     for wait in &mut waits {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(1000..2000))).await;
         *wait = timed().await?;
     }
     waits.sort();
