@@ -32,17 +32,25 @@ impl FakeCluster {
     pub async fn start(flags: &str, reply: impl Fn(&str) -> Reply + Send + Sync + 'static) -> Self {
         let requests = Arc::new(Mutex::new(Vec::new()));
         let log = requests.clone();
-        let answer = Arc::new(move |request: String| {
+        let answer = Arc::new(move |request: String, body: &str| {
             if request == "GET /version" {
                 return respond(Reply::Json(json!({})));
             }
-            log.lock().push((Instant::now(), request.clone()));
+            log.lock()
+                .push((Instant::now(), format!("{request} {body}")));
             respond(reply(&request))
         });
         let connect = Connector::new(move || {
             let answer = answer.clone();
             let server = tower::service_fn(move |request: Request<kube::client::Body>| {
-                std::future::ready(answer(format!("{} {}", request.method(), request.uri())))
+                let (answer, (head, body)) = (answer.clone(), request.into_parts());
+                async move {
+                    let body = body.collect_bytes().await.unwrap();
+                    answer(
+                        format!("{} {}", head.method, head.uri),
+                        str::from_utf8(&body).unwrap(),
+                    )
+                }
             });
             Ok(kube::Client::new(server, "default"))
         });
@@ -54,7 +62,7 @@ impl FakeCluster {
         Self { service, requests }
     }
 
-    /// For each request that holds `text`, the whole seconds since the first of them.
+    /// For each request whose path or body holds `text`, the whole seconds since the first of them.
     pub fn seconds_of(&self, text: &str) -> Vec<u64> {
         let requests = self.requests.lock();
         let matching = requests

@@ -153,6 +153,31 @@ async fn a_429_is_waited_out_unless_it_answers_an_eviction() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn every_write_to_a_node_names_the_version_seen_and_a_deletion_the_uid() {
+    let mut cluster = three_nodes("", || Reply::Json(node_json("other", 2))).await;
+    let writing = Scripted::new(|cx, node| match &*node.name {
+        "a" => delete(cx, node),
+        _ => async {
+            Ok(cx
+                .update_node(node, &node.clone().tainted())
+                .await
+                .map(drop)?)
+        }
+        .boxed(),
+    });
+    let _running = run(&mut cluster, &[&writing], Fence::always_open()).await;
+    seconds(1).await;
+    assert_eq!(cluster.seconds_of(r#""resourceVersion":"1""#).len(), 3);
+    assert_eq!(
+        cluster
+            .seconds_of(r#"DELETE /api/v1/nodes/a {"preconditions":{"#)
+            .len(),
+        1
+    );
+    assert_eq!(cluster.seconds_of(r#""uid":"a""#).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_is_sent_once_the_fence_has_closed() {
     let mut cluster = three_nodes("--kube-api-qps=0", || Reply::Throttled(3)).await;
     let deleting = Scripted::new(delete);
