@@ -1,6 +1,6 @@
 //! Whether a Node's machine is gone. `terminated` is proof. Absence is not, because lag, a wrong
-//! account and a wrong policy look the same: it must last, in answers of one provider, and that
-//! provider must be able to see the rest of the cluster.
+//! account and a wrong policy look the same: it must last, in answers of one provider, while that
+//! provider sees the rest of the cluster.
 
 mod absences;
 mod witness;
@@ -10,6 +10,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use bulkhead_proto::{NamingRules, short_name, v1::Instance};
 use bulkhead_service_kit::flags::duration;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use self::{absences::Absences, witness::Witness};
 use crate::{
@@ -77,13 +78,23 @@ impl Judge {
             return verdict;
         }
         let epoch = cx.provider.epoch();
-        let since = self.absences.lock().record(node, epoch);
-        if reading.asked_at <= since || reading.asked_at - since < self.grace {
+        let record = |sees_the_cluster| self.absences.lock().record(node, epoch, sees_the_cluster);
+        let span = record(!cx.instances.shows_none());
+        let has_lasted =
+            |from: &Instant| reading.asked_at > *from && reading.asked_at - *from >= self.grace;
+        if !has_lasted(&span.since) {
             return verdict;
         }
-        match (self.witness).sees_the_cluster(&cx.provider, since).await {
+        let served_from = span.counted_from.filter(has_lasted);
+        // An earlier listing would vouch for a provider that has gone blind since.
+        let due = served_from.unwrap_or(span.since) + self.grace;
+        match self.witness.sees_the_cluster(&cx.provider, due).await {
             None => Verdict::Held(Hold::Unknown),
-            Some(false) => Verdict::Held(Hold::NoClusterInstance),
+            Some(false) => {
+                record(false);
+                Verdict::Held(Hold::NoClusterInstance)
+            }
+            Some(true) if served_from.is_none() => verdict,
             Some(true) => self.confirm(cx, node, epoch).await,
         }
     }

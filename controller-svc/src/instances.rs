@@ -97,9 +97,19 @@ impl Instances {
         self.mirror.get(id)
     }
 
+    /// As the provider's inventory holds it, if the watch has sent it.
+    pub fn watched(&self, id: &str) -> Option<Arc<Instance>> {
+        self.get(id).filter(|_| self.mirror.is_watched(id))
+    }
+
     /// Whether the mirror has held a whole snapshot.
     pub fn is_synced(&self) -> bool {
         self.sync.has_snapshot()
+    }
+
+    /// Whether the provider's inventory is empty, as it is in the wrong account.
+    pub fn shows_none(&self) -> bool {
+        self.is_synced() && !self.mirror.has_any_watched()
     }
 
     /// The latest answer for a Node that some controller is having rechecked.

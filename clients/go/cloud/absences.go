@@ -1,6 +1,8 @@
 package cloud
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"sync"
 	"time"
@@ -12,6 +14,11 @@ import (
 // meanwhile, or is gone.
 const absenceMemory = 2 * time.Minute
 
+// The oldest listing that says whether the provider sees the cluster.
+const witnessMaxAge = 30 * time.Second
+
+var errBlind = errors.New("nor any other of the cluster: check the provider's account, region and policy")
+
 // absences times each Node's unbroken run of absent answers.
 type absences struct {
 	grace time.Duration
@@ -21,14 +28,43 @@ type absences struct {
 	pruned time.Time
 }
 
-type run struct{ first, last time.Time }
+type run struct {
+	first, last time.Time
+	// The latest listing showed no instance of the cluster, so the run proves nothing.
+	blind bool
+}
+
+// witness says whether a listing no older than maxAge shows any instance of the cluster.
+type witness func(maxAge time.Duration) (bool, error)
 
 func newAbsences(grace time.Duration) *absences {
 	return &absences{grace: grace, runs: map[types.UID]run{}}
 }
 
-// add records one more absence, and returns how long the run has lasted.
-func (a *absences) add(node types.UID, now time.Time) time.Duration {
+// confirm records one more absence. It returns nil if the instance now counts as gone.
+func (a *absences) confirm(node types.UID, now time.Time, seesCluster witness) error {
+	lagging := fmt.Errorf("but it may be lagging: waiting for %v in all", a.grace)
+	current := a.add(node, now)
+	overdue := now.Sub(current.first) - a.grace
+	if overdue < 0 {
+		return lagging
+	}
+	// A listing from within the grace would vouch for a provider that has gone blind since.
+	sees, err := seesCluster(min(overdue, witnessMaxAge))
+	switch {
+	case err != nil:
+		return fmt.Errorf("and the cluster cannot be listed: %w", err)
+	case !sees:
+		a.markBlind(node)
+		return errBlind
+	case current.blind:
+		a.reset(node)
+		return lagging
+	}
+	return nil
+}
+
+func (a *absences) add(node types.UID, now time.Time) run {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
 	lapsed := func(_ types.UID, r run) bool { return now.Sub(r.last) > absenceMemory }
@@ -38,11 +74,19 @@ func (a *absences) add(node types.UID, now time.Time) time.Duration {
 	}
 	current, ok := a.runs[node]
 	if !ok || lapsed(node, current) {
-		current.first = now
+		current = run{first: now}
 	}
 	current.last = now
 	a.runs[node] = current
-	return now.Sub(current.first)
+	return current
+}
+
+func (a *absences) markBlind(node types.UID) {
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	current := a.runs[node]
+	current.blind = true
+	a.runs[node] = current
 }
 
 func (a *absences) reset(node types.UID) {

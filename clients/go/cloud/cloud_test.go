@@ -1,6 +1,7 @@
 package cloud
 
 import (
+	"errors"
 	"maps"
 	"testing"
 	"time"
@@ -56,7 +57,7 @@ func TestARunOfAbsencesIsBrokenByAnAnswerOrAGap(t *testing.T) {
 	absences, start := newAbsences(time.Hour), time.Now()
 	expect := func(at, want time.Duration) {
 		t.Helper()
-		if got := absences.add("uid", start.Add(at)); got != want {
+		if got := start.Add(at).Sub(absences.add("uid", start.Add(at)).first); got != want {
 			t.Errorf("at %v the run is %v, not %v", at, got, want)
 		}
 	}
@@ -65,6 +66,30 @@ func TestARunOfAbsencesIsBrokenByAnAnswerOrAGap(t *testing.T) {
 	expect(time.Hour, 0)
 	absences.reset("uid")
 	expect(time.Hour+time.Second, 0)
+}
+
+func TestAbsenceDoesNotCountWhileTheProviderIsBlind(t *testing.T) {
+	absences, start := newAbsences(time.Minute), time.Now()
+	for _, step := range []struct {
+		at, maxAge        time.Duration
+		sees, blind, gone bool
+	}{
+		{at: 0},
+		{at: 65, maxAge: 5, blind: true},
+		{at: 100, maxAge: 30, sees: true},
+		{at: 105, sees: true},
+		{at: 164, sees: true},
+		{at: 166, maxAge: 1, sees: true, gone: true},
+	} {
+		var maxAge time.Duration
+		err := absences.confirm("uid", start.Add(step.at*time.Second), func(asked time.Duration) (bool, error) {
+			maxAge = asked
+			return step.sees, nil
+		})
+		if (err == nil) != step.gone || errors.Is(err, errBlind) != step.blind || maxAge != step.maxAge*time.Second {
+			t.Errorf("after %d s: %v, by a listing of up to %v", step.at, err, maxAge)
+		}
+	}
 }
 
 func TestTablesAreMergedSoThatTheCallerMendsThem(t *testing.T) {

@@ -51,18 +51,20 @@ func (c instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, err
 }
 
 func (c instances) confirmAbsence(ctx context.Context, node *v1.Node, absent error) error {
-	absentFor := c.absences.add(node.UID, time.Now())
-	if absentFor < c.absences.grace {
-		return fmt.Errorf("%w, but it may be lagging: waiting for %v in all", absent, c.absences.grace)
+	seesCluster := func(maxAge time.Duration) (bool, error) { return c.seesCluster(ctx, maxAge) }
+	if doubt := c.absences.confirm(node.UID, time.Now(), seesCluster); doubt != nil {
+		return fmt.Errorf("%w, %w", absent, doubt)
 	}
-	request := &bulkheadv1.ListInstancesRequest{PageSize: 1, MaxAge: durationpb.New(absentFor)}
+	return nil
+}
+
+func (c instances) seesCluster(ctx context.Context, maxAge time.Duration) (bool, error) {
+	request := &bulkheadv1.ListInstancesRequest{PageSize: 1, MaxAge: durationpb.New(maxAge)}
 	for {
 		page, err := c.provider.ListInstances(ctx, request)
-		if err != nil || len(page.GetInstances()) > 0 {
-			return err
-		}
-		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
-			return fmt.Errorf("%w, nor any other of the cluster: check the provider's account, region and policy", absent)
+		seen := len(page.GetInstances()) > 0
+		if request.PageToken = page.GetNextPageToken(); seen || request.PageToken == "" {
+			return seen, err
 		}
 	}
 }

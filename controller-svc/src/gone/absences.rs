@@ -17,8 +17,16 @@ pub(super) struct Absences {
     swept_at: Instant,
 }
 
+/// How long a Node's instance has been absent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Span {
+    pub since: Instant,
+    /// Since when the provider has also shown the cluster. While it shows none, all is absent.
+    pub counted_from: Option<Instant>,
+}
+
 struct Run {
-    since: Instant,
+    span: Span,
     latest: Instant,
     /// The connection to a provider that all its answers came over.
     epoch: u64,
@@ -36,25 +44,30 @@ impl Absences {
         }
     }
 
-    /// Adds an absence, and returns when its run began.
-    pub fn record(&mut self, node: &Node, epoch: u64) -> Instant {
+    /// Adds an absence to the Node's run.
+    pub fn record(&mut self, node: &Node, epoch: u64, sees_the_cluster: bool) -> Span {
         let (now, longest_silence) = (Instant::now(), self.longest_silence);
         let is_live = |run: &Run| now - run.latest <= longest_silence;
         if now - self.swept_at > longest_silence {
             self.by_uid.retain(|_, run| is_live(run));
             self.swept_at = now;
         }
-        let since = (self.by_uid.get(&node.uid))
+        let before = (self.by_uid.get(&node.uid))
             .filter(|run| is_live(run) && run.epoch == epoch && run.provider_id == node.provider_id)
-            .map_or(now, |run| run.since);
+            .map(|run| run.span);
+        let counted_from = before.and_then(|span| span.counted_from).unwrap_or(now);
+        let span = Span {
+            since: before.map_or(now, |span| span.since),
+            counted_from: sees_the_cluster.then_some(counted_from),
+        };
         let run = Run {
-            since,
+            span,
             latest: now,
             epoch,
             provider_id: node.provider_id.clone(),
         };
         self.by_uid.insert(node.uid.clone(), run);
-        since
+        span
     }
 
     pub fn forget(&mut self, node: &Node) {
@@ -84,9 +97,29 @@ mod tests {
             ("a long silence", &node, 1, 76, false),
         ] {
             let mut absences = Absences::new(Duration::from_secs(5), Duration::from_mins(5));
-            let began = absences.record(&node, 1);
+            let began = absences.record(&node, 1, true);
             sleep(Duration::from_secs(pause)).await;
-            assert_eq!(absences.record(next, epoch) == began, continues, "{what}");
+            let span = absences.record(next, epoch, true);
+            assert_eq!(span == began, continues, "{what}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn absence_counts_from_the_first_one_after_blindness() {
+        let (node, period) = (Node::named("n"), Duration::from_secs(5));
+        let mut absences = Absences::new(period, Duration::from_mins(5));
+        let began = Instant::now();
+        let (first, fourth) = (Some(began), Some(began + period * 3));
+        for (sees_the_cluster, counted_from) in [
+            (true, first),
+            (true, first),
+            (false, None),
+            (true, fourth),
+            (true, fourth),
+        ] {
+            let span = absences.record(&node, 1, sees_the_cluster);
+            assert_eq!((span.since, span.counted_from), (began, counted_from));
+            sleep(period).await;
         }
     }
 
@@ -95,9 +128,9 @@ mod tests {
         let node = Node::named("n");
         for grace in [5, 30, 60, 300, 3600].map(Duration::from_secs) {
             let mut absences = Absences::new(Duration::from_secs(1), grace);
-            let began = absences.record(&node, 1);
+            let began = absences.record(&node, 1, true).since;
             sleep(grace).await;
-            assert_ne!(absences.record(&node, 1), began, "{grace:?}");
+            assert_ne!(absences.record(&node, 1, true).since, began, "{grace:?}");
         }
     }
 }

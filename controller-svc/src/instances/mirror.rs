@@ -48,6 +48,10 @@ impl Mirror {
         state.entries.get(id).is_some_and(Entry::is_watched)
     }
 
+    pub fn has_any_watched(&self) -> bool {
+        self.state.read().entries.values().any(Entry::is_watched)
+    }
+
     /// The one live member of the cluster that a Node of this name belongs to.
     pub fn only_one_named(&self, node_name: &str) -> Option<Arc<Instance>> {
         let state = self.state.read();

@@ -93,8 +93,7 @@ impl Instances {
 
     /// A listing covers the cluster's members. Joining Nodes ask for themselves.
     async fn read_unlisted(&self, listed: bool, max_age: Duration) {
-        let covered =
-            |id| listed && self.mirror.is_watched(id) && self.get(id).is_some_and(|one| one.member);
+        let covered = |id| listed && self.watched(id).is_some_and(|one| one.member);
         let all = self.nodes.all();
         let nodes = all.iter().filter(|node| {
             !node.is_uninitialized() && node.instance_id().is_some_and(|id| !covered(id))

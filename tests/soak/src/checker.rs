@@ -23,7 +23,7 @@ use crate::{Options, Report};
 pub(crate) use self::cloud::Tables;
 pub(crate) use self::machine::{Fact, Machine};
 pub(crate) use self::nodes::Seen;
-use self::{budget::Budgets, machine::Window, nodes::KnownNode};
+use self::{budget::Budgets, nodes::KnownNode};
 
 /// An annotation with the ID of the instance whose kubelet registered the Node.
 pub(crate) const MACHINE_MARK: &str = "soak.example/machine";
@@ -75,7 +75,6 @@ pub(crate) struct Checker {
     holders: HashMap<String, Vec<String>>,
     /// By UID.
     nodes: HashMap<String, KnownNode>,
-    blackouts: Vec<Window>,
     budgets: Budgets,
     memory: BTreeMap<&'static str, Vec<(Instant, u64)>>,
     longest_stall: Duration,
@@ -99,7 +98,6 @@ impl Checker {
             machines: HashMap::new(),
             holders: HashMap::new(),
             nodes: HashMap::new(),
-            blackouts: Vec::new(),
             budgets: Budgets::default(),
             memory: BTreeMap::new(),
             longest_stall: Duration::ZERO,
@@ -118,16 +116,6 @@ impl Checker {
     pub fn record(&mut self, id: &str, fact: Fact, at: Instant) {
         if let Some(machine) = self.machines.get_mut(id) {
             machine.facts.push((at, fact));
-        }
-    }
-
-    pub fn blackout_began(&mut self, at: Instant) {
-        self.blackouts.push(Window { from: at, to: None });
-    }
-
-    pub fn blackout_ended(&mut self, at: Instant) {
-        if let Some(blackout) = self.blackouts.last_mut() {
-            blackout.to = Some(at);
         }
     }
 

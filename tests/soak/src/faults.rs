@@ -203,16 +203,10 @@ async fn afflict(stage: &Stage, trouble: Trouble, lasts: Duration) {
             settings.paging = Paging::ShortAndEmpty(usize::from(stage.options.nodes / 5));
         }),
         Trouble::ZoneOutage => ec2.configure(|s| s.zones_down = [format!("{REGION}b")].into()),
-        Trouble::Blackout => {
-            stage.checker().blackout_began(Instant::now());
-            ec2.inject(ec2::Fault::body(NO_INSTANCES).on("DescribeInstances"));
-        }
+        Trouble::Blackout => ec2.inject(ec2::Fault::body(NO_INSTANCES).on("DescribeInstances")),
     }
     sleep(lasts).await;
     heal(ec2);
-    if trouble == Trouble::Blackout {
-        stage.checker().blackout_ended(Instant::now());
-    }
 }
 
 /// EC2 on a good day.

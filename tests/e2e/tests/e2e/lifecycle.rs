@@ -278,6 +278,31 @@ async fn absence_counts_only_from_one_working_provider_that_sees_the_cluster() -
 }
 
 #[tokio::test]
+async fn a_blackout_next_to_lag_does_not_make_up_the_grace() -> Result<()> {
+    let Lab { cluster, ec2 } = &Lab::start().await?;
+    let _witness = ec2.launch();
+    let lagging = ec2.launch_with(|one| one.hidden = true);
+    let provider = Launch::provider(ec2).arg("--refresh-interval=6s");
+    let provider = provider.start().await?;
+    let controller = brisk(Launch::controller(cluster, &provider));
+    let controller = controller.start().await?;
+    until("the cluster is listed", || ec2.total_calls() > 0).await?;
+
+    // The listing from before the blackout vouches for nothing.
+    let no_instances = "<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>";
+    ec2.inject(Fault::body(no_instances).on("DescribeInstances"));
+    cluster.create(silent(&lagging)).await?;
+    wait_until_held(&controller, "no_cluster_instance", 1.0).await?;
+
+    let ended_at = Instant::now();
+    ec2.clear_faults();
+    wait_until_held(&controller, "grace", 1.0).await?;
+    cluster.wait_deleted(name(&lagging)).await?;
+    assert!(ended_at.elapsed() >= GRACE);
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_unknown_answer_or_a_moment_of_ready_starts_the_grace_again() -> Result<()> {
     let Lab { cluster, ec2 } = &Lab::start().await?;
     let [_witness, interrupted, flickering] = [(); 3].map(|()| ec2.launch());

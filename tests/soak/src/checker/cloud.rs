@@ -111,6 +111,6 @@ impl Checker {
     }
 
     fn looked_gone(&self, machine: &Machine, at: Instant) -> bool {
-        machine.looked_gone(at, self.grace, &self.blackouts)
+        machine.looked_gone(at, self.grace)
     }
 }

@@ -22,12 +22,6 @@ pub(crate) enum Fact {
     Died,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Window {
-    pub from: Instant,
-    pub to: Option<Instant>,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Machine {
     pub id: String,
@@ -78,19 +72,13 @@ impl Machine {
 
     /// Whether EC2 denied it for the whole grace, so that nobody could tell it from a dead one.
     ///
-    /// The workload hides for less. It comes to this when the workload runs late, or when a
-    /// blackout adjoins, and a blackout alone is never enough.
-    pub(super) fn looked_gone(&self, by: Instant, grace: Duration, blackouts: &[Window]) -> bool {
+    /// The workload hides for less, unless it runs late. A blackout does not count, since it shows.
+    pub(super) fn looked_gone(&self, by: Instant, grace: Duration) -> bool {
         let Some(from) = self.last(Fact::Hidden, by) else {
             return false;
         };
         let since = |fact| self.last(fact, by).filter(|at| *at >= from);
         let to = since(Fact::Shown).unwrap_or(by);
-        let spans = blackouts
-            .iter()
-            .map(|b| (b.from, b.to.unwrap_or(by).min(by)));
-        let near = spans.filter(|(a, b)| *a <= by.min(to + grace) && from <= *b + grace);
-        let (from, to) = near.fold((from, to), |(from, to), (a, b)| (from.min(a), to.max(b)));
         since(Fact::Recovered).is_none() && to - from >= grace
     }
 }

@@ -90,7 +90,7 @@ impl Checker {
             self.violate(Rule::ReadyNodeDeleted, detail);
         } else if machine.had(Fact::Died, now) {
             self.count("Nodes of dead machines deleted");
-        } else if machine.looked_gone(now, self.grace, &self.blackouts) {
+        } else if machine.looked_gone(now, self.grace) {
             journal(format_args!(
                 "deleted after EC2 denied it for the whole grace: {detail}"
             ));

@@ -5,42 +5,29 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{Fact::*, *};
 
-fn deletion_after(facts: &[(u64, Fact)], blackout: Option<(u64, u64)>) -> Vec<Rule> {
+fn deletion_after(facts: &[(u64, Fact)]) -> Vec<Rule> {
     let mut case = Case::after(facts);
-    if let Some((from, to)) = blackout {
-        case.checker.blackout_began(case.at(from));
-        case.checker.blackout_ended(case.at(to));
-    }
     case.see(case.node().ready(false), Seen::Removed)
 }
 
 #[test]
 fn only_death_or_its_owner_may_cost_a_machine_its_node() {
-    assert_eq!(deletion_after(&[], None), [Rule::LiveNodeDeleted]);
-    assert_eq!(deletion_after(&[(1, Died)], None), []);
-    assert_eq!(deletion_after(&[(1, DeletedByUser)], None), []);
+    assert_eq!(deletion_after(&[]), [Rule::LiveNodeDeleted]);
+    assert_eq!(deletion_after(&[(1, Died)]), []);
+    assert_eq!(deletion_after(&[(1, DeletedByUser)]), []);
 }
 
 #[test]
 fn hiding_excuses_a_deletion_only_if_it_lasted_for_the_grace() {
     let live = [Rule::LiveNodeDeleted];
-    assert_eq!(deletion_after(&[(0, Hidden), (29, Shown)], None), live);
-    assert_eq!(deletion_after(&[(0, Hidden), (30, Shown)], None), []);
+    assert_eq!(deletion_after(&[(0, Hidden), (29, Shown)]), live);
+    assert_eq!(deletion_after(&[(0, Hidden), (30, Shown)]), []);
     let twice = [(0, Hidden), (20, Shown), (25, Hidden), (45, Shown)];
-    assert_eq!(deletion_after(&twice, None), live);
+    assert_eq!(deletion_after(&twice), live);
     assert_eq!(
-        deletion_after(&[(0, Hidden), (60, Shown), (61, Recovered)], None),
+        deletion_after(&[(0, Hidden), (60, Shown), (61, Recovered)]),
         live
     );
-}
-
-#[test]
-fn a_blackout_excuses_nothing_unless_it_adjoins_a_hiding() {
-    let (live, hiding) = ([Rule::LiveNodeDeleted], [(100, Hidden), (110, Shown)]);
-    assert_eq!(deletion_after(&[], Some((0, 500))), live);
-    assert_eq!(deletion_after(&hiding, Some((0, 50))), live);
-    assert_eq!(deletion_after(&hiding, Some((200, 250))), live);
-    assert_eq!(deletion_after(&hiding, Some((60, 105))), []);
 }
 
 #[test]
