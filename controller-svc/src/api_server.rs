@@ -1,9 +1,12 @@
 //! Requests to the API server: each has a deadline, and none is retried here.
 
+mod config;
+mod encoding;
+mod error;
+mod events;
+mod transport;
+
 use std::{
-    error::Error,
-    io,
-    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -13,48 +16,33 @@ use std::{
 
 use anyhow::Context as _;
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, Uri, header};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
-use kube::{
-    Config,
-    client::{Body, ConfigExt},
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use http::{HeaderValue, Method, Request, Response, header};
+use http_body_util::BodyExt;
+use kube::Config;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceExt};
 
-pub(crate) const JSON: &str = "application/json";
-const USER_AGENT: &str = concat!("bulkhead-controller/", env!("CARGO_PKG_VERSION"));
+pub(crate) use self::{
+    config::load_config,
+    encoding::{Encoded, JSON, PROTOBUF_OR_JSON},
+    error::ApiError,
+    events::{Event, Events},
+    transport::{ResponseBody, Transport},
+};
 
-/// Makes the clients of every pool.
+/// Makes the transports of every pool.
 pub(crate) struct Connector {
-    connect: Box<dyn Fn() -> anyhow::Result<kube::Client> + Send + Sync>,
-    /// A client made in an earlier generation is replaced before its next use.
+    connect: Box<dyn Fn() -> anyhow::Result<Transport> + Send + Sync>,
+    /// A transport made in an earlier generation is replaced before its next use.
     generation: AtomicU64,
 }
 
 /// One pool of connections. Work that must never wait behind other work has its own.
 pub(crate) struct ApiServer {
     connector: Arc<Connector>,
-    client: Mutex<(kube::Client, u64)>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ApiError {
-    #[error("{0}")]
-    Unreachable(String),
-    #[error("{0}")]
-    Certificate(String),
-    #[error("the API server answered {code}: {message}")]
-    Refused {
-        code: u16,
-        message: String,
-        retry_after: Option<Duration>,
-    },
+    transport: Mutex<(Transport, u64)>,
+    accept: HeaderValue,
 }
 
 pub(crate) fn json_bytes(value: &Value) -> Bytes {
@@ -63,39 +51,9 @@ pub(crate) fn json_bytes(value: &Value) -> Bytes {
         .into()
 }
 
-/// The kubeconfig if one is given, else `KUBECONFIG`, `~/.kube/config` or the Pod's account.
-pub(crate) async fn load_config(
-    kubeconfig: Option<&Path>,
-    master: Option<&Uri>,
-) -> anyhow::Result<Config> {
-    let mut config = match kubeconfig {
-        Some(path) => read_kubeconfig(path)
-            .await
-            .with_context(|| format!("cannot use --kubeconfig {}", path.display()))?,
-        None => match (Config::infer().await, master) {
-            (Ok(config), _) => config,
-            (Err(_), Some(master)) => Config::new(master.clone()),
-            (Err(error), None) => anyhow::bail!(
-                "no API server: pass --kubeconfig, or run in a Pod that has a ServiceAccount token ({error})"
-            ),
-        },
-    };
-    if let Some(master) = master {
-        config.cluster_url = master.clone();
-    }
-    let agent = header::HeaderValue::from_static(USER_AGENT);
-    config.headers.push((header::USER_AGENT, agent));
-    Ok(config)
-}
-
-async fn read_kubeconfig(path: &Path) -> anyhow::Result<Config> {
-    let file = Kubeconfig::read_from(path)?;
-    Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
-}
-
 impl Connector {
     pub fn new(
-        connect: impl Fn() -> anyhow::Result<kube::Client> + Send + Sync + 'static,
+        connect: impl Fn() -> anyhow::Result<Transport> + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
             connect: Box::new(connect),
@@ -104,29 +62,24 @@ impl Connector {
     }
 
     pub fn to(config: Config) -> Arc<Self> {
-        Self::new(move || connect(&config))
+        Self::new(move || transport::connect(&config))
     }
 }
 
 impl ApiServer {
-    pub fn new(connector: &Arc<Connector>) -> anyhow::Result<Self> {
-        let client = (connector.connect)().context("cannot use the API server's credentials")?;
+    /// `accept` names the encodings in which answers may come.
+    pub fn new(connector: &Arc<Connector>, accept: &'static str) -> anyhow::Result<Self> {
+        let transport = (connector.connect)().context("cannot use the API server's credentials")?;
         Ok(Self {
             connector: connector.clone(),
-            client: Mutex::new((client, 0)),
+            transport: Mutex::new((transport, 0)),
+            accept: HeaderValue::from_static(accept),
         })
     }
 
+    /// A typed client on this pool. It speaks JSON, whatever the pool accepts.
     pub fn client(&self) -> kube::Client {
-        let (client, made_in) = &mut *self.client.lock();
-        let generation = self.connector.generation.load(Relaxed);
-        if std::mem::replace(made_in, generation) != generation {
-            match (self.connector.connect)() {
-                Ok(fresh) => *client = fresh,
-                Err(error) => tracing::debug!(?error, "keeping the old client"),
-            }
-        }
-        client.clone()
+        kube::Client::new(self.transport(), "default")
     }
 
     /// Forgets the idle connections of every pool. Whatever broke one has likely broken them
@@ -136,65 +89,70 @@ impl ApiServer {
     }
 
     pub async fn get(&self, path: &str, deadline: Duration) -> Result<Bytes, ApiError> {
-        let request = Request::get(path).body(Body::empty());
-        within(deadline, Box::pin(self.exchange(request))).await
+        let request = Request::get(path).body(Bytes::new());
+        self.exchange(request, deadline).await
     }
 
     pub async fn send(
         &self,
         method: Method,
         path: &str,
-        content_type: &str,
+        content_type: &'static str,
         body: Bytes,
         deadline: Duration,
     ) -> Result<Bytes, ApiError> {
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header(header::CONTENT_TYPE, content_type)
-            .body(body.into());
-        within(deadline, Box::pin(self.exchange(request))).await
+            .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
+            .body(body);
+        self.exchange(request, deadline).await
     }
 
     /// The deadline covers only the start of the response.
-    pub async fn stream(&self, path: &str, deadline: Duration) -> Result<Body, ApiError> {
-        let request = Request::get(path).body(Body::empty());
-        within(deadline, self.open(request)).await
+    pub async fn watch(&self, path: &str, deadline: Duration) -> Result<Events, ApiError> {
+        let request = Request::get(path).body(Bytes::new());
+        within(deadline, self.open(request)).await.map(events::of)
     }
 
-    /// Box it: each future that wraps it would hold its kilobytes once more.
-    async fn exchange(&self, request: http::Result<Request<Body>>) -> Result<Bytes, ApiError> {
-        Ok(self.open(request).await?.collect_bytes().await?)
+    /// Boxed, since each future that wraps it would hold its kilobytes once more.
+    fn exchange(
+        &self,
+        request: http::Result<Request<Bytes>>,
+        deadline: Duration,
+    ) -> impl Future<Output = Result<Bytes, ApiError>> {
+        Box::pin(within(deadline, async {
+            let body = self.open(request).await?.into_body();
+            Ok(body.collect().await?.to_bytes())
+        }))
     }
 
-    async fn open(&self, request: http::Result<Request<Body>>) -> Result<Body, ApiError> {
-        let request = request.map_err(kube::Error::HttpError)?;
-        let response = self.client().send(request).await?;
+    async fn open(
+        &self,
+        request: http::Result<Request<Bytes>>,
+    ) -> Result<Response<ResponseBody>, ApiError> {
+        let mut request = request.map_err(BoxError::from)?.map(Into::into);
+        (request.headers_mut()).insert(header::ACCEPT, self.accept.clone());
+        let response = self.transport().oneshot(request).await?;
         if response.status().is_success() {
-            Ok(response.into_body())
-        } else {
-            Err(refusal(response).await)
+            return Ok(response);
         }
+        let (head, body) = response.into_parts();
+        let body = body.collect().await.unwrap_or_default();
+        Err(ApiError::of_response(&head, body.to_bytes()))
     }
-}
 
-/// kube's own stack logs every failed request as an error, and leaves Nagle's algorithm on.
-fn connect(config: &Config) -> anyhow::Result<kube::Client> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(Duration::from_secs(30)));
-    let pool = legacy::Builder::new(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(Duration::from_secs(45))
-        .build::<_, Body>(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(pool);
-    Ok(kube::Client::new(service, &config.default_namespace))
+    fn transport(&self) -> Transport {
+        let (transport, made_in) = &mut *self.transport.lock();
+        let generation = self.connector.generation.load(Relaxed);
+        if std::mem::replace(made_in, generation) != generation {
+            match (self.connector.connect)() {
+                Ok(fresh) => *transport = fresh,
+                Err(error) => tracing::debug!(?error, "keeping the old transport"),
+            }
+        }
+        transport.clone()
+    }
 }
 
 async fn within<T>(
@@ -205,52 +163,4 @@ async fn within<T>(
     tokio::time::timeout(deadline, request)
         .await
         .map_err(late)?
-}
-
-async fn refusal(response: Response<Body>) -> ApiError {
-    let code = response.status();
-    let retry_after = response.headers().get(header::RETRY_AFTER);
-    let retry_after = retry_after.and_then(|value| value.to_str().ok()?.parse().ok());
-    let body = response.into_body().collect_bytes().await;
-    let status = serde_json::from_slice::<kube::core::Status>(&body.unwrap_or_default());
-    let reason = code.canonical_reason().unwrap_or_default();
-    ApiError::Refused {
-        code: code.as_u16(),
-        message: status.map_or_else(|_| reason.to_owned(), |status| status.message),
-        retry_after: retry_after.map(Duration::from_secs),
-    }
-}
-
-impl ApiError {
-    pub fn is(&self, status: StatusCode) -> bool {
-        matches!(self, Self::Refused { code, .. } if *code == status.as_u16())
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        let mut cause: &(dyn Error + 'static) = &error;
-        loop {
-            // `io::Error::source` skips the error that it wraps.
-            let wrapped = cause.downcast_ref().and_then(io::Error::get_ref);
-            match wrapped.map(|inner| inner as _).or(cause.source()) {
-                Some(deeper) => cause = deeper,
-                None => break,
-            }
-        }
-        // Other alerts, such as an internal error, come from servers that are still starting.
-        use rustls::{AlertDescription as Alert, Error as Tls};
-        match cause.downcast_ref() {
-            Some(
-                Tls::InvalidCertificate(_)
-                | Tls::AlertReceived(
-                    Alert::BadCertificate
-                    | Alert::CertificateExpired
-                    | Alert::CertificateRequired
-                    | Alert::UnknownCA,
-                ),
-            ) => Self::Certificate(cause.to_string()),
-            _ => Self::Unreachable(cause.to_string()),
-        }
-    }
 }

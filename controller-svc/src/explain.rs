@@ -72,7 +72,7 @@ impl Subject {
         let flags = Flags::try_parse_from(["controller-svc"].into_iter().chain(arguments))?;
         flags.check()?;
         let cloud = identity.map(Cloud::new).transpose()?;
-        let mut node = Versioned::decode(node_json)
+        let mut node = Versioned::from_json(node_json)
             .context("cannot read the Node")?
             .node;
         node.class = Class::of(&node, cloud.as_ref(), &flags.node_selector);
@@ -110,7 +110,7 @@ impl Subject {
         let answer = Answer::from(lookup);
         let id = answer.instance().map(|instance| instance.id.as_str());
         let rival = |json| -> Option<Arc<str>> {
-            let mut other = Versioned::decode(json).ok()?.node;
+            let mut other = Versioned::from_json(json).ok()?.node;
             other.class = Class::of(&other, Some(cloud), &self.flags.node_selector);
             (other.name != self.node.name && other.instance_id()? == id?).then_some(other.name)
         };

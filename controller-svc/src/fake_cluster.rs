@@ -1,8 +1,7 @@
 //! A scripted API server in memory, for what a real one cannot be made to do and for the paused clock.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{Request, Response};
 use http_body::Frame;
@@ -12,7 +11,12 @@ use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{api_server::Connector, flags::Flags, node::Cloud, service::Service};
+use crate::{
+    api_server::{Connector, ResponseBody, Transport},
+    flags::Flags,
+    node::Cloud,
+    service::Service,
+};
 
 pub(crate) enum Reply {
     Json(Value),
@@ -46,13 +50,11 @@ impl FakeCluster {
                 let (answer, (head, body)) = (answer.clone(), request.into_parts());
                 async move {
                     let body = body.collect_bytes().await.unwrap();
-                    answer(
-                        format!("{} {}", head.method, head.uri),
-                        str::from_utf8(&body).unwrap(),
-                    )
+                    let request = format!("{} {}", head.method, head.uri);
+                    Ok(answer(request, str::from_utf8(&body).unwrap())?)
                 }
             });
-            Ok(kube::Client::new(server, "default"))
+            Ok(Transport::new(server))
         });
         let flags = format!("--provider-endpoint=unix:/nonexistent/provider.sock {flags}");
         let mut registry = Registry::default();
@@ -73,9 +75,7 @@ impl FakeCluster {
     }
 }
 
-type Frames = stream::BoxStream<'static, Result<Frame<Bytes>, Infallible>>;
-
-fn respond(reply: Reply) -> http::Result<Response<StreamBody<Frames>>> {
+fn respond(reply: Reply) -> http::Result<Response<ResponseBody>> {
     let frame = |line: Value| Ok(Frame::data(format!("{line}\n").into()));
     let lines = |lines: Vec<Value>| stream::iter(lines).map(frame);
     let response = Response::builder();
@@ -87,7 +87,7 @@ fn respond(reply: Reply) -> http::Result<Response<StreamBody<Frames>>> {
             (response, stream::empty().boxed())
         }
     };
-    response.body(StreamBody::new(frames))
+    response.body(ResponseBody::new(StreamBody::new(frames)))
 }
 
 pub(crate) fn node_json(name: &str, version: u64) -> Value {

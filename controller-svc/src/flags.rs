@@ -52,7 +52,7 @@ pub(crate) struct Flags {
     pub once: bool,
 
     /// How many Nodes cloud-node works on at once
-    #[arg(long, value_name = "COUNT", default_value = "500")]
+    #[arg(long, value_name = "COUNT", default_value = "256")]
     pub concurrent_node_syncs: NonZeroUsize,
 
     /// Each controller's writes a second to the API server; 0 or less for no limit

@@ -149,7 +149,7 @@ impl Context {
     /// `prepare` runs when the request is about to leave, so that it can use the latest version.
     async fn send(
         &self,
-        prepare: impl Fn() -> Result<Write, WriteError>,
+        mut prepare: impl FnMut() -> Result<Write, WriteError>,
     ) -> Result<Bytes, WriteError> {
         debug_assert!(!self.is_dry_run(), "a dry run reports instead of sending");
         let mut attempts = 0;

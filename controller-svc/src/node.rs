@@ -8,7 +8,7 @@ pub(crate) mod store;
 mod text_map;
 pub(crate) mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,13 @@ pub(crate) use selector::NodeSelector;
 pub(crate) use text_map::TextMap;
 
 pub(crate) const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+const ADDRESS_TYPES: [&str; 5] = [
+    "InternalIP",
+    "ExternalIP",
+    "InternalDNS",
+    "ExternalDNS",
+    "Hostname",
+];
 
 /// A Node without its version, images and timestamps, so that a heartbeat leaves it equal.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,7 +65,7 @@ pub(crate) struct Taint {
 #[serde(default)]
 pub(crate) struct Address {
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: Cow<'static, str>,
     pub address: String,
 }
 
@@ -116,8 +123,10 @@ impl Taint {
 
 impl Address {
     pub fn new(kind: &str, address: &str) -> Self {
+        // Every Node has several, and would otherwise hold a copy of each one's type.
+        let known = ADDRESS_TYPES.into_iter().find(|known| *known == kind);
         Self {
-            kind: kind.to_owned(),
+            kind: known.map_or_else(|| kind.to_owned().into(), Cow::Borrowed),
             address: address.to_owned(),
         }
     }

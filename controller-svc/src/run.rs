@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::{
-    api_server::{self, ApiServer, Connector},
+    api_server::{self, ApiServer, Connector, JSON},
     flags::Flags,
     framework::term::Running,
     gateway::Fence,
@@ -49,7 +49,7 @@ async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         let report = stop.run_until_cancelled(report_once(&service)).await;
         code = report.context("interrupted").flatten();
     } else if flags.leader.elect && !flags.dry_run {
-        let elector = Elector::new(ApiServer::new(&connector)?, flags.leader.clone());
+        let elector = Elector::new(ApiServer::new(&connector, JSON)?, flags.leader.clone());
         lead_when_elected(&service, elector, &stop).await;
     } else if let Some(running) = stop.run_until_cancelled(start_unelected(&service)).await {
         stop.cancelled().await;

@@ -7,7 +7,7 @@ use bulkhead_service_kit::admin::{self, Check, Readiness};
 use prometheus_client::registry::Registry;
 
 use crate::{
-    api_server::{ApiServer, Connector},
+    api_server::{ApiServer, Connector, PROTOBUF_OR_JSON},
     connection::Connection,
     controllers,
     flags::Flags,
@@ -47,7 +47,7 @@ impl Service {
             controllers: controllers::build(controllers::ALL, &flags, registry)?,
             nodes: Arc::new(Nodes::new(flags.node_selector.clone())),
             provider: Client::new(&flags.provider, "controller-svc")?,
-            writes: Arc::new(ApiServer::new(connector)?),
+            writes: Arc::new(ApiServer::new(connector, PROTOBUF_OR_JSON)?),
             api_server: connection("API server", "api_server"),
             provider_connection: connection("provider", "provider"),
             report: flags.dry_run.then(|| Arc::new(Report::new(flags.once))),
@@ -88,7 +88,7 @@ impl Service {
         }
 
         let watch = NodeWatch {
-            api: ApiServer::new(connector)?,
+            api: ApiServer::new(connector, PROTOBUF_OR_JSON)?,
             connection: self.api_server.clone(),
             nodes: self.nodes.clone(),
             metrics: self.metrics.clone(),

@@ -33,7 +33,7 @@ pub(super) const REGISTRATION: Registration = Registration {
 
 /// Many Nodes are looked up at once, so that the provider's batches are large. Few are written
 /// at once, so that a Node's second write follows its first, and other controllers get a turn.
-const NODES_BEING_WRITTEN: usize = 40;
+const NODES_BEING_WRITTEN: usize = 32;
 /// Covers a creation time in whole seconds, and clocks that differ.
 const NAME_AGE_MARGIN: Duration = Duration::from_secs(10);
 
@@ -134,8 +134,8 @@ impl CloudNode {
             cx.nodes.until_synced().await;
         }
         let rechecked = rechecked(cx, queued);
-        let answer = match &rechecked {
-            Some(answer) => answer.clone(),
+        let answer = match rechecked.clone().or_else(|| self.in_a_backlog(cx, queued)) {
+            Some(answer) => answer,
             None => look_up(cx, queued).await,
         };
 
@@ -172,6 +172,14 @@ impl CloudNode {
             info!(provider_id = wanted.provider_id, "initialized");
         }
         Ok(Next::Done)
+    }
+
+    /// A call would bring what the watch has brought already, at a quarter of a join's CPU. Without
+    /// a backlog that is cheap, and puts the provider into the Node's trace.
+    fn in_a_backlog(&self, cx: &Context, node: &Node) -> Option<Answer> {
+        let applies = self.writing.available_permits() == 0 && cx.provider_connection.is_up();
+        let id = node.instance_id().filter(|_| applies)?;
+        cx.instances.watched(id).map(Answer::Found)
     }
 }
 

@@ -14,6 +14,8 @@ use tokio::{
 };
 use tracing::Span;
 
+const ROOM_KEPT: usize = 64;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Job {
     Node(Arc<str>),
@@ -103,6 +105,7 @@ impl Queue {
             state.timers.insert((due, job));
         } else {
             state.jobs.remove(&job);
+            state.give_back_room();
         }
         self.publish(state);
     }
@@ -143,6 +146,15 @@ impl State {
             if !status.running {
                 self.ready.push_back(job);
             }
+        }
+    }
+
+    /// A start or a relist queues every Node, which is rare.
+    fn give_back_room(&mut self) {
+        let room = (self.jobs.len() * 2).max(ROOM_KEPT);
+        if self.jobs.capacity() > room * 2 {
+            self.jobs.shrink_to(room);
+            self.ready.shrink_to(room);
         }
     }
 

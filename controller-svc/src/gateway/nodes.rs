@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Method;
-use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
@@ -12,7 +11,7 @@ use super::{
     patch::{describe, patches},
 };
 use crate::{
-    api_server::{JSON, json_bytes},
+    api_server::{Encoded, JSON, json_bytes},
     framework::Context,
     node::{Node, Versioned},
 };
@@ -34,9 +33,8 @@ impl Context {
                 true => (Kind::NodeStatusPatch, "/status"),
                 false => (Kind::NodePatch, ""),
             };
-            let template = Mutex::new(patch.body);
+            let mut body = patch.body;
             let write = |version: u64| {
-                let mut body = template.lock();
                 body["metadata"]["resourceVersion"] = version.to_string().into();
                 Write {
                     kind,
@@ -47,7 +45,7 @@ impl Context {
                 }
             };
             let answer = self.guarded(&current, write).await?;
-            current = self.take_in(&answer)?;
+            current = self.take_in(answer)?;
         }
         Ok(current)
     }
@@ -78,33 +76,31 @@ impl Context {
     async fn guarded(
         &self,
         node: &Node,
-        write: impl Fn(u64) -> Write,
+        mut write: impl FnMut(u64) -> Write,
     ) -> Result<Bytes, WriteError> {
-        let prepare = || match self.nodes.get_versioned(&node.name) {
-            Some((latest, version)) if *latest == *node => Ok(write(version)),
+        let version = || match self.nodes.get_versioned(&node.name) {
+            Some((latest, version)) if *latest == *node => Ok(version),
             Some((latest, _)) if latest.uid == node.uid => Err(WriteError::Conflict),
             _ => Err(WriteError::Gone),
         };
         for _ in 0..ATTEMPTS_AGAINST_HEARTBEATS {
-            let result = self.send(prepare).await;
+            let result = self.send(|| version().map(&mut write)).await;
             if !matches!(result, Err(WriteError::Conflict)) {
                 return result;
             }
-            prepare()?;
+            version()?;
             self.pace.wait().await;
             let _slot = self.gateway.slots.acquire().await;
             let latest = self.gateway.api.get(&path(node), WRITE_DEADLINE).await?;
-            if self.take_in(&latest)?.uid != node.uid {
+            if self.take_in(latest)?.uid != node.uid {
                 return Err(WriteError::Gone);
             }
         }
         Err(WriteError::Conflict)
     }
 
-    fn take_in(&self, answer: &[u8]) -> Result<Arc<Node>, WriteError> {
-        let seen = str::from_utf8(answer)
-            .map_err(Into::into)
-            .and_then(Versioned::decode);
+    fn take_in(&self, answer: Bytes) -> Result<Arc<Node>, WriteError> {
+        let seen = Encoded::within(answer).and_then(|object| Versioned::decode(&object));
         let seen = seen.map_err(|error| WriteError::Unreachable(format!("bad answer: {error}")))?;
         Ok(self.nodes.refresh(seen))
     }

@@ -1,157 +1,100 @@
-//! Reads a Node from the API server's JSON, skipping all that no controller needs.
+//! Reads Nodes from the API server's answers, skipping all that no controller needs.
 
-use std::{borrow::Cow, collections::BTreeMap};
+mod json;
+mod protobuf;
 
-use k8s_openapi::jiff::Timestamp;
+use bytes::Bytes;
 use serde::Deserialize;
 
-use super::{Address, Class, Condition, Node, Taint, TextMap};
+use super::{Condition, Node, TextMap};
+use crate::api_server::Encoded;
 
 /// Longer annotations, such as kubectl's copy of the whole object, are kept only if they are ours.
 const LONGEST_ANNOTATION: usize = 512;
 const OUR_PREFIX: &str = "bulkhead.internal/";
 
 /// A Node, not yet classed, and its `resourceVersion`.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Versioned {
     pub node: Node,
     pub version: u64,
 }
 
-/// Borrows from the JSON unless the string holds an escape.
-#[derive(Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl AsRef<str> for Text<'_> {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
+/// A part of a listing.
+pub(super) struct Page {
+    pub metadata: PageMetadata,
+    pub items: Vec<Encoded>,
 }
 
-#[derive(Deserialize)]
-pub(super) struct Object<'a> {
-    #[serde(borrow)]
-    metadata: Metadata<'a>,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default, borrow)]
-    status: Status<'a>,
+#[derive(prost::Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PageMetadata {
+    #[prost(string, tag = "2")]
+    pub resource_version: String,
+    /// Empty on the last page.
+    #[prost(string, tag = "3")]
+    pub r#continue: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata<'a> {
-    name: &'a str,
-    uid: String,
-    resource_version: &'a str,
-    creation_timestamp: &'a str,
-    deletion_timestamp: Option<&'a str>,
-    #[serde(default, borrow)]
-    labels: BTreeMap<Text<'a>, Text<'a>>,
-    #[serde(default, borrow)]
-    annotations: BTreeMap<Text<'a>, Text<'a>>,
-    #[serde(default)]
-    finalizers: Vec<String>,
-    #[serde(default)]
-    owner_references: Vec<Owner>,
-}
-
-#[derive(Deserialize)]
-struct Owner {
-    kind: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    #[serde(rename = "providerID")]
-    provider_id: Option<String>,
-    #[serde(rename = "podCIDRs")]
-    pod_cidrs: Vec<String>,
-    taints: Vec<Taint>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status<'a> {
-    addresses: Vec<Address>,
-    #[serde(borrow)]
-    conditions: Vec<RawCondition<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RawCondition<'a> {
-    #[serde(rename = "type", borrow)]
-    kind: Text<'a>,
-    #[serde(borrow)]
-    status: Text<'a>,
-    #[serde(borrow)]
-    reason: Text<'a>,
-    #[serde(borrow)]
-    message: Text<'a>,
-}
-
-impl Object<'_> {
-    pub fn name(&self) -> &str {
-        self.metadata.name
-    }
-
-    pub fn version(&self) -> &str {
-        self.metadata.resource_version
-    }
+/// What can be read even of a bookmark, or of a Node that cannot be decoded.
+#[derive(prost::Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Outline {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "6")]
+    pub resource_version: String,
 }
 
 impl Versioned {
-    pub fn decode(json: &str) -> anyhow::Result<Self> {
-        Self::of(serde_json::from_str(json)?)
+    pub fn decode(object: &Encoded) -> anyhow::Result<Self> {
+        match object {
+            Encoded::Json(object) => json::node(object),
+            Encoded::Protobuf(object) => protobuf::node(object.clone()),
+        }
     }
 
-    pub(super) fn of(object: Object) -> anyhow::Result<Self> {
-        let Object {
-            metadata,
-            spec,
-            status,
-        } = object;
-        let annotations = metadata.annotations.into_iter().filter(|(key, value)| {
-            value.0.len() <= LONGEST_ANNOTATION || key.0.starts_with(OUR_PREFIX)
-        });
-        let owners = metadata.owner_references.into_iter();
-        let deleted = metadata.deletion_timestamp.map(str::parse::<Timestamp>);
-        let node = Node {
-            name: metadata.name.into(),
-            uid: metadata.uid,
-            created: metadata.creation_timestamp.parse()?,
-            deleted: deleted.transpose()?,
-            labels: TextMap::from_iter(metadata.labels),
-            annotations: annotations.collect(),
-            finalizers: shrunk(metadata.finalizers),
-            owner_kinds: shrunk(owners.map(|owner| owner.kind).collect()),
-            provider_id: spec.provider_id.filter(|id| !id.is_empty()),
-            pod_cidrs: shrunk(spec.pod_cidrs),
-            taints: shrunk(spec.taints),
-            ready: status.condition("Ready"),
-            network_unavailable: status.condition("NetworkUnavailable"),
-            addresses: shrunk(status.addresses),
-            class: Class::default(),
-        };
-        let version = metadata.resource_version.parse()?;
-        Ok(Self { node, version })
+    pub fn from_json(object: &str) -> anyhow::Result<Self> {
+        json::node(object.as_bytes())
     }
 }
 
-impl Status<'_> {
-    fn condition(&self, kind: &str) -> Option<Condition> {
-        let found = self.conditions.iter().find(|one| one.kind.0 == kind)?;
-        Some(Condition {
-            status: match found.status.as_ref() {
-                "True" => Some(true),
-                "False" => Some(false),
-                _ => None,
-            },
-            reason: found.reason.0.to_string(),
-            message: found.message.0.to_string(),
-        })
+impl Page {
+    pub fn decode(body: Bytes) -> anyhow::Result<Self> {
+        match Encoded::within(body)? {
+            Encoded::Json(list) => json::page(&list),
+            Encoded::Protobuf(list) => protobuf::page(list),
+        }
+    }
+}
+
+impl Outline {
+    pub fn of(object: &Encoded) -> anyhow::Result<Self> {
+        #[derive(prost::Message, Deserialize)]
+        struct Object {
+            #[prost(message, required, tag = "1")]
+            metadata: Outline,
+        }
+        Ok(object.decode::<Object>()?.metadata)
+    }
+}
+
+fn kept_annotations<T: AsRef<str> + Ord>(all: impl IntoIterator<Item = (T, T)>) -> TextMap {
+    let is_kept = |(key, value): &(T, T)| {
+        value.as_ref().len() <= LONGEST_ANNOTATION || key.as_ref().starts_with(OUR_PREFIX)
+    };
+    all.into_iter().filter(is_kept).collect()
+}
+
+fn condition(status: &str, reason: &str, message: &str) -> Condition {
+    Condition {
+        status: match status {
+            "True" => Some(true),
+            "False" => Some(false),
+            _ => None,
+        },
+        reason: reason.to_owned(),
+        message: message.to_owned(),
     }
 }
 
@@ -161,50 +104,6 @@ fn shrunk<T>(mut items: Vec<T>) -> Vec<T> {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn object(version: &str, heartbeat: &str) -> Value {
-        json!({
-            "metadata": {
-                "name": "n", "uid": "u", "resourceVersion": version,
-                "creationTimestamp": "2026-01-01T00:00:00Z",
-                "annotations": {"quoted": "a \"b\"", "long": "x".repeat(600), "bulkhead.internal/long": "x".repeat(600)},
-            },
-            "spec": {"providerID": "", "taints": [{"key": "k", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z"}]},
-            "status": {
-                "images": [{"names": [heartbeat]}],
-                "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": heartbeat}],
-            },
-        })
-    }
-
-    fn decode(object: &Value) -> Versioned {
-        Versioned::decode(&object.to_string()).unwrap()
-    }
-
-    #[test]
-    fn a_heartbeat_changes_only_the_version() {
-        let (before, after) = (decode(&object("1", "a")), decode(&object("2", "b")));
-        assert_eq!(before.node, after.node);
-        assert_eq!((before.version, after.version), (1, 2));
-        assert!(after.node.is_ready());
-        assert_eq!(after.node.provider_id, None);
-    }
-
-    #[test]
-    fn taints_are_written_back_as_they_were_read() {
-        let object = object("1", "a");
-        assert_eq!(json!(decode(&object).node.taints), object["spec"]["taints"]);
-    }
-
-    #[test]
-    fn long_annotations_of_others_are_dropped() {
-        let annotations = decode(&object("1", "a")).node.annotations;
-        assert_eq!(annotations.get("quoted"), Some("a \"b\""));
-        assert!(annotations.contains_key("bulkhead.internal/long"));
-        assert!(!annotations.contains_key("long"));
-    }
-}
+mod both_encodings;
+#[cfg(test)]
+mod tests;

@@ -2,6 +2,21 @@
 
 use std::fmt;
 
+/// Nearly every Node has these labels, so no map holds a copy of them.
+const COMMON_KEYS: [&str; 11] = [
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "node.kubernetes.io/instance-type",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
 /// Sorted by key. Reads are linear and changes rebuild it, which suits a few dozen entries.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct TextMap {
@@ -10,13 +25,19 @@ pub(crate) struct TextMap {
     ends: Box<[(u32, u32)]>,
 }
 
+/// The end of a common key is no offset, but counts down from here by the key's index.
+const FIRST_COMMON: u32 = u32::MAX;
+
 impl TextMap {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.ends.iter().scan(0, |start, &(key_end, value_end)| {
-            let (key_end, value_end) = (key_end as usize, value_end as usize);
-            let entry = (&self.text[*start..key_end], &self.text[key_end..value_end]);
-            *start = value_end;
-            Some(entry)
+            let mut up_to = |end: u32| {
+                let from = std::mem::replace(start, end as usize);
+                &self.text[from..end as usize]
+            };
+            let common = COMMON_KEYS.get((FIRST_COMMON - key_end) as usize);
+            let key = common.copied().unwrap_or_else(|| up_to(key_end));
+            Some((key, up_to(value_end)))
         })
     }
 
@@ -51,17 +72,22 @@ impl<K: AsRef<str> + Ord, V: AsRef<str>> FromIterator<(K, V)> for TextMap {
         sorted.reverse();
         sorted.sort_by(|one, other| one.0.cmp(&other.0));
         sorted.dedup_by(|one, other| one.0 == other.0);
-        let length = |(key, value): &(K, V)| key.as_ref().len() + value.as_ref().len();
+        let common = |key: &K| COMMON_KEYS.iter().position(|it| *it == key.as_ref());
+        let length = |(key, value): &(K, V)| {
+            common(key).map_or(key.as_ref().len(), |_| 0) + value.as_ref().len()
+        };
         let mut text = String::with_capacity(sorted.iter().map(length).sum());
         // The API server holds an object to a few MiB, so the offsets fit.
         let mut push = |part: &str| {
             text.push_str(part);
             text.len() as u32
         };
-        let ends = sorted
-            .iter()
-            .map(|(key, value)| (push(key.as_ref()), push(value.as_ref())))
-            .collect();
+        let entry = |(key, value): &(K, V)| {
+            let common = common(key).map(|index| FIRST_COMMON - index as u32);
+            let key_end = common.unwrap_or_else(|| push(key.as_ref()));
+            (key_end, push(value.as_ref()))
+        };
+        let ends = sorted.iter().map(entry).collect();
         Self {
             text: text.into(),
             ends,
@@ -84,10 +110,10 @@ mod tests {
     #[test]
     fn it_behaves_as_a_sorted_map() {
         let mut random = fastrand::Rng::with_seed(1);
-        let words = ["", "a", "ab", "é", "b"];
+        let words = ["", "a", "ab", "é", "z", COMMON_KEYS[0], COMMON_KEYS[10]];
         let (mut map, mut model) = (TextMap::default(), BTreeMap::new());
         for _ in 0..500 {
-            let (key, value) = (words[random.usize(..5)], words[random.usize(..5)]);
+            let (key, value) = (words[random.usize(..7)], words[random.usize(..7)]);
             if random.bool() {
                 map.insert(key, value);
                 model.insert(key, value);

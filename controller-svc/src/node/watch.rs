@@ -7,24 +7,21 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::TryStreamExt;
 use http::StatusCode;
-use http_body_util::BodyExt;
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use tokio::{
-    io::AsyncBufReadExt,
-    time::{Instant, sleep, sleep_until, timeout},
-};
-use tokio_util::io::StreamReader;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
-use super::{Versioned, decode::Object, store::Nodes};
+use super::{
+    Versioned,
+    decode::{Outline, Page},
+    store::Nodes,
+};
 use crate::{
-    api_server::{ApiError, ApiServer},
+    api_server::{ApiError, ApiServer, Encoded, Event},
     connection::{Connection, Failure},
     metrics::Metrics,
 };
 
-/// Small pages start the work sooner and keep little JSON in memory.
+/// Small pages start the work sooner and take little memory.
 const PAGE_SIZE: usize = 125;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 /// The server ends each watch after this, so a longer silence means a dead connection.
@@ -48,37 +45,6 @@ struct Progress {
     version: Option<String>,
     /// Attempts since one last got an answer.
     failures: u32,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Metadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct Event<'a, T> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    object: T,
-}
-
-/// What is left to read of a bookmark, an error, or a Node that cannot be decoded.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Outline {
-    metadata: Metadata,
-    code: u16,
-    message: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    resource_version: String,
-    r#continue: String,
 }
 
 impl NodeWatch {
@@ -175,22 +141,16 @@ impl NodeWatch {
             "/api/v1/nodes?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
             escaped(version)
         );
-        let body = self.api.stream(&path, SILENCE_LIMIT).await?;
+        let mut events = self.api.watch(&path, SILENCE_LIMIT).await?;
         self.connection.succeeded();
-        let mut lines = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
-        let mut line = String::new();
         loop {
-            line.clear();
-            let read = timeout(SILENCE_LIMIT, lines.read_line(&mut line)).await;
-            let read = read.map_err(|_| ApiError::Unreachable("the watch went silent".into()));
-            let ended = read?.map_err(broken)? == 0;
-            if !ended {
-                progress.version = Some(self.apply(&line)?);
-            }
-            progress.failures = 0;
-            if ended {
+            let next = timeout(SILENCE_LIMIT, events.try_next()).await;
+            let Some(event) = next.map_err(|_| ApiError::broken("the watch went silent"))?? else {
+                progress.failures = 0;
                 return Ok(());
-            }
+            };
+            progress.version = Some(self.apply(&event)?);
+            progress.failures = 0;
         }
     }
 
@@ -201,12 +161,12 @@ impl NodeWatch {
         loop {
             let path = format!("/api/v1/nodes?limit={PAGE_SIZE}&continue={token}");
             let body = self.api.get(&path, PAGE_DEADLINE).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(broken)?;
+            let page = Page::decode(body).map_err(ApiError::broken)?;
             // Work starts with the first page, unless listings have been breaking off.
             if failures == 0 {
                 self.connection.succeeded();
             }
-            for item in page.items.unwrap_or_default() {
+            for item in &page.items {
                 self.observe(item);
             }
             if page.metadata.r#continue.is_empty() {
@@ -218,56 +178,31 @@ impl NodeWatch {
     }
 
     /// Returns the version that the event brings the watch to.
-    fn apply(&self, line: &str) -> Result<String, ApiError> {
-        if let Some(version) = self.apply_ordinary(line) {
-            return Ok(version);
+    fn apply(&self, Event { kind, object }: &Event) -> Result<String, ApiError> {
+        if kind == "ERROR" {
+            return Err(ApiError::of_event(object));
         }
-        let event: Event<&RawValue> = serde_json::from_str(line).map_err(broken)?;
-        if matches!(event.kind, "ADDED" | "MODIFIED") {
-            return Ok(self.observe(event.object));
-        }
-        let outline: Outline = serde_json::from_str(event.object.get()).map_err(broken)?;
-        match event.kind {
-            "ERROR" => {
-                return Err(ApiError::Refused {
-                    code: outline.code,
-                    message: outline.message,
-                    retry_after: None,
-                });
+        let Outline {
+            name,
+            resource_version,
+        } = Outline::of(object).map_err(ApiError::broken)?;
+        // The answer to our own write has usually brought this version already.
+        let is_known = |version| self.nodes.has_learnt(&name, version);
+        match kind.as_str() {
+            "ADDED" | "MODIFIED" if !resource_version.parse().is_ok_and(is_known) => {
+                self.observe(object);
             }
-            "DELETED" => self.nodes.remove(&outline.metadata.name),
+            "DELETED" => self.nodes.remove(&name),
             _ => {}
         }
-        Ok(outline.metadata.resource_version)
+        Ok(resource_version)
     }
 
-    /// Nearly every event is a readable Node's change, which takes only one pass over the JSON.
-    fn apply_ordinary(&self, line: &str) -> Option<String> {
-        let Event::<Object> {
-            kind: "MODIFIED",
-            object,
-        } = serde_json::from_str(line).ok()?
-        else {
-            return None;
-        };
-        let version = object.version().to_owned();
-        // The answer to our own write has usually brought this version already.
-        if !self.nodes.has_learnt(object.name(), version.parse().ok()?) {
-            self.nodes.observe(Versioned::of(object).ok()?);
-        }
-        Some(version)
-    }
-
-    fn observe(&self, object: &RawValue) -> String {
-        match Versioned::decode(object.get()) {
-            Ok(seen) => {
-                let version = seen.version.to_string();
-                self.nodes.observe(seen);
-                version
-            }
+    fn observe(&self, object: &Encoded) {
+        match Versioned::decode(object) {
+            Ok(seen) => self.nodes.observe(seen),
             Err(error) => {
-                let outline: Outline = serde_json::from_str(object.get()).unwrap_or_default();
-                let node = outline.metadata.name;
+                let node = Outline::of(object).unwrap_or_default().name;
                 // Its heartbeats would repeat the line for ever.
                 if (self.metrics.undecodable_nodes.inc() + 1).is_power_of_two() {
                     warn!(
@@ -277,7 +212,6 @@ impl NodeWatch {
                     );
                 }
                 self.nodes.keep(&node);
-                outline.metadata.resource_version
             }
         }
     }
@@ -288,10 +222,6 @@ fn is_expiry(error: &ApiError) -> bool {
     error.is(StatusCode::GONE)
         || (error.is(StatusCode::GATEWAY_TIMEOUT)
             && error.to_string().contains("Too large resource version"))
-}
-
-fn broken(error: impl ToString) -> ApiError {
-    ApiError::Unreachable(error.to_string())
 }
 
 fn escaped(text: &str) -> String {

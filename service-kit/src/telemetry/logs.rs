@@ -38,7 +38,7 @@ pub(super) fn layer<W: Write + 'static>(
     Ok(lines.with_filter(filter).boxed())
 }
 
-/// Debug spans and those of gRPC calls add nothing to a line. Left out, they cost nothing unless exported.
+/// Debug spans and those of gRPC calls add nothing to a line, so they are not even made for it.
 pub(super) fn is_logged(metadata: &Metadata<'_>) -> bool {
     let of_a_call = |module: &str| {
         ["bulkhead_provider", "bulkhead_client"]

@@ -51,6 +51,36 @@ async fn a_thousand_nodes_without_provider_ids_join_in_twelve_requests() -> Resu
 }
 
 #[tokio::test]
+async fn a_backlog_of_listed_instances_joins_without_a_call_for_each() -> Result<()> {
+    let lab = Lab::start().await?;
+    let instances = lab.ec2.launch_many(300);
+    let provider = lab.provider().start().await?;
+    let controller = lab.controller(&provider).arg("--concurrent-node-syncs=100");
+    let controller = controller.start().await?;
+    provider
+        .wait_for_metric("bulkhead_inventory_listings_total", &[], 1.0)
+        .await?;
+    controller.terminate().await?;
+
+    (lab.cluster
+        .create_all(instances.iter().map(TestNode::joining)))
+    .await?;
+    controller.restart().await?;
+    controller.wait_for_metric(INITIALIZED, &[], 300.0).await?;
+
+    let metrics = provider.metrics().await?;
+    let calls = metrics.sum("bulkhead_grpc_requests_total", &[("method", "GetInstance")]);
+    assert!((1.0..300.0).contains(&calls), "{calls}");
+    for instance in &instances {
+        let node = lab.cluster.node(&instance.private_dns_name).await?;
+        let addresses = node.status.and_then(|status| status.addresses);
+        let first = addresses.and_then(|all| Some(all.first()?.address.clone()));
+        assert_eq!(first, instance.private_ip().map(|ip| ip.to_string()));
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn foreign_nodes_and_heartbeats_cost_nothing() -> Result<()> {
     let lab = Lab::start().await?;
     let real = lab.ec2.launch_many(10);
