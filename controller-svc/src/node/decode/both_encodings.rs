@@ -70,6 +70,8 @@ async fn nodes_listings_watches_and_errors_read_the_same() -> Result<()> {
     let json = ApiServer::new(&connector, JSON)?;
     let protobuf = ApiServer::new(&connector, PROTOBUF_OR_JSON)?;
     create_a_full_node(&protobuf).await?;
+    // Its watch cache forgets what came before, so that the first version is too old to watch.
+    cluster.restart().await?;
 
     let expected = Versioned::decode(&Encoded::within(json.get(NODE, DEADLINE).await?)?)?;
     let node = &expected.node;
@@ -81,7 +83,7 @@ async fn nodes_listings_watches_and_errors_read_the_same() -> Result<()> {
         let got = Encoded::within(api.get(NODE, DEADLINE).await?)?;
         let mut page = Page::decode(api.get(NODES, DEADLINE).await?)?;
         assert!(page.metadata.resource_version.parse::<u64>()? >= expected.version);
-        let (kind, watched) = first_event(api, "").await?;
+        let (kind, watched) = first_event(api, "resourceVersion=0").await?;
         assert_eq!(kind, "ADDED");
         for object in [got, page.items.remove(0), watched] {
             assert_eq!(matches!(object, Encoded::Protobuf(_)), is_protobuf);
