@@ -1,6 +1,7 @@
 //! Tracing, metrics, admin endpoints, TLS and shutdown for both services.
 
 pub mod admin;
+pub mod backoff;
 pub mod flags;
 pub mod metrics;
 pub mod shutdown;

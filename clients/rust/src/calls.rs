@@ -12,7 +12,10 @@ use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
 
-use crate::{Client, Error, Events, Lookup, client::HEALTH_CHECK};
+use crate::{
+    Client, Error, Events, Lookup,
+    client::{HEALTH_CHECK, RENEW_AUTHORITY},
+};
 
 /// A thousand instances with fifty long tags each pass tonic's default of 4 MiB.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
@@ -68,6 +71,13 @@ impl Client {
     pub async fn check_permissions(&self) -> Result<CheckPermissionsResponse, Error> {
         let request = CheckPermissionsRequest {};
         call!(self, "CheckPermissions", IdentityServiceClient::check_permissions, request).await
+    }
+
+    pub async fn renew_authority(
+        &self,
+        request: RenewAuthorityRequest,
+    ) -> Result<RenewAuthorityResponse, Error> {
+        call!(self, RENEW_AUTHORITY, IdentityServiceClient::renew_authority, request).await
     }
 
     pub async fn get_instance(&self, request: GetInstanceRequest) -> Lookup {

@@ -24,6 +24,7 @@ use crate::{ConfigError, Error, ProviderArgs, endpoint::Endpoint};
 
 /// Not traced: a client that checks every few seconds would bury the traces that matter.
 pub(crate) const HEALTH_CHECK: &str = "Health/Check";
+pub(crate) const RENEW_AUTHORITY: &str = "RenewAuthority";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps a `RetryInfo` of zero from becoming a busy loop.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -108,7 +109,7 @@ impl Client {
         rpc: impl Rpc<M, T>,
     ) -> Result<T, Error> {
         let span = match method {
-            HEALTH_CHECK => tracing::Span::none(),
+            HEALTH_CHECK | RENEW_AUTHORITY => tracing::Span::none(),
             _ => tracing::info_span!(
                 "grpc",
                 otel.name = method,

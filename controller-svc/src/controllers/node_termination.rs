@@ -311,6 +311,7 @@ async fn terminate_instance(
             provider_ids: Vec::from_iter(node.provider_id.clone()),
             required_tags: [(OPT_IN_TAG.to_owned(), "true".to_owned())].into(),
             dry_run,
+            authority: None,
         };
         Ok(cx.provider.terminate_instances(request).await?)
     });

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use aws_sdk_ec2::Client;
 use bulkhead_proto::v1::{Instance, PermissionCheck};
+use bulkhead_provider_core::cloud::routing::Routing;
+use bulkhead_provider_core::cloud::writes::InstanceWrites;
 use bulkhead_provider_core::cloud::{
     Cloud, CloudError, Field, Labels, NameSearch, Page, Profile, Ticket, paging,
 };
-use bulkhead_provider_core::routes::Routing;
-use bulkhead_provider_core::writes::InstanceWrites;
 
 use crate::routes::RouteMemory;
 use crate::{

@@ -4,6 +4,7 @@ use aws_sdk_ec2::types::{
     self as ec2, InstanceLifecycleType, InstanceNetworkInterface, InstanceStateName,
 };
 use bulkhead_proto::v1::{CapacityType, Instance, InstanceState, NetworkInterface};
+use bulkhead_provider_core::cloud::managers;
 use ipnet::IpNet;
 use regex::Regex;
 
@@ -55,6 +56,7 @@ impl Translator {
             id,
             ..Instance::default()
         };
+        instance.set_managed_by(managers::by_tags(&instance.tags));
         // A terminated instance's address, and with it its name, may already be another's.
         if !instance.is_terminated() {
             let address = from.private_ip_address().and_then(|ip| ip.parse().ok());

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use aws_sdk_ec2::types::AttributeBooleanValue;
 use bulkhead_proto::v1::Instance;
 use bulkhead_provider_core::{
+    cloud::routing::{RouteEdit, RouteError, Routing, Table},
     cloud::{CloudError, ErrorKind, Ticket, paging::all_pages},
-    routes::{Change, RouteError, Routing, Table},
 };
 use ipnet::IpNet;
 use parking_lot::Mutex;
@@ -110,7 +110,7 @@ impl Routing for Ec2 {
         &self,
         ticket: &Ticket,
         table_id: &str,
-        changes: &[Change],
+        changes: &[RouteEdit],
     ) -> Vec<Result<(), RouteError>> {
         let mut outcomes = Vec::new();
         for change in changes {
@@ -121,9 +121,9 @@ impl Routing for Ec2 {
                 destination: change.destination(),
             };
             let outcome = match change {
-                Change::Create(_, target) => write.create(target).await,
-                Change::Replace(_, target) => write.replace(target).await,
-                Change::Delete(_) => write.delete().await,
+                RouteEdit::Create(_, target) => write.create(target).await,
+                RouteEdit::Replace(_, target) => write.replace(target).await,
+                RouteEdit::Delete(_) => write.delete().await,
             };
             outcomes.push(outcome.map_err(route_error));
         }

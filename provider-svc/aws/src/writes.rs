@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use aws_sdk_ec2::types::Tag;
 use bulkhead_provider_core::{
+    cloud::writes::{InstanceChange, InstanceWrites, Tags, Targets, WriteError},
     cloud::{CloudError, ErrorKind, Ticket},
-    writes::{Change, InstanceWrites, Tags, Targets, WriteError},
 };
 
 use crate::{
@@ -20,11 +20,11 @@ const MAX_VALUE: usize = 256;
 
 #[async_trait]
 impl InstanceWrites for Ec2 {
-    fn batch_limit(&self, change: &Change) -> usize {
+    fn batch_limit(&self, change: &InstanceChange) -> usize {
         match change {
             // EC2 takes 1,000, but each costs a token, and the wait for those ages the fresh read.
-            Change::Terminate => 200,
-            Change::SetTags(_) | Change::RemoveTags(_) => 1000,
+            InstanceChange::Terminate => 200,
+            InstanceChange::SetTags(_) | InstanceChange::RemoveTags(_) => 1000,
         }
     }
 
@@ -42,11 +42,11 @@ impl InstanceWrites for Ec2 {
     async fn write(
         &self,
         ticket: &Ticket,
-        change: &Change,
+        change: &InstanceChange,
         targets: &Targets<'_>,
     ) -> Result<(), WriteError> {
         let outcome = match change {
-            Change::Terminate => {
+            InstanceChange::Terminate => {
                 let terminate = || async {
                     let request = self.client.terminate_instances();
                     let request = request.set_instance_ids(Some(targets.ids()?));
@@ -57,7 +57,7 @@ impl InstanceWrites for Ec2 {
                     .send_counted(TERMINATE_INSTANCES, instances, terminate)
                     .await
             }
-            Change::SetTags(tags) => {
+            InstanceChange::SetTags(tags) => {
                 let create = || async {
                     let request = self.client.create_tags().set_tags(Some(tag_list(tags)?));
                     let request = request.set_resources(Some(targets.ids()?));
@@ -65,7 +65,7 @@ impl InstanceWrites for Ec2 {
                 };
                 ticket.send(CREATE_TAGS, create).await
             }
-            Change::RemoveTags(tags) => {
+            InstanceChange::RemoveTags(tags) => {
                 let delete = || async {
                     let request = self.client.delete_tags().set_tags(Some(tag_list(tags)?));
                     let request = request.set_resources(Some(targets.ids()?));

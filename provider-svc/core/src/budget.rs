@@ -85,8 +85,8 @@ impl Budget {
     }
 
     /// A budget with the default shares, whose metrics go nowhere.
-    #[doc(hidden)]
-    pub fn for_tests() -> Arc<Self> {
+    #[cfg(test)]
+    pub(crate) fn for_tests() -> Arc<Self> {
         Self::new(BudgetSettings::default(), &[], &mut Registry::default())
     }
 

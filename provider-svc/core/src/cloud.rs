@@ -2,18 +2,20 @@
 //! retries are the core's, and every request that it makes goes through [`Ticket::send`].
 
 pub mod config;
-mod error;
+pub mod managers;
 pub mod paging;
+pub mod routing;
+pub(crate) mod targets;
+pub mod writes;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use bulkhead_proto::v1::{Capability, Instance, Naming, PermissionCheck};
 
-pub use self::error::{CloudError, ErrorKind};
+use self::{routing::Routing, writes::InstanceWrites};
 pub use crate::budget::{Action, ActionKind, Ticket};
-use crate::routes::Routing;
-use crate::writes::InstanceWrites;
+pub use crate::error::{CloudError, ErrorKind};
 
 /// Labels by key.
 pub type Labels = BTreeMap<String, String>;

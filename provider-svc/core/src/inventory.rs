@@ -27,7 +27,7 @@ use tokio::{
 };
 
 use self::{metrics::Metrics, misses::Misses, schedule::Schedule, store::Store};
-pub(crate) use self::{packed::Packed, store::Change};
+pub(crate) use self::{packed::Packed, store::InventoryChange};
 use crate::{
     budget::Budget,
     cloud::{Cloud, CloudError, ErrorKind},
@@ -65,9 +65,9 @@ pub(crate) struct Answer {
 }
 
 #[derive(Clone)]
-pub(crate) struct Inventory(Arc<Shared>);
+pub(crate) struct Inventory(Arc<Inner>);
 
-struct Shared {
+struct Inner {
     cloud: Arc<dyn Cloud>,
     budget: Arc<Budget>,
     naming: NamingRules,
@@ -106,7 +106,7 @@ impl State {
 pub(crate) struct Watch {
     pub snapshot: Vec<Packed>,
     pub listed_at: Option<Instant>,
-    pub changes: broadcast::Receiver<Arc<Change>>,
+    pub changes: broadcast::Receiver<Arc<InventoryChange>>,
 }
 
 pub(crate) struct InventoryStatus {
@@ -126,7 +126,7 @@ impl Inventory {
         registry: &mut Registry,
     ) -> Self {
         let now = Instant::now();
-        let inventory = Self(Arc::new(Shared {
+        let inventory = Self(Arc::new(Inner {
             state: Mutex::new(State {
                 store: Store::new(cloud.profile().network_id.clone()),
                 misses: Misses::new(cloud.profile().lookup_batch),

@@ -3,13 +3,14 @@
 mod admission;
 mod clients;
 mod connection;
-mod get_instance;
 mod identity;
 mod instances;
 mod listener;
 mod observe;
 mod peer;
+mod routes;
 mod socket;
+mod status;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -24,7 +25,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
-pub(crate) use self::peer::Peer;
+use self::peer::Peer;
 pub use self::{
     admission::InboundLimits,
     listener::{ListenAddress, Listener, TlsAccess},
@@ -109,8 +110,8 @@ impl Server {
             clients: clients.clone(),
         };
         let instances = instances::Service::new(self.provider.clone(), stop.clone());
-        let routes = crate::routes::Service::new(self.provider.clone(), stop.clone());
-        let services = Routes::new(reflection().build_v1()?)
+        let routes = routes::Service::new(self.provider.clone(), stop.clone());
+        Ok(Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .add_service(RouteServiceServer::new(routes).max_decoding_message_size(MAX_SYNC_BYTES))
             .add_service(
@@ -118,10 +119,6 @@ impl Server {
             )
             .add_service(
                 InstanceServiceServer::new(instances).max_decoding_message_size(MAX_REQUEST_BYTES),
-            );
-        Ok(get_instance::add_to(
-            services,
-            self.provider.inventory.clone(),
-        ))
+            ))
     }
 }

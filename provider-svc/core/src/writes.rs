@@ -1,81 +1,78 @@
 //! Terminating and tagging instances, behind guards that hold whoever calls.
 //!
-//! Each instance of a call waits in a `lane`. A `round` takes those with an equal `order`, reads
+//! Each instance of a call waits in a `queue`. A `batch` takes those with an equal `operation`, reads
 //! them afresh, judges each alone and sends the rest together. So a lone call goes at once, and
-//! calls that arrive meanwhile share the next round.
+//! calls that arrive meanwhile share the next batch.
 
-mod cloud;
-mod lane;
-mod order;
-mod round;
+mod batch;
+mod operation;
+mod queue;
 mod split;
-mod targets;
 
 use std::sync::Arc;
 
+use crate::error::Error;
 use bulkhead_proto::v1::{TagInstancesRequest, TerminateInstancesRequest, WriteResult};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
-pub use self::cloud::{Change, InstanceWrites, Tags, WriteError};
-pub use self::targets::Targets;
-use self::{lane::Lane, order::Order, round::Call};
-use crate::{Provider, limits::check_batch, server::Peer};
+use self::{batch::WriteCall, operation::Operation, queue::WriteQueue};
+use crate::cloud::writes::InstanceWrites;
+use crate::{Provider, caller::Requester, limits::check_batch};
 
 pub(crate) struct Writes {
     provider: Provider,
     /// Apart, so that the throttling of one does not stall the other.
-    terminations: Arc<Lane>,
-    tags: Arc<Lane>,
+    terminations: Arc<WriteQueue>,
+    tags: Arc<WriteQueue>,
 }
 
 impl Writes {
     pub fn new(provider: Provider) -> Self {
         Self {
-            terminations: Lane::new(provider.clone()),
-            tags: Lane::new(provider.clone()),
+            terminations: WriteQueue::new(provider.clone()),
+            tags: WriteQueue::new(provider.clone()),
             provider,
         }
     }
 
     pub async fn terminate(
         &self,
-        peer: Peer,
+        requester: Requester,
         request: TerminateInstancesRequest,
-    ) -> Result<Vec<WriteResult>, Status> {
-        peer.require_writer()?;
+    ) -> Result<Vec<WriteResult>, Error> {
         cloud_writes(&self.provider)?;
-        let order = Order::terminate(request.required_tags)?;
+        let operation = Operation::terminate(request.required_tags)?;
         let (ids, dry_run) = (request.provider_ids, request.dry_run);
-        self.carry_out(&self.terminations, peer, order, ids, dry_run)
+        self.carry_out(&self.terminations, requester, operation, ids, dry_run)
             .await
     }
 
     pub async fn tag(
         &self,
-        peer: Peer,
+        requester: Requester,
         request: TagInstancesRequest,
-    ) -> Result<Vec<WriteResult>, Status> {
-        peer.require_writer()?;
+    ) -> Result<Vec<WriteResult>, Error> {
         let cloud = cloud_writes(&self.provider)?;
-        let order = Order::tag(request.set_tags, request.remove_tags, cloud)?;
+        let operation = Operation::tag(request.set_tags, request.remove_tags, cloud)?;
         let (ids, dry_run) = (request.provider_ids, request.dry_run);
-        self.carry_out(&self.tags, peer, order, ids, dry_run).await
+        self.carry_out(&self.tags, requester, operation, ids, dry_run)
+            .await
     }
 
     async fn carry_out(
         &self,
-        lane: &Arc<Lane>,
-        peer: Peer,
-        order: Order,
+        queue: &Arc<WriteQueue>,
+        requester: Requester,
+        operation: Operation,
         provider_ids: Vec<String>,
         dry_run: bool,
-    ) -> Result<Vec<WriteResult>, Status> {
+    ) -> Result<Vec<WriteResult>, Error> {
         check_batch(provider_ids.len())?;
         if dry_run {
             let cloud = cloud_writes(&self.provider)?;
             let ids = provider_ids.clone();
-            let verdicts = round::judge(&self.provider, cloud, &order, ids, &peer.caller()).await;
+            let verdicts =
+                batch::judge(&self.provider, cloud, &operation, ids, &requester.caller()).await;
             let results = provider_ids.into_iter().zip(verdicts);
             return Ok(Vec::from_iter(results.map(|(provider_id, verdict)| {
                 WriteResult {
@@ -89,10 +86,10 @@ impl Writes {
         let left = CancellationToken::new();
         let _on_leaving = left.clone().drop_guard();
         let span = tracing::Span::current();
-        let replies = lane.join(
-            Call {
-                order,
-                peer,
+        let replies = queue.join(
+            WriteCall {
+                operation,
+                requester,
                 span,
                 left,
             },
@@ -101,16 +98,16 @@ impl Writes {
         let mut results = Vec::with_capacity(replies.len());
         for reply in replies {
             let lost =
-                |_| Status::internal("the write ended without a result; see the provider's log");
+                |_| Error::internal("the write ended without a result; see the provider's log");
             results.push(reply.await.map_err(lost)?);
         }
         Ok(results)
     }
 }
 
-fn cloud_writes(provider: &Provider) -> Result<&dyn InstanceWrites, Status> {
+fn cloud_writes(provider: &Provider) -> Result<&dyn InstanceWrites, Error> {
     let cloud = provider.cloud.instance_writes();
-    cloud.ok_or_else(|| Status::unimplemented("this cloud neither terminates nor tags instances"))
+    cloud.ok_or_else(|| Error::unimplemented("this cloud neither terminates nor tags instances"))
 }
 
 #[cfg(test)]

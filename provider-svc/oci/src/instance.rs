@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use bulkhead_proto::v1::{
     Address, AddressType, CapacityType, Instance, InstanceState, NetworkInterface,
 };
+use bulkhead_provider_core::cloud::managers;
 
 use crate::{
     model::{Machine, Vnic},
@@ -63,6 +64,8 @@ impl Translator {
         };
         let is_ours = |key: &String| ours.is_some_and(|ours| ours.eq_ignore_ascii_case(key));
         let (names, short_names) = names(machine, &wiring);
+        let tags = free_form().map(|(key, value)| (tags::from_oci(key), value.clone()));
+        let tags = tags.collect();
         Instance {
             id: machine.id.clone(),
             provider_id: format!("oci://{}", machine.id),
@@ -85,9 +88,8 @@ impl Translator {
                 machine.compartment_id.clone(),
             )]
             .into(),
-            tags: free_form()
-                .map(|(key, value)| (tags::from_oci(key), value.clone()))
-                .collect(),
+            managed_by: managers::by_tags(&tags).into(),
+            tags,
             names,
             short_names,
             member,

@@ -9,9 +9,9 @@ use std::{
 use async_trait::async_trait;
 use bulkhead_proto::v1::{Capability, Instance, PermissionCheck};
 use bulkhead_provider_core::{
+    cloud::routing::Routing,
+    cloud::writes::InstanceWrites,
     cloud::{Cloud, CloudError, ErrorKind, Field, NameSearch, Page, Profile, Ticket},
-    routes::Routing,
-    writes::InstanceWrites,
 };
 use ipnet::IpNet;
 use parking_lot::Mutex;

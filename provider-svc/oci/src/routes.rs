@@ -7,8 +7,8 @@ use std::{collections::VecDeque, time::Duration};
 use async_trait::async_trait;
 use bulkhead_proto::v1::Instance;
 use bulkhead_provider_core::{
+    cloud::routing::{Route, RouteEdit, RouteError, RouteTarget, Routing, Table},
     cloud::{CloudError, ErrorKind, Ticket},
-    routes::{Change, Route, RouteError, Routing, Table, Target},
 };
 use futures::{StreamExt, future::try_join_all, stream};
 use ipnet::IpNet;
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use self::rules::{Edit, Rules};
 use crate::{
     actions::{GET_ROUTE_TABLE, GET_VCN, LIST_PRIVATE_IPS, UPDATE_ROUTE_TABLE, UPDATE_VNIC},
-    api::{Call, STALE_ETAG, needs_policy},
+    api::{RouteCall, STALE_ETAG, needs_policy},
     model::{PrivateIp, RouteTable, Vcn},
     oci::Oci,
     permissions::{MANAGE_NETWORK, READ_NETWORK},
@@ -59,7 +59,7 @@ impl Routing for Oci {
         true
     }
 
-    async fn apply(&self, ticket: &Ticket, table_id: &str, changes: &[Change]) -> Vec<Outcome> {
+    async fn apply(&self, ticket: &Ticket, table_id: &str, changes: &[RouteEdit]) -> Vec<Outcome> {
         let edits = Vec::from_iter(changes.iter().map(|change| self.edit_for(ticket, change)));
         let edits: Vec<_> = stream::iter(edits)
             .buffered(CONCURRENT_READS)
@@ -73,7 +73,7 @@ impl Routing for Oci {
                 Err(error) => outcomes[place] = Err(error.into()),
             }
         }
-        pending.sort_by_key(|(place, _)| matches!(changes[*place], Change::Create(..)));
+        pending.sort_by_key(|(place, _)| matches!(changes[*place], RouteEdit::Create(..)));
         for (place, outcome) in self.write_what_fits(ticket, table_id, pending.into()).await {
             outcomes[place] = outcome;
         }
@@ -86,7 +86,7 @@ impl Routing for Oci {
         instance: &Instance,
     ) -> Result<(), CloudError> {
         let vnic_id = primary_vnic(instance)?;
-        let call = Call::put(
+        let call = RouteCall::put(
             UPDATE_VNIC,
             &["vnics", vnic_id],
             json!({ "skipSourceDestCheck": true }),
@@ -116,7 +116,7 @@ impl Oci {
             .into_iter()
             .map(|destination| Route {
                 destination,
-                target: Target::Local,
+                target: RouteTarget::Local,
                 blackhole: false,
             });
         let rules = Rules::new(&self.profile.cluster_id, table.route_rules);
@@ -144,13 +144,13 @@ impl Oci {
     }
 
     /// A rule's target is the OCID of a private IP, which lasts as long as its VNIC.
-    async fn edit_for(&self, ticket: &Ticket, change: &Change) -> Result<Edit, CloudError> {
+    async fn edit_for(&self, ticket: &Ticket, change: &RouteEdit) -> Result<Edit, CloudError> {
         let Some(instance) = change.target() else {
             return Ok(Edit::Remove(change.destination()));
         };
         let vnic_id = primary_vnic(instance)?;
         let read = async {
-            let list = Call::get(LIST_PRIVATE_IPS, &["privateIps"]).with("vnicId", vnic_id);
+            let list = RouteCall::get(LIST_PRIVATE_IPS, &["privateIps"]).with("vnicId", vnic_id);
             let all: Vec<PrivateIp> = self.api.list(ticket, &list).await?;
             let primary = all.into_iter().find(|ip| ip.is_primary == Some(true));
             (primary.map(|ip| ip.id))
@@ -217,7 +217,7 @@ impl Oci {
         loop {
             let read = (self
                 .api
-                .send(ticket, &Call::get(GET_ROUTE_TABLE, &path))
+                .send(ticket, &RouteCall::get(GET_ROUTE_TABLE, &path))
                 .await)
                 .map_err(|error| needs_policy(error, READ_NETWORK, table_id))?;
             let before = Rules::new(
@@ -229,7 +229,8 @@ impl Oci {
             if after == before {
                 return Ok(outcomes);
             }
-            let call = Call::put(UPDATE_ROUTE_TABLE, &path, after.into_body()).guarded_by(&read)?;
+            let call =
+                RouteCall::put(UPDATE_ROUTE_TABLE, &path, after.into_body()).guarded_by(&read)?;
             match self.api.send(ticket, &call).await {
                 Ok(_) => return Ok(outcomes),
                 Err(error) if error.code == STALE_ETAG && races < RACES => races += 1,

@@ -1,7 +1,7 @@
 //! Free-form tags. Their keys may not hold a period, so an underscore stands for one in
 //! everything before a key's last slash: `bulkhead_internal/terminate-on-delete`.
 
-use bulkhead_provider_core::writes::Tags;
+use bulkhead_provider_core::cloud::writes::Tags;
 
 const CLUSTER_PREFIX: &str = "kubernetes_io/cluster/";
 const MAX_TAGS: usize = 10;

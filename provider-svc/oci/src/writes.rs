@@ -2,14 +2,14 @@
 
 use async_trait::async_trait;
 use bulkhead_provider_core::{
+    cloud::writes::{InstanceChange, InstanceWrites, Tags, Targets, WriteError},
     cloud::{CloudError, Ticket},
-    writes::{Change, InstanceWrites, Tags, Targets, WriteError},
 };
 use serde_json::json;
 
 use crate::{
     actions::{GET_INSTANCE, TERMINATE_INSTANCE, UPDATE_INSTANCE},
-    api::{Call, STALE_ETAG, needs_policy},
+    api::{STALE_ETAG, WriteCall, needs_policy},
     model::Machine,
     oci::Oci,
     permissions::{MANAGE_INSTANCES, USE_INSTANCES},
@@ -21,7 +21,7 @@ pub(crate) const RACES: usize = 4;
 
 #[async_trait]
 impl InstanceWrites for Oci {
-    fn batch_limit(&self, _: &Change) -> usize {
+    fn batch_limit(&self, _: &InstanceChange) -> usize {
         1
     }
 
@@ -36,14 +36,14 @@ impl InstanceWrites for Oci {
     async fn write(
         &self,
         ticket: &Ticket,
-        change: &Change,
+        change: &InstanceChange,
         targets: &Targets<'_>,
     ) -> Result<(), WriteError> {
         let Some(id) = targets.preview().pop() else {
             return Ok(targets.ids().map(drop)?);
         };
-        let (outcome, grant) = if *change == Change::Terminate {
-            let call = Call::delete(TERMINATE_INSTANCE, &["instances", id]);
+        let (outcome, grant) = if *change == InstanceChange::Terminate {
+            let call = WriteCall::delete(TERMINATE_INSTANCE, &["instances", id]);
             let sent = self
                 .api
                 .send_if(ticket, &call, || targets.ids().map(drop))
@@ -62,7 +62,7 @@ impl Oci {
         &self,
         ticket: &Ticket,
         id: &str,
-        change: &Change,
+        change: &InstanceChange,
         targets: &Targets<'_>,
     ) -> Result<(), CloudError> {
         let path = ["instances", id];
@@ -70,14 +70,14 @@ impl Oci {
         loop {
             let read = self
                 .api
-                .send(ticket, &Call::get(GET_INSTANCE, &path))
+                .send(ticket, &WriteCall::get(GET_INSTANCE, &path))
                 .await?;
             let present = read.json::<Machine>()?.freeform_tags.unwrap_or_default();
             let wanted = changed(present.clone(), change);
             if wanted == present {
                 return Ok(());
             }
-            let call = Call::put(UPDATE_INSTANCE, &path, json!({ "freeformTags": wanted }))
+            let call = WriteCall::put(UPDATE_INSTANCE, &path, json!({ "freeformTags": wanted }))
                 .guarded_by(&read)?;
             match self
                 .api
@@ -92,18 +92,18 @@ impl Oci {
 }
 
 /// `present` and the result are in OCI's spelling, in which the case of a key does not count.
-fn changed(mut present: Tags, change: &Change) -> Tags {
+fn changed(mut present: Tags, change: &InstanceChange) -> Tags {
     let same = |oci_key: &str, key: &str| oci_key.eq_ignore_ascii_case(&tags::to_oci(key));
     match change {
-        Change::Terminate => {}
-        Change::SetTags(set) => {
+        InstanceChange::Terminate => {}
+        InstanceChange::SetTags(set) => {
             present.retain(|old, _| !set.keys().any(|key| same(old, key)));
             present.extend(
                 set.iter()
                     .map(|(key, value)| (tags::to_oci(key), value.clone())),
             );
         }
-        Change::RemoveTags(remove) => {
+        InstanceChange::RemoveTags(remove) => {
             present.retain(|old, had| {
                 !remove
                     .iter()
@@ -126,7 +126,7 @@ mod tests {
     #[test]
     fn a_change_keeps_every_other_tag() {
         let present = tags(&[("Team", "a"), ("a_io/b", "1"), ("other", "x")]);
-        let set = Change::SetTags(tags(&[("team", "b"), ("a.io/c", "2")]));
+        let set = InstanceChange::SetTags(tags(&[("team", "b"), ("a.io/c", "2")]));
         let expected = tags(&[
             ("team", "b"),
             ("a_io/b", "1"),
@@ -135,7 +135,7 @@ mod tests {
         ]);
         assert_eq!(changed(present.clone(), &set), expected);
 
-        let remove = Change::RemoveTags(tags(&[("a.io/b", "1"), ("other", "not x")]));
+        let remove = InstanceChange::RemoveTags(tags(&[("a.io/b", "1"), ("other", "not x")]));
         assert_eq!(
             changed(present, &remove),
             tags(&[("Team", "a"), ("other", "x")])

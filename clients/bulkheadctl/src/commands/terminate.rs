@@ -99,6 +99,7 @@ async fn send(provider: &Client, id: &str, dry_run: bool) -> Result<bool, Failur
         provider_ids: vec![id.into()],
         required_tags: [(OPT_IN_TAG.into(), "true".into())].into(),
         dry_run,
+        authority: None,
     };
     let mut response = provider.terminate_instances(request).await?;
     let result = response

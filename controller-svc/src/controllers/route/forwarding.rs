@@ -33,6 +33,7 @@ impl Routes {
                 let request = EnableForwardingRequest {
                     provider_ids,
                     dry_run,
+                    authority: None,
                 };
                 Ok(cx.provider.enable_forwarding(request).await?)
             };

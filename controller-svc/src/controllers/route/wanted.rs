@@ -61,6 +61,7 @@ pub(super) fn request(
             .cloned()
             .collect(),
         dry_run: false,
+        authority: None,
     }
 }
 

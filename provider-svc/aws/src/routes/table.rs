@@ -1,7 +1,7 @@
 //! Translates EC2's route tables.
 
 use aws_sdk_ec2::types::{self as ec2, RouteOrigin, RouteState};
-use bulkhead_provider_core::routes::{Route, Table, Target};
+use bulkhead_provider_core::cloud::routing::{Route, RouteTarget, Table};
 use ipnet::IpNet;
 
 use crate::tags::ClusterTags;
@@ -25,11 +25,11 @@ fn route(route: &ec2::Route) -> Option<Route> {
     })
 }
 
-fn target(route: &ec2::Route) -> Target {
+fn target(route: &ec2::Route) -> RouteTarget {
     // A local route can be pointed at an appliance, and is still the VPC's own range.
     if route.origin() == Some(&RouteOrigin::CreateRouteTable) || route.gateway_id() == Some("local")
     {
-        return Target::Local;
+        return RouteTarget::Local;
     }
     let gateways = [
         route.gateway_id(),
@@ -41,14 +41,16 @@ fn target(route: &ec2::Route) -> Target {
         route.local_gateway_id(),
         route.core_network_arn(),
     ];
-    let machine = (given(route.instance_id()).map(Target::Instance))
-        .or_else(|| given(route.network_interface_id()).map(Target::Interface));
+    let machine = (given(route.instance_id()).map(RouteTarget::Instance))
+        .or_else(|| given(route.network_interface_id()).map(RouteTarget::Interface));
     let was_made = matches!(route.origin(), None | Some(RouteOrigin::CreateRoute));
     match (gateways.into_iter().find_map(given), machine) {
-        (Some(gateway), _) => Target::Other(gateway),
+        (Some(gateway), _) => RouteTarget::Other(gateway),
         (None, Some(machine)) if was_made => machine,
-        (None, Some(Target::Instance(id) | Target::Interface(id))) => Target::Other(id),
-        (None, _) => Target::Other("another service".to_owned()),
+        (None, Some(RouteTarget::Instance(id) | RouteTarget::Interface(id))) => {
+            RouteTarget::Other(id)
+        }
+        (None, _) => RouteTarget::Other("another service".to_owned()),
     }
 }
 
@@ -67,27 +69,27 @@ mod tests {
         let cases = [
             (
                 to_interface().instance_id("i-1"),
-                Target::Instance("i-1".into()),
+                RouteTarget::Instance("i-1".into()),
             ),
             (
                 to_interface().instance_id(""),
-                Target::Interface("eni-1".into()),
+                RouteTarget::Interface("eni-1".into()),
             ),
             (
                 to_interface().origin(RouteOrigin::CreateRouteTable),
-                Target::Local,
+                RouteTarget::Local,
             ),
             (
                 to_interface().origin(RouteOrigin::Advertisement),
-                Target::Other("eni-1".into()),
+                RouteTarget::Other("eni-1".into()),
             ),
             (
                 to_interface().nat_gateway_id("nat-1"),
-                Target::Other("nat-1".into()),
+                RouteTarget::Other("nat-1".into()),
             ),
             (
                 ec2::Route::builder().state(RouteState::Blackhole),
-                Target::Other("another service".into()),
+                RouteTarget::Other("another service".into()),
             ),
         ];
         for (route, expected) in cases {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backoff::Backoff;
+use bulkhead_service_kit::backoff::Backoff;
 
 const FAILURES_TO_OPEN: u32 = 5;
 const PROBES: Backoff = Backoff {

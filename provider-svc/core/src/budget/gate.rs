@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     caller::Caller,
-    cloud::{CloudError, ErrorKind},
+    error::{CloudError, ErrorKind},
     fair_queue::{FairQueue, Position},
 };
 

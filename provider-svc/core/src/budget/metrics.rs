@@ -12,7 +12,7 @@ use prometheus_client::{
 };
 
 use super::{Action, Budget};
-use crate::cloud::CloudError;
+use crate::error::CloudError;
 
 type Label = (&'static str, &'static str);
 type SecondsByAction = Family<[Label; 1], Histogram, fn() -> Histogram>;

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
-use crate::cloud::{CloudError, ErrorKind};
+use crate::error::{CloudError, ErrorKind};
 
 /// By default: a burst of 25, then 5 a second.
 const READ: Action = Action::read("Read", 100.0, 20.0);

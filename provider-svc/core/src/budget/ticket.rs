@@ -8,10 +8,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, field::Empty, info_span};
 
 use super::{Action, Budget};
+use bulkhead_service_kit::backoff::Backoff;
+
 use crate::{
-    backoff::Backoff,
     caller::Caller,
-    cloud::{CloudError, ErrorKind},
+    error::{CloudError, ErrorKind},
 };
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);

@@ -7,7 +7,9 @@ use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 use super::{Inventory, contained, sleep_or_wake};
-use crate::{backoff::Backoff, caller::Caller, cloud::Labels};
+use bulkhead_service_kit::backoff::Backoff;
+
+use crate::{caller::Caller, cloud::Labels};
 
 const RETRIES: Backoff = Backoff {
     first: Duration::from_secs(4),

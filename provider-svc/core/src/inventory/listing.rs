@@ -2,9 +2,9 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use crate::error::Error;
 use bulkhead_proto::MAX_BATCH;
 use tokio::time::{Instant, timeout};
-use tonic::Status;
 use tracing::{Instrument, info_span};
 
 use super::{Inventory, Packed, ReadOptions, State, contained, read::too_slow, sleep_or_wake};
@@ -30,7 +30,7 @@ impl Inventory {
         after: &str,
         size: usize,
         options: ReadOptions,
-    ) -> Result<MemberPage, Status> {
+    ) -> Result<MemberPage, Error> {
         let (not_before, fallback) = {
             let mut state = self.0.state.lock();
             let fallback = options.allow_stale && state.schedule.listed_at.is_some();
@@ -54,7 +54,7 @@ impl Inventory {
     }
 
     /// Waits for a complete listing that began at `not_before` or later, and says when it began.
-    pub(super) async fn listed_since(&self, not_before: Instant) -> Result<Instant, Status> {
+    pub(super) async fn listed_since(&self, not_before: Instant) -> Result<Instant, Error> {
         let mut waited = false;
         loop {
             let ended = self.0.listing_ended.notified();

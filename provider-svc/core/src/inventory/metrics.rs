@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::error::Code;
 use bulkhead_service_kit::metrics::seconds_histogram;
 use prometheus_client::{
     collector::Collector,
@@ -15,7 +16,6 @@ use prometheus_client::{
     registry::Registry,
 };
 use tokio::time::Instant;
-use tonic::Code;
 
 use super::{Inventory, misses::Reply};
 
@@ -83,11 +83,6 @@ impl Metrics {
         if let Ok(answer) = reply {
             (self.answer_age).observe(answer.read_at.elapsed().as_secs_f64());
         }
-    }
-
-    pub fn hit(&self, read_at: Instant) {
-        self.reads.get_or_create(&[("result", "hit")]).inc();
-        self.answer_age.observe(read_at.elapsed().as_secs_f64());
     }
 
     pub fn listed(&self, complete: bool) {

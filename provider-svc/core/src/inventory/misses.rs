@@ -5,17 +5,17 @@ use std::{
     time::Duration,
 };
 
-use bulkhead_proto::status_with_retry;
+use crate::error::{Code, Error};
 use tokio::{sync::oneshot, time::Instant};
-use tonic::{Code, Status};
 use tracing::Span;
 
 use super::{
     Answer,
-    target::{Key, Target},
+    target::{Key, Sought},
 };
+use bulkhead_service_kit::backoff::Backoff;
+
 use crate::{
-    backoff::Backoff,
     caller::Caller,
     cloud::{CloudError, ErrorKind, Field},
     fair_queue::{FairQueue, Position},
@@ -36,10 +36,10 @@ const SPLIT_FOR: Duration = Duration::from_secs(30);
 /// Callers can invent zones, so only this many get a batch without an instance seen in them.
 const MAX_UNSEEN_ZONES: usize = 6;
 
-pub(super) type Reply = Result<Answer, Status>;
+pub(super) type Reply = Result<Answer, Error>;
 
 pub(super) struct Waiter {
-    pub target: Target,
+    pub target: Sought,
     pub not_before: Instant,
     /// A read that began before it asked would have done, so a listing could have served it.
     pub tolerant: bool,
@@ -138,7 +138,7 @@ impl Misses {
     }
 
     /// Queues a read, unless a lookup that is fresh enough for it is already under way.
-    pub fn add(&mut self, key: Key, waiter: Waiter, seen: &BTreeSet<String>) -> Result<(), Status> {
+    pub fn add(&mut self, key: Key, waiter: Waiter, seen: &BTreeSet<String>) -> Result<(), Error> {
         if self.queue.len_of(&waiter.caller.client) >= MAX_QUEUED_PER_CLIENT
             || !self.waiting.has_room_for(&waiter.caller)
         {
@@ -147,7 +147,7 @@ impl Misses {
                  instances a client and {MAX_WAITERS} reads in all"
             );
             let wait = Duration::from_secs(1);
-            return Err(status_with_retry(Code::ResourceExhausted, message, wait));
+            return Err(Error::with_retry(Code::ResourceExhausted, message, wait));
         }
         let slot = self.slots.entry(key.clone()).or_default();
         if let Some(zone) = &waiter.target.zone {
@@ -243,14 +243,14 @@ impl Misses {
         let (failures, retry_at) = self.failing.entry(batch.group.clone()).or_insert((0, now));
         *failures += 1;
         *retry_at = now + RETRIES.after(*failures);
-        let status = Status::from(error.clone());
+        let error = Error::from(error.clone());
         for key in &batch.keys {
             self.settle(key, Some(batch.began), |waiter| {
                 if waiter.not_before > batch.began {
                     return None;
                 }
                 waiter.failed_attempts += 1;
-                (!retry || waiter.failed_attempts >= ATTEMPTS).then(|| Err(status.clone()))
+                (!retry || waiter.failed_attempts >= ATTEMPTS).then(|| Err(error.clone()))
             });
         }
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bulkhead_proto::v1::Instance;
-use bytes::Bytes;
 use prost::Message;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,10 +15,6 @@ impl Packed {
 
     pub fn len(&self) -> usize {
         self.0.len()
-    }
-
-    pub fn into_bytes(self) -> Bytes {
-        Bytes::from_owner(self.0)
     }
 
     pub fn unpack(&self) -> Instance {

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use bulkhead_proto::status_with_retry;
+use crate::error::{Code, Error};
 use futures::future::join_all;
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
 };
-use tonic::{Code, Status};
 use tracing::{Instrument, Span, field::Empty, info_span};
 
 use super::{
@@ -16,7 +15,7 @@ use super::{
     metrics::Source,
     misses::{Reply, Waiter},
     store::ABSENCE_HOLDS,
-    target::{Key, Target},
+    target::{Key, Sought},
 };
 use crate::{caller::Caller, cloud::Field, limits::check_text};
 
@@ -37,33 +36,17 @@ enum Pending {
     Listing,
 }
 
-pub(super) fn too_slow(waited: Duration) -> Status {
+pub(super) fn too_slow(waited: Duration) -> Error {
     let message = format!("no answer from the cloud within {waited:?}");
-    status_with_retry(Code::Unavailable, message, Duration::from_secs(1))
+    Error::with_retry(Code::Unavailable, message, Duration::from_secs(1))
 }
 
 impl Inventory {
     /// Absent is `NotFound`; every other error is unknown.
     pub async fn get(&self, query: Query, options: ReadOptions, caller: &Caller) -> Reply {
         let replies = self.get_many(vec![query], options, caller).await;
-        let missing = || Err(Status::internal("a read got no answer"));
+        let missing = || Err(Error::internal("a read got no answer"));
         replies.into_iter().next().unwrap_or_else(missing)
-    }
-
-    /// The commonest read, made cheap: a member that is cached, by providerID. Also says when it
-    /// was read. `None` calls for `get`.
-    pub fn get_packed(&self, provider_id: &str, options: ReadOptions) -> Option<(Packed, Instant)> {
-        let shared = &*self.0;
-        check_text("provider_id", provider_id).ok()?;
-        let id = shared.naming.parse_provider_id(provider_id).ok()?.id;
-        let (instance, read_at) = {
-            let state = &mut *shared.state.lock();
-            let not_before = self.admit(state, options);
-            state.store.cached_member(id, not_before)?
-        };
-        info_span!("inventory.read", size = 1_usize, cache = "hit");
-        shared.metrics.hit(read_at);
-        Some((instance, read_at))
     }
 
     /// One reply for each query, in order. Their misses are queued together, and so share batches.
@@ -72,11 +55,11 @@ impl Inventory {
         queries: Vec<Query>,
         options: ReadOptions,
         caller: &Caller,
-    ) -> Vec<Result<Answer, Status>> {
+    ) -> Vec<Result<Answer, Error>> {
         let shared = &*self.0;
         let span = info_span!("inventory.read", size = queries.len(), cache = Empty);
         let targets: Vec<_> = (queries.into_iter())
-            .map(|query| Target::of(query, &shared.naming, &*shared.cloud))
+            .map(|query| Sought::of(query, &shared.naming, &*shared.cloud))
             .collect();
         let (not_before, reads) = {
             let state = &mut *shared.state.lock();
@@ -85,14 +68,14 @@ impl Inventory {
                 not_before,
                 tolerant: options.max_age != Some(Duration::ZERO),
             };
-            let mut begin = |mut target: Target| {
+            let mut begin = |mut target: Sought| {
                 let pending = self.begin(state, &mut target, freshness, caller, &span);
                 (target, pending)
             };
             let reads: Vec<_> = targets.into_iter().map(|t| t.map(&mut begin)).collect();
             (not_before, reads)
         };
-        let waits = |read: &(Target, Pending)| !matches!(read.1, Pending::Ready(_));
+        let waits = |read: &(Sought, Pending)| !matches!(read.1, Pending::Ready(_));
         let missed = reads.iter().flatten().any(waits);
         span.record("cache", if missed { "miss" } else { "hit" });
         let asked_at = Instant::now();
@@ -129,7 +112,7 @@ impl Inventory {
             tolerant: false,
         };
         let begin = |id: &String| {
-            let mut target = Target {
+            let mut target = Sought {
                 key: Some(Key {
                     field: Field::Id,
                     value: id.clone(),
@@ -166,7 +149,7 @@ impl Inventory {
     fn begin(
         &self,
         state: &mut State,
-        target: &mut Target,
+        target: &mut Sought,
         Freshness {
             not_before,
             tolerant,
@@ -206,7 +189,7 @@ impl Inventory {
 
     async fn finish(
         &self,
-        target: &Target,
+        target: &Sought,
         pending: Pending,
         not_before: Instant,
         asked_at: Instant,
@@ -237,7 +220,7 @@ impl Inventory {
             }
         };
         let reply = match reply {
-            Err(status) if status.code() != Code::NotFound => stale().ok_or(status),
+            Err(error) if error.code() != Code::NotFound => stale().ok_or(error),
             reply => reply,
         };
         self.0.metrics.answered(source, &reply);
@@ -246,7 +229,7 @@ impl Inventory {
 
     async fn decide_by_listing(
         &self,
-        target: &Target,
+        target: &Sought,
         not_before: Instant,
         asked_at: Instant,
     ) -> Reply {

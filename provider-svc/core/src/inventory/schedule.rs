@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{backoff::Backoff, caller::Priority, cloud::CloudError};
+use bulkhead_service_kit::backoff::Backoff;
+
+use crate::{caller::Priority, cloud::CloudError};
 
 /// However often listings are asked for, they begin no closer together than this.
 const LISTING_GAP: Duration = Duration::from_secs(1);

@@ -7,16 +7,16 @@ use std::{
     time::Duration,
 };
 
+use crate::error::Error;
 use bulkhead_proto::v1::Instance;
 use tokio::{sync::broadcast, time::Instant};
-use tonic::Status;
 
 use super::{
     Answer,
     late_labels::LateLabels,
     names::NameIndex,
     packed::Packed,
-    target::{Key, Target, is_inside},
+    target::{Key, Sought, is_inside},
 };
 use crate::cloud::{Field, Labels};
 
@@ -31,7 +31,7 @@ const MAX_GUESTS: usize = 20_000;
 const WATCH_BACKLOG: usize = 256;
 
 #[derive(Debug, Default)]
-pub(crate) struct Change {
+pub(crate) struct InventoryChange {
     pub instances: Vec<Packed>,
     pub removed_ids: Vec<String>,
     pub listed_at: Option<Instant>,
@@ -70,7 +70,7 @@ pub(super) struct Store {
     absences: HashMap<Key, Instant>,
     pub zones: BTreeSet<String>,
     pub late_labels: LateLabels,
-    feed: broadcast::Sender<Arc<Change>>,
+    feed: broadcast::Sender<Arc<InventoryChange>>,
 }
 
 impl Store {
@@ -95,7 +95,7 @@ impl Store {
         self.feed.receiver_count()
     }
 
-    pub fn subscribe(&self) -> (Vec<Packed>, broadcast::Receiver<Arc<Change>>) {
+    pub fn subscribe(&self) -> (Vec<Packed>, broadcast::Receiver<Arc<InventoryChange>>) {
         let snapshot = self.entries.values().map(|entry| entry.instance.clone());
         (snapshot.collect(), self.feed.subscribe())
     }
@@ -105,7 +105,7 @@ impl Store {
     }
 
     /// The answer, if reads that began at `not_before` or later give one.
-    pub fn cached(&self, target: &Target, not_before: Instant) -> Option<Result<Answer, Status>> {
+    pub fn cached(&self, target: &Sought, not_before: Instant) -> Option<Result<Answer, Error>> {
         // Two holders of a name are usually an old and a new one, which only the cloud can tell.
         if let [entry] = self.matching(target)[..]
             && entry.is_fresh(not_before)
@@ -118,15 +118,8 @@ impl Store {
             .then(|| Err(target.absent()))
     }
 
-    /// As `cached`, for a member's ID, without unpacking it. Also says when it was read.
-    pub fn cached_member(&self, id: &str, not_before: Instant) -> Option<(Packed, Instant)> {
-        let entry = self.entries.get(id)?;
-        (entry.member && entry.is_fresh(not_before))
-            .then(|| (entry.instance.clone(), entry.read_at))
-    }
-
     /// The last instance seen, however long ago.
-    pub fn stale(&self, target: &Target) -> Option<Answer> {
+    pub fn stale(&self, target: &Sought) -> Option<Answer> {
         let matches = self.matching(target).into_iter().map(Entry::answer);
         let answer = target.choose(matches.collect(), &self.network_id).ok()?;
         Some(Answer {
@@ -136,7 +129,7 @@ impl Store {
     }
 
     /// The answer of a complete listing that began at `listed_at`.
-    pub fn listed(&self, target: &Target, listed_at: Instant) -> Result<Answer, Status> {
+    pub fn listed(&self, target: &Sought, listed_at: Instant) -> Result<Answer, Error> {
         let seen = (self.matching(target).into_iter()).filter(|entry| entry.read_at >= listed_at);
         target.choose(seen.map(Entry::answer).collect(), &self.network_id)
     }
@@ -155,7 +148,7 @@ impl Store {
         (self.entries.get(id)).is_some_and(|entry| entry.member && Some(entry.read_at) >= listed_at)
     }
 
-    pub fn valid_from(&self, target: &Target) -> Option<Instant> {
+    pub fn valid_from(&self, target: &Sought) -> Option<Instant> {
         self.matching(target).iter().map(|e| e.valid_from).max()
     }
 
@@ -173,7 +166,7 @@ impl Store {
 
     /// Takes in what a read showed, and returns the newest answer for each of its instances.
     pub fn record_seen(&mut self, instances: Vec<Instance>, read_at: Instant) -> Vec<Answer> {
-        let mut change = Change::default();
+        let mut change = InventoryChange::default();
         let answers = (instances.into_iter())
             .map(|instance| self.upsert(instance, read_at, &mut change))
             .collect();
@@ -183,7 +176,7 @@ impl Store {
 
     /// Takes in the values for which a complete lookup showed nothing.
     pub fn record_absent(&mut self, keys: Vec<Key>, read_at: Instant) {
-        let mut change = Change::default();
+        let mut change = InventoryChange::default();
         for key in keys {
             if key.field == Field::Id {
                 match self.entries.get(key.value.as_str()) {
@@ -199,7 +192,7 @@ impl Store {
     }
 
     /// After a lookup by name: whatever had the name before and was not shown has lost it.
-    pub fn doubt_older_holders(&mut self, target: &Target, read_at: Instant) {
+    pub fn doubt_older_holders(&mut self, target: &Sought, read_at: Instant) {
         let holders = self.matching(target).into_iter();
         let older = holders.filter(|entry| entry.read_at < read_at);
         for id in older
@@ -213,9 +206,9 @@ impl Store {
     /// Ends a listing. It proves nothing about what it left out, so the IDs of those that are
     /// still of interest are returned, to be asked for by ID.
     pub fn finish_listing(&mut self, began: Instant) -> Vec<String> {
-        let mut change = Change {
+        let mut change = InventoryChange {
             listed_at: Some(began),
-            ..Change::default()
+            ..InventoryChange::default()
         };
         let mut unlisted = Vec::new();
         let mut expired = Vec::new();
@@ -235,7 +228,7 @@ impl Store {
     }
 
     pub fn add_late_labels(&mut self, labels_by_id: BTreeMap<String, Labels>) {
-        let mut change = Change::default();
+        let mut change = InventoryChange::default();
         for (id, labels) in labels_by_id {
             if let Some(entry) = self.entries.get_mut(id.as_str()) {
                 let mut instance = entry.instance.unpack();
@@ -253,7 +246,7 @@ impl Store {
         });
     }
 
-    fn matching(&self, target: &Target) -> Vec<&Entry> {
+    fn matching(&self, target: &Sought) -> Vec<&Entry> {
         if let Some(id) = target.id() {
             return self.entries.get(id).into_iter().collect();
         }
@@ -264,7 +257,12 @@ impl Store {
             .collect()
     }
 
-    fn upsert(&mut self, mut instance: Instance, read_at: Instant, change: &mut Change) -> Answer {
+    fn upsert(
+        &mut self,
+        mut instance: Instance,
+        read_at: Instant,
+        change: &mut InventoryChange,
+    ) -> Answer {
         let known = self.entries.get(instance.id.as_str());
         if let Some(entry) = known.filter(|entry| entry.read_at > read_at) {
             return entry.answer();
@@ -287,7 +285,7 @@ impl Store {
         }
     }
 
-    fn put(&mut self, instance: &Instance, read_at: Instant, change: &mut Change) {
+    fn put(&mut self, instance: &Instance, read_at: Instant, change: &mut InventoryChange) {
         let packed = Packed::of(instance);
         if let Some(entry) = self.entries.get_mut(instance.id.as_str())
             && entry.instance == packed
@@ -321,13 +319,13 @@ impl Store {
         Some(entry)
     }
 
-    fn remove(&mut self, id: &str, change: &mut Change) {
+    fn remove(&mut self, id: &str, change: &mut InventoryChange) {
         self.take(id);
         self.late_labels.forget(id);
         change.removed_ids.push(id.to_owned());
     }
 
-    fn publish(&self, change: Change) {
+    fn publish(&self, change: InventoryChange) {
         let unchanged = change.instances.is_empty() && change.removed_ids.is_empty();
         if !unchanged || change.listed_at.is_some() {
             // Fails only when nobody watches.

@@ -1,7 +1,7 @@
 //! What a query asks for, once it is checked.
 
+use crate::error::Error;
 use bulkhead_proto::{NamingRules, v1::Instance};
-use tonic::Status;
 
 use super::{Answer, Query};
 use crate::{
@@ -17,7 +17,7 @@ pub(super) struct Key {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Target {
+pub(super) struct Sought {
     /// `None` for a name that only a listing can decide.
     pub key: Option<Key>,
     pub name: Option<String>,
@@ -25,13 +25,13 @@ pub(super) struct Target {
     pub zone: Option<String>,
 }
 
-impl Target {
-    pub fn of(query: Query, naming: &NamingRules, cloud: &dyn Cloud) -> Result<Self, Status> {
+impl Sought {
+    pub fn of(query: Query, naming: &NamingRules, cloud: &dyn Cloud) -> Result<Self, Error> {
         match query {
             Query::ProviderId(text) => {
                 check_text("provider_id", &text)?;
                 let parsed = naming.parse_provider_id(&text).map_err(|reason| {
-                    Status::invalid_argument(format!("provider_id {text:?} {reason}"))
+                    Error::invalid_argument(format!("provider_id {text:?} {reason}"))
                 })?;
                 Ok(Self {
                     key: Some(Key {
@@ -64,13 +64,13 @@ impl Target {
         (key.field == Field::Id).then_some(key.value.as_str())
     }
 
-    pub fn absent(&self) -> Status {
+    pub fn absent(&self) -> Error {
         let sought = self.name.as_deref().or(self.id()).unwrap_or_default();
-        Status::not_found(format!("the cloud shows no instance {sought:?}"))
+        Error::not_found(format!("the cloud shows no instance {sought:?}"))
     }
 
     /// The answer, given everything that matched.
-    pub fn choose(&self, mut matches: Vec<Answer>, network_id: &str) -> Result<Answer, Status> {
+    pub fn choose(&self, mut matches: Vec<Answer>, network_id: &str) -> Result<Answer, Error> {
         let Some(name) = &self.name else {
             return matches.pop().ok_or_else(|| self.absent());
         };
@@ -91,7 +91,7 @@ impl Target {
                 instance.id, instance.network_id
             ),
         };
-        Err(Status::failed_precondition(format!(
+        Err(Error::failed_precondition(format!(
             "the name {name:?} {problem}; give the Node a providerID"
         )))
     }
@@ -106,11 +106,11 @@ pub(super) fn is_inside(instance: &Instance, network_id: &str) -> bool {
 }
 
 /// One value that the cloud rejects would fail its whole batch, so only host names get there.
-fn check_node_name(name: &str) -> Result<(), Status> {
+fn check_node_name(name: &str) -> Result<(), Error> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
     check_text("node_name", name)?;
     if name.is_empty() || name.len() > 253 || !name.bytes().all(allowed) {
-        return Err(Status::invalid_argument(format!(
+        return Err(Error::invalid_argument(format!(
             "node_name {name:?} is not a Node's name: the limit is 253 letters, digits, - . and _"
         )));
     }

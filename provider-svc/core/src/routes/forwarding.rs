@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::error::Error;
 use bulkhead_proto::v1::{EnableForwardingRequest, Instance, WriteResult};
 use futures::future::join_all;
-use tonic::Status;
 
-use super::sync::{Call, RECENT};
+use super::sync::{RECENT, RouteCall};
 use crate::{
     cloud::CloudError,
     inventory::{Answer, Query, ReadOptions},
@@ -17,7 +17,7 @@ pub(super) fn is_another_clusters(instance: &Instance) -> bool {
 }
 
 /// The cluster's tag is not required: a Node whose instance lacks it still needs its route.
-pub(super) fn check_target(instance: &Instance, network_id: &str) -> Result<(), Status> {
+pub(super) fn check_target(instance: &Instance, network_id: &str) -> Result<(), Error> {
     let (id, its_network) = (&instance.id, &instance.network_id);
     let why = if is_another_clusters(instance) {
         format!("{id} is tagged only for another cluster")
@@ -26,7 +26,7 @@ pub(super) fn check_target(instance: &Instance, network_id: &str) -> Result<(), 
     } else {
         return Ok(());
     };
-    Err(Status::failed_precondition(why))
+    Err(Error::failed_precondition(why))
 }
 
 /// Whether the primary interface still drops traffic that is not its own.
@@ -34,7 +34,7 @@ pub(super) fn is_off(instance: &Instance) -> bool {
     (instance.interfaces.first()).is_some_and(|primary| !primary.forwarding)
 }
 
-impl Call {
+impl RouteCall {
     pub async fn enable_forwarding(&self, request: EnableForwardingRequest) -> Vec<WriteResult> {
         let ids = request.provider_ids;
         let replies = self.read_for_forwarding(&ids).await;
@@ -44,7 +44,7 @@ impl Call {
             check_target(&instance, network_id)?;
             Ok((is_off(&instance) && !instance.is_terminated()).then_some(instance))
         });
-        let needs: Vec<Result<_, Status>> = checked.collect();
+        let needs: Vec<Result<_, Error>> = checked.collect();
 
         let distinct: BTreeMap<_, _> = (needs.iter().flatten().flatten())
             .filter(|_| !request.dry_run)
@@ -52,13 +52,13 @@ impl Call {
             .collect();
         let sent = join_all(distinct.values().map(|instance| self.forward(instance))).await;
         let failures: HashMap<_, _> = (distinct.into_keys().zip(sent))
-            .filter_map(|(id, outcome)| Some((id, Status::from(outcome.err()?))))
+            .filter_map(|(id, outcome)| Some((id, Error::from(outcome.err()?))))
             .collect();
 
         let results = ids.into_iter().zip(&needs).map(|(provider_id, need)| {
             let error = match need {
                 Ok(need) => need.as_ref().and_then(|target| failures.get(&target.id)),
-                Err(status) => Some(status),
+                Err(error) => Some(error),
             };
             WriteResult {
                 provider_id,
@@ -70,8 +70,8 @@ impl Call {
     }
 
     /// The inventory will do, except for instances that it says need a write.
-    async fn read_for_forwarding(&self, ids: &[String]) -> Vec<Result<Answer, Status>> {
-        let (inventory, caller) = (&self.provider.inventory, self.peer.caller());
+    async fn read_for_forwarding(&self, ids: &[String]) -> Vec<Result<Answer, Error>> {
+        let (inventory, caller) = (&self.provider.inventory, self.requester.caller());
         let query = |id: &String| Query::ProviderId(id.clone());
         let queries = ids.iter().map(query).collect();
         let mut replies = (inventory.get_many(queries, ReadOptions::default(), &caller)).await;

@@ -1,4 +1,4 @@
-//! Decides the changes: a pure function of the wish, the tables and what is known of instances.
+//! Decides the changes: a pure function of the desired, the tables and what is known of instances.
 
 mod bounds;
 mod claimants;
@@ -9,23 +9,24 @@ use std::{
     sync::Arc,
 };
 
+use crate::error::Error;
 use bulkhead_proto::v1::{Capability, Instance, InstanceState, RouteProblem};
 use ipnet::IpNet;
-use tonic::Status;
 
-pub(super) use self::ownership::{Sighting, Sightings};
+pub(super) use self::ownership::{TargetState, TargetStates};
 use self::{bounds::Bounds, claimants::Claimants};
 use super::{
-    Change, Route, Table, Target, forwarding,
-    wish::{Claim, Wish},
+    Route, RouteEdit, RouteTarget, Table,
+    desired::{Claim, DesiredRoutes},
+    forwarding,
 };
 
 /// Everything that a plan depends on.
 #[derive(Clone, Copy)]
 pub(super) struct Situation<'a> {
-    pub wish: &'a Wish,
+    pub desired: &'a DesiredRoutes,
     pub tables: &'a [Table],
-    pub seen: &'a Sightings,
+    pub seen: &'a TargetStates,
     pub network_id: &'a str,
     pub capabilities: &'a [Capability],
 }
@@ -46,7 +47,7 @@ pub(super) struct Step {
 pub(super) struct Write {
     /// An index into the tables.
     pub table: usize,
-    pub change: Change,
+    pub change: RouteEdit,
     /// The route that it replaces or deletes.
     pub was: Option<Route>,
 }
@@ -54,20 +55,20 @@ pub(super) struct Write {
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
     pub kind: RouteProblem,
-    pub status: Status,
+    pub error: Error,
 }
 
 impl Problem {
     pub fn new(kind: RouteProblem, message: impl Into<String>) -> Self {
-        Self::of(kind, Status::failed_precondition(message))
+        Self::of(kind, Error::failed_precondition(message))
     }
 
-    pub fn of(kind: RouteProblem, status: Status) -> Self {
-        Self { kind, status }
+    pub fn of(kind: RouteProblem, error: Error) -> Self {
+        Self { kind, error }
     }
 
-    pub fn unknown(status: Status) -> Self {
-        Self::of(RouteProblem::Unspecified, status)
+    pub fn unknown(error: Error) -> Self {
+        Self::of(RouteProblem::Unspecified, error)
     }
 }
 
@@ -92,7 +93,7 @@ pub(super) fn plan(situation: Situation) -> Vec<Step> {
     let planner = Planner::new(situation);
     let mut steps = planner.removals();
     let mut step_of = BTreeMap::new();
-    for claim in &situation.wish.claims {
+    for claim in &situation.desired.claims {
         let key = (claim.destination, &claim.instance_id);
         let step = *step_of.entry(key).or_insert_with(|| {
             steps.push(planner.step_for(claim));
@@ -109,7 +110,7 @@ pub(super) fn unexplained_interfaces(situation: Situation) -> Vec<String> {
     let mut ids = BTreeSet::new();
     for (table, route) in planner.changeable_routes() {
         let table = &situation.tables[table];
-        if let Target::Interface(id) = &route.target
+        if let RouteTarget::Interface(id) = &route.target
             && situation.sighting_behind(table, route).is_none()
         {
             ids.insert(id.clone());
@@ -119,16 +120,18 @@ pub(super) fn unexplained_interfaces(situation: Situation) -> Vec<String> {
 }
 
 /// The instances, other than the wanted targets, that the routes in question point at.
-pub(super) fn other_instances(wish: &Wish, tables: &[Table]) -> BTreeSet<String> {
+pub(super) fn other_instances(desired: &DesiredRoutes, tables: &[Table]) -> BTreeSet<String> {
     let routes = tables.iter().flat_map(|table| &table.routes);
     let mut ids: BTreeSet<_> = routes
-        .filter(|route| wish.covers(route.destination) && !wish.keep.contains(&route.destination))
+        .filter(|route| {
+            desired.covers(route.destination) && !desired.keep.contains(&route.destination)
+        })
         .filter_map(|route| match &route.target {
-            Target::Instance(id) if !wish.keep_instances.contains(id) => Some(id.clone()),
+            RouteTarget::Instance(id) if !desired.keep_instances.contains(id) => Some(id.clone()),
             _ => None,
         })
         .collect();
-    for claim in &wish.claims {
+    for claim in &desired.claims {
         ids.remove(&claim.instance_id);
     }
     ids
@@ -156,7 +159,7 @@ impl<'a> Planner<'a> {
         routes.filter(|(_, route)| {
             route.target.is_machine()
                 && self.bounds.allow(route.destination)
-                && !self.situation.wish.keep.contains(&route.destination)
+                && !self.situation.desired.keep.contains(&route.destination)
         })
     }
 
@@ -178,7 +181,7 @@ impl<'a> Planner<'a> {
                     .writes
                     .push(Write {
                         table,
-                        change: Change::Delete(destination),
+                        change: RouteEdit::Delete(destination),
                         was: Some(route.clone()),
                     }),
                 Err(problem) if problem.kind == RouteProblem::Occupied => {}
@@ -206,19 +209,19 @@ impl<'a> Planner<'a> {
     /// `None` if the cloud delivers the destination without a route.
     fn target_of(&self, claim: &Claim) -> Result<Option<Arc<Instance>>, Problem> {
         let (id, destination) = (&claim.instance_id, claim.destination);
-        let down = |status| Err(Problem::of(RouteProblem::TargetDown, status));
+        let down = |error| Err(Problem::of(RouteProblem::TargetDown, error));
         let target = match self.situation.seen.of_instance(id) {
-            Sighting::Unknown(status) => return Err(Problem::unknown(status)),
-            Sighting::Absent => return down(Status::not_found(format!("{id} is absent"))),
-            Sighting::Found(found) if found.is_terminated() => {
-                return down(Status::failed_precondition(format!("{id} is terminated")));
+            TargetState::Unknown(error) => return Err(Problem::unknown(error)),
+            TargetState::Absent => return down(Error::not_found(format!("{id} is absent"))),
+            TargetState::Found(found) if found.is_terminated() => {
+                return down(Error::failed_precondition(format!("{id} is terminated")));
             }
-            Sighting::Found(found) => found,
+            TargetState::Found(found) => found,
         };
         if is_delegated(&target, destination) {
             return Ok(None);
         }
-        let not_allowed = |status| Problem::of(RouteProblem::NotAllowed, status);
+        let not_allowed = |error| Problem::of(RouteProblem::NotAllowed, error);
         self.bounds.check(destination).map_err(not_allowed)?;
         forwarding::check_target(&target, self.situation.network_id).map_err(not_allowed)?;
         match self.claimants.contest(destination) {
@@ -238,9 +241,9 @@ impl<'a> Planner<'a> {
                     let message = format!("{} is not running", target.id);
                     Err(Problem::new(RouteProblem::TargetDown, message))
                 }
-                None => Ok(Change::Create(destination, target.clone())),
+                None => Ok(RouteEdit::Create(destination, target.clone())),
                 Some(route) => (self.situation.check_ours(table, route))
-                    .map(|()| Change::Replace(destination, target.clone())),
+                    .map(|()| RouteEdit::Replace(destination, target.clone())),
             };
             match change {
                 Ok(change) => step.writes.push(Write {

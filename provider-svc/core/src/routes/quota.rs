@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Table;
-use crate::backoff::Backoff;
+use bulkhead_service_kit::backoff::Backoff;
 
 /// A raised quota can only be found by trying.
 const PROBES: Backoff = Backoff {
@@ -19,7 +19,7 @@ const PROBES: Backoff = Backoff {
 type Key = (String, bool);
 
 #[derive(Default)]
-pub(super) struct Quotas(Mutex<HashMap<Key, Full>>);
+pub(crate) struct Quotas(Mutex<HashMap<Key, Full>>);
 
 struct Full {
     message: String,
@@ -32,7 +32,7 @@ struct Full {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Admission {
+pub(super) enum Room {
     HasRoom,
     Probe,
 }
@@ -57,21 +57,21 @@ impl Quotas {
     }
 
     /// Lets a create through, or says why the table is full.
-    pub fn admit(&self, table_id: &str, destination: IpNet) -> Result<Admission, String> {
+    pub fn admit(&self, table_id: &str, destination: IpNet) -> Result<Room, String> {
         let mut tables = self.0.lock();
         let Some(full) = tables.get_mut(&key(table_id, destination)) else {
-            return Ok(Admission::HasRoom);
+            return Ok(Room::HasRoom);
         };
         if full.room > 0 {
             full.room -= 1;
-            return Ok(Admission::HasRoom);
+            return Ok(Room::HasRoom);
         }
         if Instant::now() < full.next_probe {
             return Err(full.message.clone());
         }
         full.probes = full.probes.saturating_add(1);
         full.next_probe = Instant::now() + PROBES.after(full.probes);
-        Ok(Admission::Probe)
+        Ok(Room::Probe)
     }
 
     pub fn note_full(&self, table_id: &str, destination: IpNet, message: &str) {
@@ -111,21 +111,21 @@ mod tests {
         let quotas = Quotas::default();
         quotas.note_full("a", v4, "full");
         assert_eq!(quotas.admit("a", v4), Err("full".into()));
-        assert_eq!(quotas.admit("a", v6), Ok(Admission::HasRoom));
-        assert_eq!(quotas.admit("b", v4), Ok(Admission::HasRoom));
+        assert_eq!(quotas.admit("a", v6), Ok(Room::HasRoom));
+        assert_eq!(quotas.admit("b", v4), Ok(Room::HasRoom));
 
         quotas.note_removed("a", v4);
-        assert_eq!(quotas.admit("a", v4), Ok(Admission::HasRoom));
+        assert_eq!(quotas.admit("a", v4), Ok(Room::HasRoom));
         assert!(quotas.admit("a", v4).is_err());
 
         let mut probes = 0;
         for _ in 0..600 {
             sleep(Duration::from_secs(1)).await;
-            probes += usize::from(quotas.admit("a", v4) == Ok(Admission::Probe));
+            probes += usize::from(quotas.admit("a", v4) == Ok(Room::Probe));
         }
         assert!((7..=13).contains(&probes), "{probes} probes in 10 minutes");
 
         quotas.note_probe_fitted("a", v4);
-        assert_eq!(quotas.admit("a", v4), Ok(Admission::HasRoom));
+        assert_eq!(quotas.admit("a", v4), Ok(Room::HasRoom));
     }
 }

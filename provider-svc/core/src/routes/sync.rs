@@ -2,24 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::error::Error;
 use bulkhead_proto::v1::{RouteProblem, SyncRoutesRequest, SyncRoutesResponse, WantedRoute};
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 use super::{
     RouteError, Routing, Table,
-    plan::{self, Problem, Sighting, Sightings, Situation, Step},
+    desired::DesiredRoutes,
+    plan::{self, Problem, Situation, Step, TargetState, TargetStates},
     quota::Quotas,
     tables::Tables,
     turns::Turns,
-    wish::Wish,
 };
 use crate::{
     Provider,
+    caller::Requester,
     cloud::{CloudError, ErrorKind, Ticket},
     inventory::{Query, ReadOptions},
-    server::Peer,
 };
 
 /// How old the read of an instance may be, for a write or a refusal to rest on it.
@@ -30,22 +30,22 @@ pub(super) const RECENT: ReadOptions = ReadOptions {
 
 /// What all calls share.
 #[derive(Default)]
-pub(super) struct Shared {
+pub(crate) struct RouteState {
     pub tables: Tables,
     pub quotas: Quotas,
     turns: Turns,
 }
 
-pub(super) struct Call {
+pub(crate) struct RouteCall {
     pub provider: Provider,
-    pub shared: Arc<Shared>,
-    pub peer: Peer,
+    pub shared: Arc<RouteState>,
+    pub requester: Requester,
     pub ticket: Ticket,
     /// The caller left, a later call took over, or the provider is stopping.
     pub stop: CancellationToken,
 }
 
-impl Call {
+impl RouteCall {
     pub fn routing(&self) -> Result<&dyn Routing, CloudError> {
         let none = || CloudError::new(ErrorKind::Rejected, "NoRoutes", "this cloud has no routes");
         self.provider.cloud.routing().ok_or_else(none)
@@ -53,15 +53,15 @@ impl Call {
 
     pub fn audit(&self, action: &str, target: &str, error: Option<&RouteError>) {
         match error {
-            None => self.peer.audit(action, target, "done"),
+            None => self.requester.audit(action, target, "done"),
             Some(RouteError::Cloud(unsent)) if unsent.kind == ErrorKind::Overloaded => {}
             Some(error) => self
-                .peer
+                .requester
                 .audit(action, target, format_args!("failed: {error}")),
         }
     }
 
-    pub async fn tables(&self) -> Result<Arc<[Table]>, Status> {
+    pub async fn tables(&self) -> Result<Arc<[Table]>, Error> {
         let tables = &self.shared.tables;
         (tables.read(self.routing()?, &self.ticket, Duration::ZERO)).await
     }
@@ -70,14 +70,14 @@ impl Call {
     pub async fn sync(
         &self,
         request: &SyncRoutesRequest,
-        wish: &Wish,
+        desired: &DesiredRoutes,
         report: impl Fn(SyncRoutesResponse),
-    ) -> Result<(), Status> {
+    ) -> Result<(), Error> {
         let _turn = match request.dry_run {
             true => None,
-            false => Some((self.shared.turns.take(&wish.scope, self.stop.clone())).await),
+            false => Some((self.shared.turns.take(&desired.scope, self.stop.clone())).await),
         };
-        let Some(planned) = self.stop.run_until_cancelled(self.plan(wish)).await else {
+        let Some(planned) = self.stop.run_until_cancelled(self.plan(desired)).await else {
             return Ok(());
         };
         let (tables, steps) = planned?;
@@ -116,25 +116,25 @@ impl Call {
         Ok(())
     }
 
-    async fn plan(&self, wish: &Wish) -> Result<(Arc<[Table]>, Vec<Step>), Status> {
+    async fn plan(&self, desired: &DesiredRoutes) -> Result<(Arc<[Table]>, Vec<Step>), Error> {
         let tables = self.tables().await?;
-        let claims = || wish.claims.iter();
+        let claims = || desired.claims.iter();
         let targets = claims().map(|claim| (claim.instance_id.clone(), claim.provider_id.clone()));
-        let others = plan::other_instances(wish, &tables).into_iter();
+        let others = plan::other_instances(desired, &tables).into_iter();
         let all = targets.chain(others.map(|id| (id.clone(), id))).collect();
-        let mut seen = Sightings::default();
+        let mut seen = TargetStates::default();
         self.look_up(&mut seen, all, ReadOptions::default()).await;
 
-        let interfaces = plan::unexplained_interfaces(self.situation(wish, &tables, &seen));
+        let interfaces = plan::unexplained_interfaces(self.situation(desired, &tables, &seen));
         self.look_behind(&mut seen, interfaces).await?;
 
-        let steps = plan::plan(self.situation(wish, &tables, &seen));
+        let steps = plan::plan(self.situation(desired, &tables, &seen));
         let mut unsettled = vec![false; claims().last().map_or(0, |claim| claim.index + 1)];
         for step in steps.iter().filter(|step| !step.is_settled()) {
             step.answers.iter().for_each(|at| unsettled[*at] = true);
         }
         let is_alive =
-            |id| matches!(seen.of_instance(id), Sighting::Found(one) if !one.is_terminated());
+            |id| matches!(seen.of_instance(id), TargetState::Found(one) if !one.is_terminated());
         let doubtful: Vec<_> = claims()
             .filter(|claim| unsettled[claim.index] && is_alive(&claim.instance_id))
             .map(|claim| (claim.instance_id.clone(), claim.provider_id.clone()))
@@ -143,19 +143,19 @@ impl Call {
             return Ok((tables, steps));
         }
         self.look_up(&mut seen, doubtful, RECENT).await;
-        let steps = plan::plan(self.situation(wish, &tables, &seen));
+        let steps = plan::plan(self.situation(desired, &tables, &seen));
         Ok((tables, steps))
     }
 
     fn situation<'a>(
         &'a self,
-        wish: &'a Wish,
+        desired: &'a DesiredRoutes,
         tables: &'a [Table],
-        seen: &'a Sightings,
+        seen: &'a TargetStates,
     ) -> Situation<'a> {
         let profile = self.provider.cloud.profile();
         Situation {
-            wish,
+            desired,
             tables,
             seen,
             network_id: &profile.network_id,
@@ -166,40 +166,41 @@ impl Call {
     /// Each of `instances` is an ID, and what to ask the inventory for.
     async fn look_up(
         &self,
-        seen: &mut Sightings,
+        seen: &mut TargetStates,
         instances: Vec<(String, String)>,
         options: ReadOptions,
     ) {
         let (ids, queries): (Vec<_>, Vec<_>) = (instances.into_iter())
             .map(|(id, provider_id)| (id, Query::ProviderId(provider_id)))
             .unzip();
-        let (inventory, caller) = (&self.provider.inventory, self.peer.caller());
+        let (inventory, caller) = (&self.provider.inventory, self.requester.caller());
         let replies = inventory.get_many(queries, options, &caller).await;
         for (id, reply) in ids.into_iter().zip(replies) {
-            let sighting = reply.map_or_else(Sighting::from, |one| Sighting::Found(one.instance));
+            let sighting =
+                reply.map_or_else(TargetState::from, |one| TargetState::Found(one.instance));
             seen.add_instance(id, sighting);
         }
     }
 
     async fn look_behind(
         &self,
-        seen: &mut Sightings,
+        seen: &mut TargetStates,
         interfaces: Vec<String>,
-    ) -> Result<(), Status> {
+    ) -> Result<(), Error> {
         if interfaces.is_empty() {
             return Ok(());
         }
         let found = (self.routing()?.instances_behind(&self.ticket, &interfaces)).await;
         let otherwise = match &found {
-            Ok(_) => Sighting::Absent,
-            Err(error) => Sighting::Unknown(error.clone().into()),
+            Ok(_) => TargetState::Absent,
+            Err(error) => TargetState::Unknown(error.clone().into()),
         };
         for id in interfaces {
             seen.add_interface(id, otherwise.clone());
         }
         for instance in found.into_iter().flatten().map(Arc::new) {
             for interface in &instance.interfaces {
-                seen.add_interface(interface.id.clone(), Sighting::Found(instance.clone()));
+                seen.add_interface(interface.id.clone(), TargetState::Found(instance.clone()));
             }
         }
         Ok(())
@@ -245,7 +246,7 @@ impl Tally {
             _ => 2,
         };
         let outranks = |known: &Problem| {
-            (rank(&problem), known.status.message()) > (rank(known), problem.status.message())
+            (rank(&problem), known.error.message()) > (rank(known), problem.error.message())
         };
         if self.problem.as_ref().is_none_or(outranks) {
             self.problem = Some(problem);
@@ -260,7 +261,7 @@ impl Tally {
         let mut response = self.response.clone();
         if let Some(problem) = &self.problem {
             response.set_problem(problem.kind);
-            response.error = Some(problem.status.clone().into());
+            response.error = Some(problem.error.clone().into());
         }
         let unwanted = step.answers.is_empty().then(|| response.clone());
         let answers = step.answers.iter().map(move |index| SyncRoutesResponse {

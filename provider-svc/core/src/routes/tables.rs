@@ -3,34 +3,39 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use crate::error::Error;
 use ipnet::IpNet;
 use tokio::time::Instant;
-use tonic::Status;
 
-use super::{Change, Routing, Table, Target, plan::Write};
+use super::{RouteEdit, RouteTarget, Routing, Table, plan::Write};
 use crate::cloud::{ErrorKind, Ticket};
 
 /// Also how long it can take to notice that someone undid a write at once.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
 
-type Reading = Result<Arc<[Table]>, Status>;
+type TablesRead = Result<Arc<[Table]>, Error>;
 
 #[derive(Default)]
-pub(super) struct Tables {
+pub(crate) struct Tables {
     /// The last read, and when it began. Locked for as long as one is under way.
-    last: tokio::sync::Mutex<Option<(Instant, Reading)>>,
+    last: tokio::sync::Mutex<Option<(Instant, TablesRead)>>,
     unconfirmed: parking_lot::Mutex<HashMap<(String, IpNet), Written>>,
 }
 
 struct Written {
     at: Instant,
-    was: Option<Target>,
-    change: Change,
+    was: Option<RouteTarget>,
+    change: RouteEdit,
 }
 
 impl Tables {
     /// In order of ID, and never none.
-    pub async fn read(&self, routing: &dyn Routing, ticket: &Ticket, max_age: Duration) -> Reading {
+    pub async fn read(
+        &self,
+        routing: &dyn Routing,
+        ticket: &Ticket,
+        max_age: Duration,
+    ) -> TablesRead {
         let asked_at = Instant::now();
         let mut last = self.last.lock().await;
         if let Some((began, reading)) = &*last
@@ -43,7 +48,7 @@ impl Tables {
             // This caller's own trouble, which the others must not inherit.
             Err(error) if error.kind == ErrorKind::Overloaded => return Err(error.into()),
             Err(error) => Err(error.into()),
-            Ok(tables) if tables.is_empty() => Err(Status::failed_precondition(format!(
+            Ok(tables) if tables.is_empty() => Err(Error::failed_precondition(format!(
                 "the cluster has no route table; {}",
                 routing.how_to_add_a_table()
             ))),

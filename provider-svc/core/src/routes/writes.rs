@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use crate::error::Error;
 use bulkhead_proto::v1::{Instance, RouteChange, RouteProblem};
 use futures::{
     FutureExt, StreamExt,
@@ -18,13 +19,12 @@ use tokio::{
     task::unconstrained,
     time::{Instant, timeout_at},
 };
-use tonic::Status;
 
 use super::{
-    Change, RouteError, Routing, Table,
+    RouteEdit, RouteError, Routing, Table,
     plan::{Problem, Step, Write},
-    quota::Admission,
-    sync::Call,
+    quota::Room,
+    sync::RouteCall,
 };
 use crate::cloud::ErrorKind;
 
@@ -41,9 +41,9 @@ pub(super) type Done = (usize, Result<Option<RouteChange>, Problem>);
 type Work<'a> = FuturesUnordered<BoxFuture<'a, Vec<Done>>>;
 
 /// Lets a few writes run at a time, in the order in which they were first polled.
-struct Lane(Semaphore);
+struct EditQueue(Semaphore);
 
-impl Lane {
+impl EditQueue {
     fn new() -> Self {
         Self(Semaphore::new(LANE_WIDTH))
     }
@@ -55,7 +55,7 @@ impl Lane {
     }
 }
 
-impl Call {
+impl RouteCall {
     /// Yields once for each write of each step, and once for each step's forwarding. Writes queue
     /// for the budget step by step, so that a route is finished in every table before the next.
     pub fn carry_out<'a>(
@@ -101,8 +101,8 @@ impl Call {
                 call: self,
                 routing,
                 id: &table.id,
-                removals: Lane::new(),
-                additions: Lane::new(),
+                removals: EditQueue::new(),
+                additions: EditQueue::new(),
                 removals_left: watch::Sender::new(removals.count()),
                 head_start_ends: Instant::now() + REMOVALS_HEAD_START,
             })
@@ -139,7 +139,7 @@ impl Call {
             });
             targets[place].1.push(index);
         }
-        let lane = Arc::new(Lane::new());
+        let lane = Arc::new(EditQueue::new());
         let writes = targets.into_iter().map(|(target, steps)| {
             let lane = lane.clone();
             async move {
@@ -176,15 +176,15 @@ fn give_up_unforwarded(done: &mut Vec<Done>, steps: &[Step]) -> HashSet<usize> {
 }
 
 fn is_removal(write: &Write) -> bool {
-    matches!(write.change, Change::Delete(_))
+    matches!(write.change, RouteEdit::Delete(_))
 }
 
 struct TableWriter<'a> {
-    call: &'a Call,
+    call: &'a RouteCall,
     routing: &'a dyn Routing,
     id: &'a str,
-    removals: Lane,
-    additions: Lane,
+    removals: EditQueue,
+    additions: EditQueue,
     removals_left: watch::Sender<usize>,
     head_start_ends: Instant,
 }
@@ -197,8 +197,10 @@ impl TableWriter<'_> {
         let (mut steps, mut admitted) = (Vec::new(), Vec::new());
         for (step, write) in writes {
             let admission = match write.change {
-                Change::Create(destination, _) if !makes_room => quotas.admit(self.id, destination),
-                _ => Ok(Admission::HasRoom),
+                RouteEdit::Create(destination, _) if !makes_room => {
+                    quotas.admit(self.id, destination)
+                }
+                _ => Ok(Room::HasRoom),
             };
             match admission {
                 Ok(admission) => {
@@ -217,9 +219,9 @@ impl TableWriter<'_> {
 
     async fn write_alone(&self, write: &Write) -> Result<(), RouteError> {
         match write.change {
-            Change::Create(..) => self.additions.run(self.create(write)).await,
-            Change::Replace(..) => self.additions.run(self.destroy(write)).await,
-            Change::Delete(_) => {
+            RouteEdit::Create(..) => self.additions.run(self.create(write)).await,
+            RouteEdit::Replace(..) => self.additions.run(self.destroy(write)).await,
+            RouteEdit::Delete(_) => {
                 let outcome = self.removals.run(self.destroy(write)).await;
                 self.removals_left.send_modify(|left| *left -= 1);
                 outcome
@@ -246,7 +248,7 @@ impl TableWriter<'_> {
     }
 
     async fn destroy(&self, write: &Write) -> Result<(), RouteError> {
-        let Call { shared, ticket, .. } = self.call;
+        let RouteCall { shared, ticket, .. } = self.call;
         let tables = shared
             .tables
             .read(self.routing, ticket, RECHECK_AFTER)
@@ -256,15 +258,15 @@ impl TableWriter<'_> {
         if shown.map(|route| &route.target) != write.was.as_ref().map(|route| &route.target) {
             return Err(RouteError::Outdated);
         }
-        self.send_one(write, Admission::HasRoom).await
+        self.send_one(write, Room::HasRoom).await
     }
 
-    async fn send_one(&self, write: &Write, admission: Admission) -> Result<(), RouteError> {
+    async fn send_one(&self, write: &Write, admission: Room) -> Result<(), RouteError> {
         self.send(&[(write, admission)]).await.into_iter().collect()
     }
 
     /// One outcome for each write.
-    async fn send(&self, writes: &[(&Write, Admission)]) -> Vec<Result<(), RouteError>> {
+    async fn send(&self, writes: &[(&Write, Room)]) -> Vec<Result<(), RouteError>> {
         let changes: Vec<_> = writes.iter().map(|(one, _)| one.change.clone()).collect();
         let mut outcomes = (self.routing.apply(&self.call.ticket, self.id, &changes)).await;
         outcomes.resize(writes.len(), Err(RouteError::Outdated));
@@ -275,14 +277,14 @@ impl TableWriter<'_> {
         outcomes
     }
 
-    fn learn(&self, write: &Write, admission: Admission, outcome: &Result<(), RouteError>) {
+    fn learn(&self, write: &Write, admission: Room, outcome: &Result<(), RouteError>) {
         let (shared, destination) = (&self.call.shared, write.change.destination());
         match outcome {
             Ok(()) => {
                 shared.tables.note_written(self.id, write);
                 if is_removal(write) {
                     shared.quotas.note_removed(self.id, destination);
-                } else if admission == Admission::Probe {
+                } else if admission == Room::Probe {
                     shared.quotas.note_probe_fitted(self.id, destination);
                 }
             }
@@ -293,9 +295,9 @@ impl TableWriter<'_> {
 
     fn audit(&self, write: &Write, outcome: &Result<(), RouteError>) {
         let action = match write.change {
-            Change::Create(..) => "create route",
-            Change::Replace(..) => "replace route",
-            Change::Delete(_) => "delete route",
+            RouteEdit::Create(..) => "create route",
+            RouteEdit::Replace(..) => "replace route",
+            RouteEdit::Delete(_) => "delete route",
         };
         let mut route = format!("{} {}", self.id, write.change.destination());
         if let Some(was) = &write.was {
@@ -329,7 +331,7 @@ fn problem(kind: RouteProblem, subject: &str, error: RouteError) -> Problem {
         RouteError::TableFull(why) => {
             Problem::new(RouteProblem::TableFull, format!("{subject} is full: {why}"))
         }
-        RouteError::Outdated => Problem::unknown(Status::aborted(format!("{subject}: {error}"))),
+        RouteError::Outdated => Problem::unknown(Error::aborted(format!("{subject}: {error}"))),
         RouteError::Cloud(error) if error.kind == ErrorKind::Overloaded => {
             Problem::unknown(error.into())
         }

@@ -1,15 +1,15 @@
 //! `InstanceService`: turns requests into reads of the inventory, and answers into messages.
-//! `GetInstance` has a module of its own.
 
 use std::{sync::Arc, time::Duration};
 
 use bulkhead_proto::{
     MAX_BATCH,
     v1::{
-        BatchGetInstancesRequest, BatchGetInstancesResponse, GetInstanceResponse, InstanceResult,
-        ListInstancesRequest, ListInstancesResponse, TagInstancesRequest, TagInstancesResponse,
-        TerminateInstancesRequest, TerminateInstancesResponse, WatchInstancesRequest,
-        WatchInstancesResponse, instance_result::Outcome, instance_service_server::InstanceService,
+        BatchGetInstancesRequest, BatchGetInstancesResponse, GetInstanceRequest,
+        GetInstanceResponse, InstanceResult, ListInstancesRequest, ListInstancesResponse,
+        TagInstancesRequest, TagInstancesResponse, TerminateInstancesRequest,
+        TerminateInstancesResponse, WatchInstancesRequest, WatchInstancesResponse,
+        instance_result::Outcome, instance_service_server::InstanceService,
     },
 };
 
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     Provider,
+    error::Error,
     inventory::{Answer, Packed, Query, ReadOptions},
     limits::{check_batch, check_text},
     writes::Writes,
@@ -50,6 +51,18 @@ impl Service {
 
 #[tonic::async_trait]
 impl InstanceService for Service {
+    async fn get_instance(
+        &self,
+        request: Request<GetInstanceRequest>,
+    ) -> Result<Response<GetInstanceResponse>, Status> {
+        let caller = Peer::of(&request)?.caller_with(request.get_ref().priority());
+        let request = request.into_inner();
+        let options = read_options(request.max_age, request.allow_stale)?;
+        let query = query(request.provider_id, request.node_name)?;
+        let answer = self.provider.inventory.get(query, options, &caller).await?;
+        Ok(Response::new(found(answer)))
+    }
+
     async fn batch_get_instances(
         &self,
         request: Request<BatchGetInstancesRequest>,
@@ -68,7 +81,7 @@ impl InstanceService for Service {
             .get_many(valid, options, &caller)
             .await)
             .into_iter();
-        let result = |query: Result<Query, Status>| {
+        let result = |query: Result<Query, Error>| {
             let reply = query.map_or_else(|invalid| Some(Err(invalid)), |_| replies.next());
             let outcome = reply.map(|reply| match reply {
                 Ok(answer) => Outcome::Found(found(answer)),
@@ -126,7 +139,11 @@ impl InstanceService for Service {
         request: Request<TerminateInstancesRequest>,
     ) -> Result<Response<TerminateInstancesResponse>, Status> {
         let peer = Peer::of(&request)?;
-        let results = self.writes.terminate(peer, request.into_inner()).await?;
+        peer.require_writer()?;
+        let results = self
+            .writes
+            .terminate(peer.requester(), request.into_inner())
+            .await?;
         Ok(Response::new(TerminateInstancesResponse { results }))
     }
 
@@ -135,22 +152,26 @@ impl InstanceService for Service {
         request: Request<TagInstancesRequest>,
     ) -> Result<Response<TagInstancesResponse>, Status> {
         let peer = Peer::of(&request)?;
-        let results = self.writes.tag(peer, request.into_inner()).await?;
+        peer.require_writer()?;
+        let results = self
+            .writes
+            .tag(peer.requester(), request.into_inner())
+            .await?;
         Ok(Response::new(TagInstancesResponse { results }))
     }
 }
 
-pub(super) fn query(provider_id: String, node_name: String) -> Result<Query, Status> {
+fn query(provider_id: String, node_name: String) -> Result<Query, Error> {
     match (provider_id.is_empty(), node_name.is_empty()) {
         (false, true) => Ok(Query::ProviderId(provider_id)),
         (true, false) => Ok(Query::NodeName(node_name)),
-        _ => Err(Status::invalid_argument(
+        _ => Err(Error::invalid_argument(
             "set exactly one of provider_id and node_name",
         )),
     }
 }
 
-pub(super) fn read_options(
+fn read_options(
     max_age: Option<prost_types::Duration>,
     allow_stale: bool,
 ) -> Result<ReadOptions, Status> {

@@ -1,12 +1,12 @@
 //! Who is calling, and what they may do.
 
-use std::{fmt::Display, sync::Arc};
+use std::sync::Arc;
 
 use bulkhead_proto::v1::{self, Access};
 use tonic::{Request, Status};
 
 use super::clients::Client;
-use crate::caller::{Caller, Priority};
+use crate::caller::{Caller, Priority, Requester};
 
 /// How a client got in, which decides what it may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -87,16 +87,10 @@ impl Peer {
         }
     }
 
-    /// The log line that each write to the cloud leaves.
-    pub fn audit(&self, action: &str, target: &str, outcome: impl Display) {
-        tracing::info!(
-            target: "bulkhead::audit",
-            principal = &*self.client.principal,
-            client_id = &*self.client_id,
-            action,
-            target,
-            outcome = outcome.to_string(),
-            "audit",
-        );
+    pub fn requester(&self) -> Requester {
+        Requester {
+            principal: self.client.principal.clone(),
+            client_id: self.client_id.clone(),
+        }
     }
 }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, codegen::BoxStream};
 
 use super::{Peer, admission::refusal, clients::MAX_WATCHES_PER_CLIENT};
-use crate::inventory::{Change, Inventory, Packed};
+use crate::inventory::{Inventory, InventoryChange, Packed};
 
 const MAX_WATCHES: usize = 2048;
 /// A watcher that stops reading pins one message, so they are kept small.
@@ -70,7 +70,7 @@ struct Watcher {
     removed_ids: VecDeque<String>,
     listed_at: Option<Instant>,
     in_snapshot: bool,
-    changes: Receiver<Arc<Change>>,
+    changes: Receiver<Arc<InventoryChange>>,
     stop: CancellationToken,
     _permits: [OwnedSemaphorePermit; 2],
 }

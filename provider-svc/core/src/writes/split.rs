@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
-use super::cloud::{Change, InstanceWrites, WriteError};
-use super::targets::{Target, Targets};
+use crate::cloud::targets::{Targets, WriteTarget};
+use crate::cloud::writes::{InstanceChange, InstanceWrites, WriteError};
 use crate::cloud::{CloudError, Ticket};
 
 /// Why the change failed, by instance ID.
@@ -14,8 +14,8 @@ pub(super) type Failures = BTreeMap<String, CloudError>;
 pub(super) async fn send(
     cloud: &dyn InstanceWrites,
     ticket: &Ticket,
-    change: &Change,
-    targets: &[&Target],
+    change: &InstanceChange,
+    targets: &[&WriteTarget],
 ) -> Failures {
     let ids = BTreeSet::from_iter(targets.iter().map(|target| target.id.as_str()));
     let ids = Vec::from_iter(ids);
@@ -29,8 +29,8 @@ pub(super) async fn send(
 async fn send_batch(
     cloud: &dyn InstanceWrites,
     ticket: &Ticket,
-    change: &Change,
-    targets: &[&Target],
+    change: &InstanceChange,
+    targets: &[&WriteTarget],
     batch: Vec<&str>,
 ) -> Failures {
     let mut failures = Failures::new();
@@ -40,7 +40,7 @@ async fn send_batch(
     let mut parts = vec![batch];
     let mut first_failure = true;
     while let Some(part) = parts.pop() {
-        let in_part = |target: &&Target| part.contains(&target.id.as_str());
+        let in_part = |target: &&WriteTarget| part.contains(&target.id.as_str());
         let targets = Targets(targets.iter().copied().filter(in_part).collect());
         match cloud.write(ticket, change, &targets).await {
             Ok(()) => {}

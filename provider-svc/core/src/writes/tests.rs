@@ -1,14 +1,14 @@
 use std::collections::BTreeSet;
 
+use crate::error::Code;
 use async_trait::async_trait;
 use bulkhead_proto::v1::{Instance, InstanceState};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use tonic::Code;
 
-use super::{
-    Change, InstanceWrites, Tags, Targets, WriteError, order::Order, split, targets::Target,
-};
+use super::{operation::Operation, split};
+use crate::cloud::targets::WriteTarget;
+use crate::cloud::writes::{InstanceChange, InstanceWrites, Tags, Targets, WriteError};
 use crate::cloud::{CloudError, ErrorKind, Ticket};
 use crate::{budget::Budget, caller::Caller};
 
@@ -23,7 +23,7 @@ struct Fake {
 
 #[async_trait]
 impl InstanceWrites for Fake {
-    fn batch_limit(&self, _: &Change) -> usize {
+    fn batch_limit(&self, _: &InstanceChange) -> usize {
         100
     }
 
@@ -43,7 +43,12 @@ impl InstanceWrites for Fake {
         }
     }
 
-    async fn write(&self, _: &Ticket, _: &Change, targets: &Targets<'_>) -> Result<(), WriteError> {
+    async fn write(
+        &self,
+        _: &Ticket,
+        _: &InstanceChange,
+        targets: &Targets<'_>,
+    ) -> Result<(), WriteError> {
         let ids = targets.ids()?;
         let bad = ids.iter().find(|id| self.bad.contains(*id)).cloned();
         let mut requests = self.requests.lock();
@@ -68,13 +73,19 @@ impl InstanceWrites for Fake {
     }
 }
 
-fn targets(count: usize) -> Vec<Target> {
-    Vec::from_iter((0..count).map(|n| Target::new(format!("m{n}"), CancellationToken::new())))
+fn targets(count: usize) -> Vec<WriteTarget> {
+    Vec::from_iter((0..count).map(|n| WriteTarget::new(format!("m{n}"), CancellationToken::new())))
 }
 
-async fn failures(cloud: &Fake, targets: &[Target]) -> BTreeSet<String> {
+async fn failures(cloud: &Fake, targets: &[WriteTarget]) -> BTreeSet<String> {
     let ticket = Budget::for_tests().ticket(Caller::background());
-    let failures = split::send(cloud, &ticket, &Change::Terminate, &Vec::from_iter(targets)).await;
+    let failures = split::send(
+        cloud,
+        &ticket,
+        &InstanceChange::Terminate,
+        &Vec::from_iter(targets),
+    )
+    .await;
     failures.into_keys().collect()
 }
 
@@ -133,8 +144,8 @@ async fn an_instance_is_sent_once_and_only_while_some_caller_wants_it() {
     let left = CancellationToken::new();
     left.cancel();
     let mut targets = vec![
-        Target::new("m0".into(), left.clone()),
-        Target::new("gone".into(), left),
+        WriteTarget::new("m0".into(), left.clone()),
+        WriteTarget::new("gone".into(), left),
     ];
     let cloud = Fake::default();
     failures(&cloud, &targets).await;
@@ -148,19 +159,19 @@ async fn an_instance_is_sent_once_and_only_while_some_caller_wants_it() {
 
 #[test]
 fn tagging_can_neither_move_an_instance_nor_opt_it_in() {
-    let order = |set, remove| Order::tag(tags(set), tags(remove), &Fake::default());
+    let operation = |set, remove| Operation::tag(tags(set), tags(remove), &Fake::default());
     let opt_in = [("Bulkhead.Internal/terminate-on-delete", "true")];
     for refused in [
-        order(&[], &[]),
-        order(&[("", "v")], &[]),
-        order(&[("cluster", "other")], &[]),
-        order(&[], &[("cluster", "ours")]),
-        order(&opt_in, &[]),
-        order(&[("a", "1")], &[("a", "2")]),
+        operation(&[], &[]),
+        operation(&[("", "v")], &[]),
+        operation(&[("cluster", "other")], &[]),
+        operation(&[], &[("cluster", "ours")]),
+        operation(&opt_in, &[]),
+        operation(&[("a", "1")], &[("a", "2")]),
     ] {
         assert_eq!(refused.unwrap_err().code(), Code::InvalidArgument);
     }
-    assert!(order(&[], &opt_in).is_ok(), "opting out is harmless");
+    assert!(operation(&[], &opt_in).is_ok(), "opting out is harmless");
 }
 
 #[test]
@@ -179,9 +190,9 @@ fn an_instance_is_judged_by_its_cluster_its_tags_and_its_state() {
         state: InstanceState::ShuttingDown.into(),
         ..stranger.clone()
     };
-    let terminate = |required| Order::terminate(tags(required)).unwrap();
-    let tag = |set, remove| Order::tag(tags(set), tags(remove), &cloud).unwrap();
-    for (order, instance, expected) in [
+    let terminate = |required| Operation::terminate(tags(required)).unwrap();
+    let tag = |set, remove| Operation::tag(tags(set), tags(remove), &cloud).unwrap();
+    for (operation, instance, expected) in [
         (terminate(&[("a", "1")]), &ours, Some(true)),
         (terminate(&[("a", "2")]), &ours, None),
         (terminate(&[("c", "")]), &ours, None),
@@ -194,9 +205,9 @@ fn an_instance_is_judged_by_its_cluster_its_tags_and_its_state() {
         (tag(&[("c", "3")], &[("b", "2")]), &ours, Some(true)),
     ] {
         assert_eq!(
-            order.judge(instance, "cluster", &cloud).ok(),
+            operation.judge(instance, "cluster", &cloud).ok(),
             expected,
-            "{order:?}"
+            "{operation:?}"
         );
     }
 }

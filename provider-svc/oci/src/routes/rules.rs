@@ -1,6 +1,6 @@
 //! A table's rules. Ours say so in their description, and no other is ever changed.
 
-use bulkhead_provider_core::routes::{Route, RouteError, Target};
+use bulkhead_provider_core::cloud::routing::{Route, RouteError, RouteTarget};
 use ipnet::IpNet;
 use serde_json::{Map, Value, json};
 
@@ -39,9 +39,11 @@ impl<'a> Rules<'a> {
     pub(super) fn routes(&self) -> impl Iterator<Item = Route> {
         self.rules.iter().filter_map(|rule| {
             let target = match self.our_mark(rule) {
-                Some(mark) => Target::Instance(mark.instance_id.to_owned()),
-                None if text(rule, "routeType") == Some("LOCAL") => Target::Local,
-                None => Target::Other(text(rule, "networkEntityId").unwrap_or_default().to_owned()),
+                Some(mark) => RouteTarget::Instance(mark.instance_id.to_owned()),
+                None if text(rule, "routeType") == Some("LOCAL") => RouteTarget::Local,
+                None => {
+                    RouteTarget::Other(text(rule, "networkEntityId").unwrap_or_default().to_owned())
+                }
             };
             Some(Route {
                 destination: destination(rule)?,
@@ -158,7 +160,7 @@ mod tests {
         }
     }
 
-    fn targets(rules: &Rules) -> Vec<Target> {
+    fn targets(rules: &Rules) -> Vec<RouteTarget> {
         rules.routes().map(|route| route.target).collect()
     }
 
@@ -193,15 +195,15 @@ mod tests {
         let mut made = Rules::new("prod", Vec::new());
         made.apply(&point("10.244.0.0/24", "a")).unwrap();
         made.apply(&point("10.244.0.0/24", "b")).unwrap();
-        assert_eq!(targets(&made), [Target::Instance("b".into())]);
+        assert_eq!(targets(&made), [RouteTarget::Instance("b".into())]);
         assert!(made.all_ours_name_the_cluster());
 
         for cluster in ["other", ""] {
             let theirs = Rules::new(cluster, made.rules.clone());
-            assert!(matches!(targets(&theirs)[..], [Target::Other(_)]));
+            assert!(matches!(targets(&theirs)[..], [RouteTarget::Other(_)]));
         }
         made.rules[0].insert("networkEntityId".into(), "firewall".into());
-        assert_eq!(targets(&made), [Target::Other("firewall".into())]);
+        assert_eq!(targets(&made), [RouteTarget::Other("firewall".into())]);
     }
 
     #[test]
@@ -209,7 +211,7 @@ mod tests {
         let mut early = Rules::new("", Vec::new());
         early.apply(&point("10.244.0.0/24", "a")).unwrap();
         let later = Rules::new("prod", early.rules);
-        assert_eq!(targets(&later), [Target::Instance("a".into())]);
+        assert_eq!(targets(&later), [RouteTarget::Instance("a".into())]);
         assert!(!later.all_ours_name_the_cluster());
     }
 }

@@ -159,6 +159,7 @@ async fn tags_are_set_and_removed_once(cloud: &impl Cloud, provider: &Asker) -> 
             set_tags,
             remove_tags,
             dry_run: false,
+            authority: None,
         };
         anyhow::Ok(outcomes(
             provider.client.tag_instances(request).await?.results,

@@ -62,6 +62,7 @@ async fn tag(
         set_tags: tags(set),
         remove_tags: tags(remove),
         dry_run: false,
+        authority: None,
     };
     let response = client.tag_instances(request).await;
     Ok(outcomes(response.map_err(|error| error.code())?.results))
@@ -83,6 +84,7 @@ async fn each_instance_of_a_termination_is_judged_alone_on_a_fresh_read() -> Res
         provider_ids: ids([&good, &protected, &moved, &opted_out, &dead, &good]),
         required_tags: tags(&[("doomed", "yes")]),
         dry_run: true,
+        authority: None,
     };
     let rehearsal = writer.terminate_instances(request.clone()).await?;
     assert_eq!(outcomes(rehearsal.results), [CHANGED; 6]);

@@ -4,6 +4,7 @@ use std::{
     time::Duration,
 };
 
+use crate::error::Code;
 use async_trait::async_trait;
 use bulkhead_proto::{
     short_name,
@@ -12,7 +13,6 @@ use bulkhead_proto::{
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep};
-use tonic::Code;
 
 use crate::{
     Provider,

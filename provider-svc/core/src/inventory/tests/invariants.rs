@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::error::Code;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use proptest::{
@@ -12,7 +13,6 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 use tokio::time::{Instant, sleep, timeout};
-use tonic::Code;
 
 use super::fake_cloud::*;
 use crate::{budget::Priority, cloud::ErrorKind, inventory::ReadOptions};
@@ -39,7 +39,7 @@ enum Step {
     Read(Read),
     List,
     /// Gives the instance a new version, or takes it away.
-    Change(usize, bool),
+    InventoryChange(usize, bool),
     ToggleMembership(usize),
 }
 
@@ -65,7 +65,7 @@ fn step() -> impl Strategy<Value = (Duration, Step)> {
     let step = prop_oneof![
         12 => read().prop_map(Step::Read),
         1 => Just(Step::List),
-        3 => (0..INSTANCES, any::<bool>()).prop_map(|(n, exists)| Step::Change(n, exists)),
+        3 => (0..INSTANCES, any::<bool>()).prop_map(|(n, exists)| Step::InventoryChange(n, exists)),
         1 => (0..INSTANCES).prop_map(Step::ToggleMembership),
     ];
     (prop_oneof![40 => millis(0..60), 1 => millis(0..5000)], step)
@@ -157,7 +157,7 @@ async fn run(steps: Vec<(Duration, Step)>, script: Vec<(Duration, Option<ErrorKi
                 let inventory = rig.inventory.clone();
                 tokio::spawn(async move { inventory.list("", 1, ReadOptions::fresh()).await });
             }
-            Step::Change(number, exists) => {
+            Step::InventoryChange(number, exists) => {
                 rig.edit(number, |instance| {
                     instance.instance_type = version.to_string()
                 });

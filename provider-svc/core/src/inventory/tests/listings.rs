@@ -1,8 +1,8 @@
 use std::time::Duration;
 
+use crate::error::Code;
 use futures::{StreamExt, future::join_all, stream};
 use tokio::time::{Instant, sleep};
-use tonic::Code;
 
 use super::fake_cloud::*;
 use crate::{

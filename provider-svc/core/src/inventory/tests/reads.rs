@@ -1,9 +1,9 @@
 use std::time::Duration;
 
+use crate::error::Code;
 use bulkhead_proto::v1::InstanceState;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::Code;
 
 use super::fake_cloud::*;
 use crate::{
@@ -287,7 +287,7 @@ async fn a_client_s_queue_is_bounded_and_the_refusal_says_when_to_return() {
     let refusal = replies[4000].as_ref().unwrap_err();
     assert_eq!(refusal.code(), Code::ResourceExhausted);
     assert!(refusal.message().contains("4000"));
-    assert!(bulkhead_proto::retry_delay(refusal).is_some());
+    assert!(refusal.retry_after().is_some());
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{Sighting, Situation, bounds::Bounds};
+use super::{Situation, TargetState, bounds::Bounds};
 
 pub(super) struct Claimants<'a> {
     /// Instance IDs, and `None` for `keep`. A terminated instance has lost its say.
@@ -19,14 +19,14 @@ pub(super) struct Claimants<'a> {
 impl<'a> Claimants<'a> {
     pub fn new(situation: Situation<'a>, bounds: &Bounds) -> Self {
         let mut of: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for claim in &situation.wish.claims {
+        for claim in &situation.desired.claims {
             let sighting = situation.seen.of_instance(&claim.instance_id);
-            if !matches!(sighting, Sighting::Found(found) if found.is_terminated()) {
+            if !matches!(sighting, TargetState::Found(found) if found.is_terminated()) {
                 let claimant = Some(claim.instance_id.as_str());
                 of.entry(claim.destination).or_default().insert(claimant);
             }
         }
-        for kept in &situation.wish.keep {
+        for kept in &situation.desired.keep {
             of.entry(*kept).or_default().insert(None);
         }
         let mut claimants = Self {

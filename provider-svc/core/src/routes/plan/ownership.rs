@@ -2,37 +2,37 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use crate::error::{Code, Error};
 use bulkhead_proto::v1::{Instance, RouteProblem};
-use tonic::{Code, Status};
 
 use super::{Problem, Situation};
-use crate::routes::{Route, Table, Target, forwarding};
+use crate::routes::{Route, RouteTarget, Table, forwarding};
 
 #[derive(Clone, Debug)]
-pub(in crate::routes) enum Sighting {
+pub(in crate::routes) enum TargetState {
     Found(Arc<Instance>),
     Absent,
-    Unknown(Status),
+    Unknown(Error),
 }
 
 #[derive(Default)]
-pub(in crate::routes) struct Sightings {
-    instances: HashMap<String, Sighting>,
-    interfaces: HashMap<String, Sighting>,
+pub(in crate::routes) struct TargetStates {
+    instances: HashMap<String, TargetState>,
+    interfaces: HashMap<String, TargetState>,
 }
 
-impl From<Status> for Sighting {
-    fn from(status: Status) -> Self {
-        match status.code() {
+impl From<Error> for TargetState {
+    fn from(error: Error) -> Self {
+        match error.code() {
             Code::NotFound => Self::Absent,
-            _ => Self::Unknown(status),
+            _ => Self::Unknown(error),
         }
     }
 }
 
-impl Sightings {
-    pub fn add_instance(&mut self, id: String, sighting: Sighting) {
-        if let Sighting::Found(instance) = &sighting {
+impl TargetStates {
+    pub fn add_instance(&mut self, id: String, sighting: TargetState) {
+        if let TargetState::Found(instance) = &sighting {
             for interface in &instance.interfaces {
                 self.add_interface(interface.id.clone(), sighting.clone());
             }
@@ -40,58 +40,58 @@ impl Sightings {
         self.instances.insert(id, sighting);
     }
 
-    pub fn add_interface(&mut self, id: String, behind: Sighting) {
+    pub fn add_interface(&mut self, id: String, behind: TargetState) {
         self.interfaces.insert(id, behind);
     }
 
-    pub fn of_instance(&self, id: &str) -> Sighting {
+    pub fn of_instance(&self, id: &str) -> TargetState {
         self.instances.get(id).cloned().unwrap_or_else(unasked)
     }
 }
 
-fn unasked() -> Sighting {
-    Sighting::Unknown(Status::internal("the target was not looked up"))
+fn unasked() -> TargetState {
+    TargetState::Unknown(Error::internal("the target was not looked up"))
 }
 
 impl Situation<'_> {
     /// What is known of the instance that a route leads to. `None` if it has yet to be looked up.
-    pub(super) fn sighting_behind(&self, table: &Table, route: &Route) -> Option<Sighting> {
+    pub(super) fn sighting_behind(&self, table: &Table, route: &Route) -> Option<TargetState> {
         match &route.target {
-            Target::Instance(id) => self.seen.instances.get(id).cloned(),
-            Target::Interface(id) => {
+            RouteTarget::Instance(id) => self.seen.instances.get(id).cloned(),
+            RouteTarget::Interface(id) => {
                 // It could only be some stopped instance's, and no other cluster uses the table.
                 let is_dead = route.blackhole && table.exclusive;
-                (self.seen.interfaces.get(id).cloned()).or(is_dead.then_some(Sighting::Absent))
+                (self.seen.interfaces.get(id).cloned()).or(is_dead.then_some(TargetState::Absent))
             }
-            Target::Local | Target::Other(_) => None,
+            RouteTarget::Local | RouteTarget::Other(_) => None,
         }
     }
 
     /// Whether a route with a destination that we may change is ours to replace or delete.
     pub(super) fn check_ours(&self, table: &Table, route: &Route) -> Result<(), Problem> {
-        let kept = |id: &str| self.wish.keep_instances.contains(id);
-        let may_be_kept =
-            matches!(route.target, Target::Interface(_)) && !self.wish.keep_instances.is_empty();
+        let kept = |id: &str| self.desired.keep_instances.contains(id);
+        let may_be_kept = matches!(route.target, RouteTarget::Interface(_))
+            && !self.desired.keep_instances.is_empty();
         let whose = if !route.target.is_machine() {
             "is not an instance"
         } else if kept(route.target.name()) {
             "is to be left alone"
         } else {
             match self.sighting_behind(table, route).unwrap_or_else(unasked) {
-                Sighting::Unknown(status) => return Err(Problem::unknown(status)),
-                Sighting::Found(instance) if kept(&instance.id) => "is to be left alone",
-                Sighting::Found(instance)
+                TargetState::Unknown(error) => return Err(Problem::unknown(error)),
+                TargetState::Found(instance) if kept(&instance.id) => "is to be left alone",
+                TargetState::Found(instance)
                     if forwarding::is_another_clusters(&instance) && !instance.is_terminated() =>
                 {
                     "belongs to another cluster"
                 }
-                Sighting::Absent if !route.blackhole && !table.exclusive => {
+                TargetState::Absent if !route.blackhole && !table.exclusive => {
                     "cannot be seen and may belong to another cluster"
                 }
-                Sighting::Absent if !route.blackhole && may_be_kept => {
+                TargetState::Absent if !route.blackhole && may_be_kept => {
                     "cannot be seen and may be one to leave alone"
                 }
-                Sighting::Found(_) | Sighting::Absent => return Ok(()),
+                TargetState::Found(_) | TargetState::Absent => return Ok(()),
             }
         };
         let (destination, target) = (route.destination, route.target.name());

@@ -60,18 +60,18 @@ fn worlds() -> impl Strategy<Value = World> {
         for (destination, id) in wanted {
             world.want(destination, id);
         }
-        world.wish.scope = scope.into_iter().map(cidr).collect();
-        world.wish.keep = keep.into_iter().map(cidr).collect();
-        world.wish.keep_instances = keep_instances.into_iter().map(String::from).collect();
+        world.desired.scope = scope.into_iter().map(cidr).collect();
+        world.desired.keep = keep.into_iter().map(cidr).collect();
+        world.desired.keep_instances = keep_instances.into_iter().map(String::from).collect();
         world
     })
 }
 
 fn add_instance(world: &mut World, id: &str, kind: u8) {
-    let unknown = Sighting::Unknown(Status::unavailable("down"));
+    let unknown = TargetState::Unknown(Error::unavailable("down"));
     match kind {
         0 => drop(world.instances.insert(id.into(), unknown)),
-        1 => drop(world.instances.insert(id.into(), Sighting::Absent)),
+        1 => drop(world.instances.insert(id.into(), TargetState::Absent)),
         2 => world.add(id, |one| one.set_state(InstanceState::Terminated)),
         3 => world.add(id, |one| one.set_state(InstanceState::Stopped)),
         4 => world.add(id, of_another_cluster),
@@ -97,23 +97,23 @@ fn after(world: &World, steps: &[Step]) -> World {
 
 /// The rules again, written without the planner's help.
 fn must_stay(world: &World, route: &Route) -> bool {
-    let Wish {
+    let DesiredRoutes {
         scope,
         keep,
         keep_instances,
         claims,
-    } = &world.wish;
+    } = &world.desired;
     let (destination, own_range) = (route.destination, cidr(VPC_RANGE));
     let id = route.target.name().trim_start_matches("if-");
-    let is_dead = |id| matches!(world.sighting(id), Sighting::Found(one) if one.is_terminated());
+    let is_dead = |id| matches!(world.sighting(id), TargetState::Found(one) if one.is_terminated());
     let in_doubt = match world.sighting(id) {
-        Sighting::Found(one) => one.other_cluster_tagged,
-        Sighting::Unknown(_) => true,
-        Sighting::Absent => false,
+        TargetState::Found(one) => one.other_cluster_tagged,
+        TargetState::Unknown(_) => true,
+        TargetState::Absent => false,
     };
     let is_wanted =
         (claims.iter()).any(|one| one.destination == destination && one.instance_id == id);
-    matches!(route.target, Target::Local | Target::Other(_))
+    matches!(route.target, RouteTarget::Local | RouteTarget::Other(_))
         || !scope.iter().any(|range| range.contains(&destination))
         || destination.prefix_len() == 0
         || destination.contains(&own_range)
@@ -139,17 +139,17 @@ proptest! {
 
         let mut answered: Vec<_> = steps.iter().flat_map(|step| step.answers.clone()).collect();
         answered.sort_unstable();
-        prop_assert!(answered.into_iter().eq(0..world.wish.claims.len()));
+        prop_assert!(answered.into_iter().eq(0..world.desired.claims.len()));
 
         for (old, new) in before.tables.iter().zip(&world.tables) {
             for route in old.routes.iter().filter(|route| must_stay(&before, route)) {
                 prop_assert!(new.routes.contains(route), "{route:?} was changed");
             }
             for route in &new.routes {
-                let claims = || world.wish.claims.iter();
+                let claims = || world.desired.claims.iter();
                 let claimed = claims().any(|claim| claim.destination == route.destination);
-                let is_bare = matches!(route.target, Target::Interface(_));
-                let may_be_kept = is_bare && !world.wish.keep_instances.is_empty();
+                let is_bare = matches!(route.target, RouteTarget::Interface(_));
+                let may_be_kept = is_bare && !world.desired.keep_instances.is_empty();
                 let may_be_anothers = (may_be_kept || !new.exclusive) && !route.blackhole;
                 prop_assert!(
                     claimed || may_be_anothers || must_stay(&world, route),
@@ -158,7 +158,7 @@ proptest! {
             }
         }
         for step in steps.iter().filter(|step| step.problem.is_none()) {
-            for claim in step.answers.iter().map(|index| &world.wish.claims[*index]) {
+            for claim in step.answers.iter().map(|index| &world.desired.claims[*index]) {
                 let target = instance(&claim.instance_id);
                 for table in &world.tables {
                     let route = table.route_to(claim.destination);

@@ -26,9 +26,9 @@ pub(super) fn instance(id: &str) -> Instance {
 
 #[derive(Clone, Debug)]
 pub(super) struct World {
-    pub wish: Wish,
+    pub desired: DesiredRoutes,
     pub tables: Vec<Table>,
-    pub instances: BTreeMap<String, Sighting>,
+    pub instances: BTreeMap<String, TargetState>,
 }
 
 impl World {
@@ -38,14 +38,14 @@ impl World {
             exclusive: true,
             routes: vec![Route {
                 destination: cidr(VPC_RANGE),
-                target: Target::Local,
+                target: RouteTarget::Local,
                 blackhole: false,
             }],
         };
         Self {
-            wish: Wish {
+            desired: DesiredRoutes {
                 scope: vec![cidr("10.128.0.0/9"), cidr("fd00::/48")],
-                ..Wish::default()
+                ..DesiredRoutes::default()
             },
             tables: (0..tables).map(table).collect(),
             instances: BTreeMap::new(),
@@ -55,14 +55,14 @@ impl World {
     pub fn add(&mut self, id: &str, change: impl FnOnce(&mut Instance)) {
         let mut instance = instance(id);
         change(&mut instance);
-        (self.instances).insert(id.into(), Sighting::Found(instance.into()));
+        (self.instances).insert(id.into(), TargetState::Found(instance.into()));
     }
 
     pub fn want(&mut self, destination: &str, id: &str) {
-        let running = || Sighting::Found(instance(id).into());
+        let running = || TargetState::Found(instance(id).into());
         self.instances.entry(id.into()).or_insert_with(running);
-        self.wish.claims.push(Claim {
-            index: self.wish.claims.len(),
+        self.desired.claims.push(Claim {
+            index: self.desired.claims.len(),
             destination: cidr(destination),
             instance_id: id.into(),
             provider_id: id.into(),
@@ -72,9 +72,9 @@ impl World {
     /// The target's name tells its kind: `gw…`, `if-…`, or an instance.
     pub fn route(&mut self, table: usize, destination: &str, target: &str, blackhole: bool) {
         let target = match target {
-            name if name.starts_with("gw") => Target::Other(name.into()),
-            name if name.starts_with("if-") => Target::Interface(name.into()),
-            name => Target::Instance(name.into()),
+            name if name.starts_with("gw") => RouteTarget::Other(name.into()),
+            name if name.starts_with("if-") => RouteTarget::Interface(name.into()),
+            name => RouteTarget::Instance(name.into()),
         };
         self.tables[table].routes.push(Route {
             destination: cidr(destination),
@@ -83,15 +83,22 @@ impl World {
         });
     }
 
-    pub fn sighting(&self, id: &str) -> Sighting {
-        self.instances.get(id).cloned().unwrap_or(Sighting::Absent)
+    pub fn sighting(&self, id: &str) -> TargetState {
+        self.instances
+            .get(id)
+            .cloned()
+            .unwrap_or(TargetState::Absent)
     }
 
     /// Looks up only what the planner asks for, as a sync does.
     pub fn plan(&self) -> Vec<Step> {
-        let mut seen = Sightings::default();
-        let targets = self.wish.claims.iter().map(|one| one.instance_id.clone());
-        for id in targets.chain(other_instances(&self.wish, &self.tables)) {
+        let mut seen = TargetStates::default();
+        let targets = self
+            .desired
+            .claims
+            .iter()
+            .map(|one| one.instance_id.clone());
+        for id in targets.chain(other_instances(&self.desired, &self.tables)) {
             seen.add_instance(id.clone(), self.sighting(&id));
         }
         for id in unexplained_interfaces(self.situation(&seen)) {
@@ -101,9 +108,9 @@ impl World {
         plan(self.situation(&seen))
     }
 
-    fn situation<'a>(&'a self, seen: &'a Sightings) -> Situation<'a> {
+    fn situation<'a>(&'a self, seen: &'a TargetStates) -> Situation<'a> {
         Situation {
-            wish: &self.wish,
+            desired: &self.desired,
             tables: &self.tables,
             seen,
             network_id: "net",
@@ -170,9 +177,9 @@ fn blackholes_go_first_and_a_stopped_nodes_route_stays() {
 #[test]
 fn a_failed_or_empty_lookup_destroys_nothing() {
     let mut world = World::new(1);
-    let unknown = Sighting::Unknown(Status::unavailable("down"));
+    let unknown = TargetState::Unknown(Error::unavailable("down"));
     world.instances.insert("a".into(), unknown);
-    world.instances.insert("b".into(), Sighting::Absent);
+    world.instances.insert("b".into(), TargetState::Absent);
     world.want("10.128.0.0/24", "a");
     world.want("10.128.1.0/24", "b");
     world.route(0, "10.128.0.0/24", "if-a", true);
@@ -208,7 +215,7 @@ fn in_a_shared_table_another_clusters_routes_stay_until_its_instance_is_gone() {
 #[test]
 fn no_scope_opens_the_default_route_or_the_networks_own_range() {
     let mut world = World::new(1);
-    world.wish.scope = vec![cidr("0.0.0.0/0")];
+    world.desired.scope = vec![cidr("0.0.0.0/0")];
     world.add("nat", |_| ());
     for destination in ["0.0.0.0/0", "10.0.0.0/8", "10.0.1.0/24"] {
         world.route(0, destination, "nat", false);

@@ -174,6 +174,7 @@ async fn named_tables_replace_tagged_ones_and_bad_calls_cost_nothing() -> Result
     let forward = EnableForwardingRequest {
         provider_ids: vec![instances[0].provider_id()],
         dry_run: false,
+        authority: None,
     };
     let refused = reader.enable_forwarding(forward).await.unwrap_err();
     assert_eq!(refused.code(), Code::PermissionDenied);

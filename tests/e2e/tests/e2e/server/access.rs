@@ -55,6 +55,7 @@ async fn assert_every_write_is_refused(client: &Client, provider_id: String, rea
     let forward = EnableForwardingRequest {
         provider_ids,
         dry_run: false,
+        authority: None,
     };
     let sync = SyncRoutesRequest {
         scope: vec!["100.64.0.0/10".to_owned()],

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use crate::error::Error;
 use bulkhead_proto::{
     NamingRules,
     v1::{SyncRoutesRequest, WantedRoute},
 };
 use ipnet::IpNet;
-use tonic::Status;
 
 use crate::limits::check_text;
 
@@ -15,7 +15,7 @@ const MAX_SCOPE: usize = 64;
 const MAX_ENTRIES: usize = 30_000;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Wish {
+pub(crate) struct DesiredRoutes {
     pub scope: Vec<IpNet>,
     pub claims: Vec<Claim>,
     pub keep: BTreeSet<IpNet>,
@@ -24,7 +24,7 @@ pub(super) struct Wish {
 
 /// One wanted route.
 #[derive(Clone, Debug)]
-pub(super) struct Claim {
+pub(crate) struct Claim {
     /// Its place in the request.
     pub index: usize,
     pub destination: IpNet,
@@ -33,16 +33,16 @@ pub(super) struct Claim {
     pub provider_id: String,
 }
 
-impl Wish {
+impl DesiredRoutes {
     /// Also gives the wanted routes that are malformed, by their place in the request. What can
     /// be read of those is kept, so that a slip costs no route.
     pub fn parse(
         request: &SyncRoutesRequest,
         naming: &NamingRules,
-    ) -> Result<(Self, Vec<(usize, Status)>), Status> {
+    ) -> Result<(Self, Vec<(usize, Error)>), Error> {
         if request.scope.is_empty() {
             let message = "scope is empty; name the CIDRs that the caller answers for";
-            return Err(Status::invalid_argument(message));
+            return Err(Error::invalid_argument(message));
         }
         check_length("scope", request.scope.len(), MAX_SCOPE)?;
         check_length("routes", request.routes.len(), MAX_ENTRIES)?;
@@ -52,7 +52,7 @@ impl Wish {
 
         let scope = request.scope.iter().map(|text| cidr("scope", text));
         let keep = request.keep.iter().map(|text| cidr("keep", text));
-        let mut wish = Self {
+        let mut desired = Self {
             scope: scope.collect::<Result<_, _>>()?,
             claims: Vec::new(),
             keep: keep.collect::<Result<_, _>>()?,
@@ -61,9 +61,9 @@ impl Wish {
                 .collect(),
         };
         let malformed = (request.routes.iter().enumerate())
-            .filter_map(|(index, route)| Some((index, wish.add(index, route, naming).err()?)))
+            .filter_map(|(index, route)| Some((index, desired.add(index, route, naming).err()?)))
             .collect();
-        Ok((wish, malformed))
+        Ok((desired, malformed))
     }
 
     pub fn covers(&self, destination: IpNet) -> bool {
@@ -75,7 +75,7 @@ impl Wish {
         index: usize,
         route: &WantedRoute,
         naming: &NamingRules,
-    ) -> Result<(), Status> {
+    ) -> Result<(), Error> {
         let destination = cidr("destination", &route.destination);
         match (destination, instance_id(&route.provider_id, naming)) {
             (Ok(destination), Ok(instance_id)) => {
@@ -99,23 +99,23 @@ impl Wish {
     }
 }
 
-fn check_length(field: &str, length: usize, limit: usize) -> Result<(), Status> {
+fn check_length(field: &str, length: usize, limit: usize) -> Result<(), Error> {
     if length > limit {
         let message = format!("{field} has {length} entries; the limit is {limit}");
-        return Err(Status::invalid_argument(message));
+        return Err(Error::invalid_argument(message));
     }
     Ok(())
 }
 
-fn cidr(field: &str, text: &str) -> Result<IpNet, Status> {
+fn cidr(field: &str, text: &str) -> Result<IpNet, Error> {
     check_text(field, text)?;
     let parsed = text.parse().map(|cidr: IpNet| cidr.trunc());
-    parsed.map_err(|_| Status::invalid_argument(format!("{field} {text:?} is not a CIDR")))
+    parsed.map_err(|_| Error::invalid_argument(format!("{field} {text:?} is not a CIDR")))
 }
 
-fn instance_id(text: &str, naming: &NamingRules) -> Result<String, Status> {
+fn instance_id(text: &str, naming: &NamingRules) -> Result<String, Error> {
     check_text("provider_id", text)?;
     let parsed = naming.parse_provider_id(text);
     (parsed.map(|instance| instance.id.to_owned()))
-        .map_err(|why| Status::invalid_argument(format!("provider_id {text:?} {why}")))
+        .map_err(|why| Error::invalid_argument(format!("provider_id {text:?} {why}")))
 }

@@ -9,13 +9,13 @@ use crate::cloud::{CloudError, ErrorKind};
 
 /// One caller's wish to change one instance.
 #[derive(Debug)]
-pub(super) struct Target {
+pub(crate) struct WriteTarget {
     pub id: String,
     caller_left: CancellationToken,
     sent: AtomicBool,
 }
 
-impl Target {
+impl WriteTarget {
     pub fn new(id: String, caller_left: CancellationToken) -> Self {
         Self {
             id,
@@ -33,9 +33,9 @@ impl Target {
     }
 }
 
-/// The instances of one [`InstanceWrites::write`](super::InstanceWrites::write).
+/// The instances of one [`InstanceWrites::write`](super::writes::InstanceWrites::write).
 #[derive(Debug)]
-pub struct Targets<'a>(pub(super) Vec<&'a Target>);
+pub struct Targets<'a>(pub(crate) Vec<&'a WriteTarget>);
 
 impl Targets<'_> {
     /// The IDs to send now, each once. Never empty, since a cloud may read an empty list as

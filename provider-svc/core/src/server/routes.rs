@@ -13,16 +13,17 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, codegen::BoxStream};
 use tracing::Instrument;
 
-use super::{
-    Route, Target,
-    sync::{Call, Shared},
-    wish::Wish,
+use super::Peer;
+use crate::{
+    Provider,
+    cloud::routing::{Route, RouteTarget},
+    limits::check_batch,
+    routes::{DesiredRoutes, RouteCall, RouteState},
 };
-use crate::{Provider, limits::check_batch, server::Peer};
 
-pub(crate) struct Service {
+pub(super) struct Service {
     provider: Provider,
-    shared: Arc<Shared>,
+    shared: Arc<RouteState>,
     shutdown: CancellationToken,
 }
 
@@ -35,14 +36,14 @@ impl Service {
         }
     }
 
-    fn call<T>(&self, request: &Request<T>) -> Result<Call, Status> {
+    fn call<T>(&self, request: &Request<T>) -> Result<RouteCall, Status> {
         let peer = Peer::of(request)?;
         let stop = self.shutdown.child_token();
-        let call = Call {
+        let call = RouteCall {
             provider: self.provider.clone(),
             shared: self.shared.clone(),
             ticket: (self.provider.budget.ticket(peer.caller())).until(stop.clone()),
-            peer,
+            requester: peer.requester(),
             stop,
         };
         (call.routing()).map_err(|none| Status::unimplemented(none.message))?;
@@ -70,9 +71,9 @@ impl RouteService for Service {
         request: Request<SyncRoutesRequest>,
     ) -> Result<Response<BoxStream<SyncRoutesResponse>>, Status> {
         let call = self.call(&request)?;
-        call.peer.require_writer()?;
+        Peer::of(&request)?.require_writer()?;
         let request = request.into_inner();
-        let (wish, malformed) = Wish::parse(&request, &self.provider.naming)?;
+        let (desired, malformed) = DesiredRoutes::parse(&request, &self.provider.naming)?;
 
         // The request and the tables bound the results, and a slow reader must not stall writes.
         let (results, stream) = mpsc::unbounded();
@@ -89,12 +90,12 @@ impl RouteService for Service {
         let shutdown = self.shutdown.clone();
         let work = async move {
             let report = |result| drop(results.unbounded_send(Ok(result)));
-            let status = match call.sync(&request, &wish, report).await {
+            let status = match call.sync(&request, &desired, report).await {
                 _ if shutdown.is_cancelled() => Status::unavailable("the provider is stopping"),
                 _ if call.stop.is_cancelled() => {
                     Status::aborted("a later SyncRoutes call with an overlapping scope took over")
                 }
-                Err(status) => status,
+                Err(error) => error.into(),
                 Ok(()) => return,
             };
             let _ = results.unbounded_send(Err(status));
@@ -111,7 +112,7 @@ impl RouteService for Service {
         request: Request<EnableForwardingRequest>,
     ) -> Result<Response<EnableForwardingResponse>, Status> {
         let call = self.call(&request)?;
-        call.peer.require_writer()?;
+        Peer::of(&request)?.require_writer()?;
         check_batch(request.get_ref().provider_ids.len())?;
         let _stop_with_the_caller = call.stop.clone().drop_guard();
         let work = async move { call.enable_forwarding(request.into_inner()).await };
@@ -125,7 +126,7 @@ fn listed(route: &Route) -> v1::Route {
     v1::Route {
         destination: route.destination.to_string(),
         instance_id: match &route.target {
-            Target::Instance(id) => id.clone(),
+            RouteTarget::Instance(id) => id.clone(),
             _ => String::new(),
         },
         target: route.target.name().to_owned(),

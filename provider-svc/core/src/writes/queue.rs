@@ -1,50 +1,50 @@
-//! The bounded queue in which writes of one kind gather while a round is under way.
+//! The bounded queue in which writes of one kind gather while a batch is under way.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use bulkhead_proto::{status_with_retry, v1::WriteResult};
+use crate::error::{Code, Error};
+use bulkhead_proto::v1::WriteResult;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tonic::{Code, Status};
 
-use super::round::{self, Call, Entry};
+use super::batch::{self, QueuedWrite, WriteCall};
 use crate::Provider;
 
 const MAX_WAITING: usize = 10_000;
 
-/// A round is small, so that the read that cleared an instance is still fresh when it is sent.
+/// A batch is small, so that the read that cleared an instance is still fresh when it is sent.
 /// This is its size where a cloud takes fewer instances than this in a request.
-const MIN_ROUND: usize = 8;
+const MIN_BATCH: usize = 8;
 
-pub(super) struct Lane {
+pub(super) struct WriteQueue {
     provider: Provider,
-    waiting: Mutex<VecDeque<Entry>>,
+    waiting: Mutex<VecDeque<QueuedWrite>>,
     joined: Notify,
 }
 
-impl Lane {
+impl WriteQueue {
     pub fn new(provider: Provider) -> Arc<Self> {
-        let lane = Arc::new(Self {
+        let queue = Arc::new(Self {
             provider,
             waiting: Mutex::default(),
             joined: Notify::new(),
         });
-        tokio::spawn(lane.clone().run_rounds());
-        lane
+        tokio::spawn(queue.clone().run_batches());
+        queue
     }
 
     /// One reply for each provider ID.
     pub fn join(
         &self,
-        call: Call,
+        call: WriteCall,
         provider_ids: Vec<String>,
-    ) -> Result<Vec<oneshot::Receiver<WriteResult>>, Status> {
+    ) -> Result<Vec<oneshot::Receiver<WriteResult>>, Error> {
         let mut waiting = self.waiting.lock();
-        waiting.retain(Entry::is_wanted);
+        waiting.retain(QueuedWrite::is_wanted);
         if waiting.len() + provider_ids.len() > MAX_WAITING {
             let message =
                 format!("too many instances wait for a write; the limit is {MAX_WAITING}");
-            return Err(status_with_retry(
+            return Err(Error::with_retry(
                 Code::ResourceExhausted,
                 message,
                 Duration::from_secs(1),
@@ -53,7 +53,7 @@ impl Lane {
         let call = Arc::new(call);
         let enqueue = |provider_id| {
             let (reply, result) = oneshot::channel();
-            waiting.push_back(Entry {
+            waiting.push_back(QueuedWrite {
                 call: call.clone(),
                 provider_id,
                 reply,
@@ -65,12 +65,12 @@ impl Lane {
         Ok(replies)
     }
 
-    async fn run_rounds(self: Arc<Self>) {
+    async fn run_batches(self: Arc<Self>) {
         loop {
-            match self.next_round() {
-                // In a task of its own, so that a panic costs one round and not the lane.
+            match self.next_batch() {
+                // In a task of its own, so that a panic costs one batch and not the queue.
                 Some(entries) => {
-                    drop(tokio::spawn(round::run(self.provider.clone(), entries)).await)
+                    drop(tokio::spawn(batch::run(self.provider.clone(), entries)).await)
                 }
                 None => self.joined.notified().await,
             }
@@ -78,25 +78,25 @@ impl Lane {
     }
 
     /// The longest waiter, and those that ask for the same.
-    fn next_round(&self) -> Option<Vec<Entry>> {
+    fn next_batch(&self) -> Option<Vec<QueuedWrite>> {
         let cloud = self.provider.cloud.instance_writes()?;
         let mut waiting = self.waiting.lock();
-        waiting.retain(Entry::is_wanted);
+        waiting.retain(QueuedWrite::is_wanted);
         let first = waiting.front()?.call.clone();
         let limits = first
-            .order
+            .operation
             .changes
             .iter()
             .map(|change| cloud.batch_limit(change));
-        let size = limits.min()?.max(MIN_ROUND);
-        let mut round = Vec::new();
+        let size = limits.min()?.max(MIN_BATCH);
+        let mut batch = Vec::new();
         for entry in std::mem::take(&mut *waiting) {
-            if round.len() < size && entry.call.order == first.order {
-                round.push(entry);
+            if batch.len() < size && entry.call.operation == first.operation {
+                batch.push(entry);
             } else {
                 waiting.push_back(entry);
             }
         }
-        Some(round)
+        Some(batch)
     }
 }

@@ -1,9 +1,9 @@
 //! What a caller asks for, and whether an instance may and must be given it.
 
+use crate::error::Error;
 use bulkhead_proto::v1::Instance;
-use tonic::Status;
 
-use super::cloud::{Change, InstanceWrites, Tags};
+use crate::cloud::writes::{InstanceChange, InstanceWrites, Tags};
 use crate::limits::check_text;
 
 /// Tags under this prefix give Bulkhead leave to do something, so it never sets them itself.
@@ -14,24 +14,24 @@ const MAX_TAGS: usize = 100;
 
 /// A checked request, less its instances. Equal orders share a batch.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Order {
-    /// Made in this order.
-    pub changes: Vec<Change>,
+pub(super) struct Operation {
+    /// Made in this operation.
+    pub changes: Vec<InstanceChange>,
     required_tags: Tags,
 }
 
-impl Order {
-    pub fn terminate(required_tags: Tags) -> Result<Self, Status> {
+impl Operation {
+    pub fn terminate(required_tags: Tags) -> Result<Self, Error> {
         check_sizes("required_tags", &required_tags)?;
         Ok(Self {
-            changes: vec![Change::Terminate],
+            changes: vec![InstanceChange::Terminate],
             required_tags,
         })
     }
 
-    pub fn tag(set: Tags, remove: Tags, cloud: &dyn InstanceWrites) -> Result<Self, Status> {
+    pub fn tag(set: Tags, remove: Tags, cloud: &dyn InstanceWrites) -> Result<Self, Error> {
         let refuse = |field: &str, key: &str, why: &str| {
-            Status::invalid_argument(format!("{field}: the tag {key:?} {why}"))
+            Error::invalid_argument(format!("{field}: the tag {key:?} {why}"))
         };
         for (field, tags) in [("set_tags", &set), ("remove_tags", &remove)] {
             check_sizes(field, tags)?;
@@ -55,13 +55,13 @@ impl Order {
         // Removals go first, since they make room.
         let mut changes = Vec::new();
         if !remove.is_empty() {
-            changes.push(Change::RemoveTags(remove));
+            changes.push(InstanceChange::RemoveTags(remove));
         }
         if !set.is_empty() {
-            changes.push(Change::SetTags(set));
+            changes.push(InstanceChange::SetTags(set));
         }
         if changes.is_empty() {
-            return Err(Status::invalid_argument(
+            return Err(Error::invalid_argument(
                 "set_tags and remove_tags are both empty",
             ));
         }
@@ -77,12 +77,12 @@ impl Order {
         instance: &Instance,
         cluster_tag: &str,
         cloud: &dyn InstanceWrites,
-    ) -> Result<bool, Status> {
+    ) -> Result<bool, Error> {
         let refuse =
-            |why: String| Status::failed_precondition(format!("instance {} {why}", instance.id));
+            |why: String| Error::failed_precondition(format!("instance {} {why}", instance.id));
         let needed = self.changes.iter().any(|change| needs(instance, change));
         // A repeat must succeed, whatever has become of a dying instance's tags.
-        if !needed && self.changes == [Change::Terminate] {
+        if !needed && self.changes == [InstanceChange::Terminate] {
             return Ok(false);
         }
         if !instance.cluster_tagged {
@@ -93,7 +93,7 @@ impl Order {
                 return Err(refuse(format!("lacks the required tag {key:?}={value:?}")));
             }
         }
-        if needed && matches!(self.changes.last(), Some(Change::SetTags(_))) {
+        if needed && matches!(self.changes.last(), Some(InstanceChange::SetTags(_))) {
             cloud
                 .check_room(&self.tags_afterwards(instance))
                 .map_err(|why| refuse(format!("has no room for more tags: {why}")))?;
@@ -105,9 +105,11 @@ impl Order {
         let mut tags = instance.tags.clone();
         for change in &self.changes {
             match change {
-                Change::RemoveTags(gone) => tags.retain(|key, value| gone.get(key) != Some(value)),
-                Change::SetTags(set) => tags.extend(set.clone()),
-                Change::Terminate => {}
+                InstanceChange::RemoveTags(gone) => {
+                    tags.retain(|key, value| gone.get(key) != Some(value))
+                }
+                InstanceChange::SetTags(set) => tags.extend(set.clone()),
+                InstanceChange::Terminate => {}
             }
         }
         tags
@@ -116,19 +118,23 @@ impl Order {
     /// For the audit log.
     pub fn describe(&self) -> String {
         let parts = self.changes.iter().map(|change| match change {
-            Change::Terminate => "terminate".to_owned(),
-            Change::SetTags(tags) => format!("set tags {:?}", Vec::from_iter(tags.keys())),
-            Change::RemoveTags(tags) => format!("remove tags {:?}", Vec::from_iter(tags.keys())),
+            InstanceChange::Terminate => "terminate".to_owned(),
+            InstanceChange::SetTags(tags) => format!("set tags {:?}", Vec::from_iter(tags.keys())),
+            InstanceChange::RemoveTags(tags) => {
+                format!("remove tags {:?}", Vec::from_iter(tags.keys()))
+            }
         });
         Vec::from_iter(parts).join(", ")
     }
 }
 
-pub(super) fn needs(instance: &Instance, change: &Change) -> bool {
+pub(super) fn needs(instance: &Instance, change: &InstanceChange) -> bool {
     match change {
-        Change::Terminate => !instance.is_ending(),
-        Change::SetTags(tags) => tags.iter().any(|(key, value)| !has(instance, key, value)),
-        Change::RemoveTags(tags) => tags.iter().any(|(key, value)| has(instance, key, value)),
+        InstanceChange::Terminate => !instance.is_ending(),
+        InstanceChange::SetTags(tags) => tags.iter().any(|(key, value)| !has(instance, key, value)),
+        InstanceChange::RemoveTags(tags) => {
+            tags.iter().any(|(key, value)| has(instance, key, value))
+        }
     }
 }
 
@@ -136,16 +142,16 @@ fn has(instance: &Instance, key: &str, value: &str) -> bool {
     instance.tags.get(key).is_some_and(|found| found == value)
 }
 
-fn check_sizes(field: &'static str, tags: &Tags) -> Result<(), Status> {
+fn check_sizes(field: &'static str, tags: &Tags) -> Result<(), Error> {
     if tags.len() > MAX_TAGS {
-        return Err(Status::invalid_argument(format!(
+        return Err(Error::invalid_argument(format!(
             "{field} holds {} tags; the limit is {MAX_TAGS}",
             tags.len()
         )));
     }
     for (key, value) in tags {
         if key.is_empty() {
-            return Err(Status::invalid_argument(format!(
+            return Err(Error::invalid_argument(format!(
                 "{field} holds an empty key"
             )));
         }

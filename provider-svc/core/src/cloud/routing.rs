@@ -23,13 +23,13 @@ pub struct Table {
 pub struct Route {
     /// Without host bits.
     pub destination: IpNet,
-    pub target: Target,
+    pub target: RouteTarget,
     /// The target is stopped or gone.
     pub blackhole: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Target {
+pub enum RouteTarget {
     /// An instance, by its ID.
     Instance(String),
     /// An interface whose instance the table does not name, if it has one.
@@ -43,7 +43,7 @@ pub enum Target {
 
 /// A route points at the target's primary interface.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Change {
+pub enum RouteEdit {
     Create(IpNet, Arc<Instance>),
     Replace(IpNet, Arc<Instance>),
     Delete(IpNet),
@@ -91,7 +91,7 @@ pub trait Routing: Send + Sync {
         &self,
         ticket: &Ticket,
         table_id: &str,
-        changes: &[Change],
+        changes: &[RouteEdit],
     ) -> Vec<Result<(), RouteError>>;
 
     /// Turns off the source/destination check of the instance's primary interface.
@@ -103,7 +103,7 @@ pub trait Routing: Send + Sync {
 }
 
 impl Table {
-    pub(super) fn route_to(&self, destination: IpNet) -> Option<&Route> {
+    pub(crate) fn route_to(&self, destination: IpNet) -> Option<&Route> {
         let routes = self.routes.iter();
         // A route that was learnt from elsewhere may share its destination with one that was made.
         (routes.filter(|route| route.destination == destination))
@@ -111,23 +111,23 @@ impl Table {
     }
 
     /// Makes this copy of the table show a change.
-    pub(super) fn record(&mut self, change: &Change) {
+    pub(crate) fn record(&mut self, change: &RouteEdit) {
         let destination = change.destination();
         (self.routes).retain(|old| old.destination != destination || !old.target.is_machine());
         self.routes.extend(change.target().map(|instance| Route {
             destination,
-            target: Target::Instance(instance.id.clone()),
+            target: RouteTarget::Instance(instance.id.clone()),
             blackhole: false,
         }));
     }
 }
 
-impl Target {
-    pub(super) fn is_machine(&self) -> bool {
+impl RouteTarget {
+    pub(crate) fn is_machine(&self) -> bool {
         matches!(self, Self::Instance(_) | Self::Interface(_))
     }
 
-    pub(super) fn leads_to(&self, instance: &Instance) -> bool {
+    pub(crate) fn leads_to(&self, instance: &Instance) -> bool {
         match self {
             Self::Instance(id) => *id == instance.id,
             Self::Interface(id) => instance.interfaces.iter().any(|own| own.id == *id),
@@ -135,7 +135,7 @@ impl Target {
         }
     }
 
-    pub(super) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         match self {
             Self::Instance(name) | Self::Interface(name) | Self::Other(name) => name,
             Self::Local => "local",
@@ -143,7 +143,7 @@ impl Target {
     }
 }
 
-impl Change {
+impl RouteEdit {
     pub fn destination(&self) -> IpNet {
         let (Self::Create(cidr, _) | Self::Replace(cidr, _) | Self::Delete(cidr)) = self;
         *cidr
@@ -156,7 +156,7 @@ impl Change {
         }
     }
 
-    pub(super) fn action(&self) -> RouteAction {
+    pub(crate) fn action(&self) -> RouteAction {
         match self {
             Self::Create(..) => RouteAction::Create,
             Self::Replace(..) => RouteAction::Replace,
@@ -165,6 +165,6 @@ impl Change {
     }
 }
 
-pub(super) fn overlap(one: &IpNet, other: &IpNet) -> bool {
+pub(crate) fn overlap(one: &IpNet, other: &IpNet) -> bool {
     one.contains(other) || other.contains(one)
 }

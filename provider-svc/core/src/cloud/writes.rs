@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-use super::targets::Targets;
+pub use super::targets::Targets;
 use crate::cloud::{CloudError, Ticket};
 
 /// Tags by key.
@@ -12,7 +12,7 @@ pub type Tags = BTreeMap<String, String>;
 
 /// One thing to do to instances. Its tags are never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum InstanceChange {
     Terminate,
     SetTags(Tags),
     /// Each only where it has the given value.
@@ -38,7 +38,7 @@ impl From<CloudError> for WriteError {
 #[async_trait]
 pub trait InstanceWrites: Send + Sync {
     /// The most instances that one [`write`](Self::write) of this kind takes.
-    fn batch_limit(&self, change: &Change) -> usize;
+    fn batch_limit(&self, change: &InstanceChange) -> usize;
 
     /// Says why this tag may be neither set nor removed: the cloud would refuse it, or it
     /// decides which cluster an instance belongs to.
@@ -47,12 +47,12 @@ pub trait InstanceWrites: Send + Sync {
     /// Says why one instance could not carry all of these tags.
     fn check_room(&self, tags: &Tags) -> Result<(), String>;
 
-    /// Must be safe to repeat. Call [`Targets::ids`] inside the closure of the [`Ticket::send`]
+    /// Must be safe to repeat. WriteCall [`Targets::ids`] inside the closure of the [`Ticket::send`]
     /// that makes the change, so that an instance whose caller has left is not sent.
     async fn write(
         &self,
         ticket: &Ticket,
-        change: &Change,
+        change: &InstanceChange,
         targets: &Targets<'_>,
     ) -> Result<(), WriteError>;
 }

@@ -1,9 +1,4 @@
-//! How a request to a cloud fails, and the one map from that to a gRPC status.
-
-use std::time::Duration;
-
-use bulkhead_proto::status_with_retry;
-use tonic::{Code, Status};
+//! How a request to a cloud fails.
 
 /// A failed request. No kind means that an instance is absent.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,32 +53,5 @@ impl CloudError {
     /// For a reply that cannot be trusted to be whole.
     pub fn bad_reply(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unavailable, "BadReply", message)
-    }
-}
-
-impl From<CloudError> for Status {
-    fn from(error: CloudError) -> Self {
-        let wait = Duration::from_secs(1);
-        match error.kind {
-            ErrorKind::Throttled => status_with_retry(
-                Code::Unavailable,
-                format!("the cloud is throttling this account: {error}"),
-                wait,
-            ),
-            ErrorKind::Unavailable => status_with_retry(
-                Code::Unavailable,
-                format!("the cloud did not answer: {error}"),
-                wait,
-            ),
-            ErrorKind::Overloaded => {
-                status_with_retry(Code::ResourceExhausted, error.message, wait)
-            }
-            ErrorKind::Denied => Self::failed_precondition(format!(
-                "the cloud refused the provider; check its credentials and policy: {error}"
-            )),
-            ErrorKind::Rejected => {
-                Self::failed_precondition(format!("the cloud rejected the request: {error}"))
-            }
-        }
     }
 }
