@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use self::rules::{Edit, Rules};
 use crate::{
     actions::{GET_ROUTE_TABLE, GET_VCN, LIST_PRIVATE_IPS, UPDATE_ROUTE_TABLE, UPDATE_VNIC},
-    api::{RouteCall, STALE_ETAG, needs_policy},
+    api::{Call, STALE_ETAG, needs_policy},
     model::{PrivateIp, RouteTable, Vcn},
     oci::Oci,
     permissions::{MANAGE_NETWORK, READ_NETWORK},
@@ -86,7 +86,7 @@ impl Routing for Oci {
         instance: &Instance,
     ) -> Result<(), CloudError> {
         let vnic_id = primary_vnic(instance)?;
-        let call = RouteCall::put(
+        let call = Call::put(
             UPDATE_VNIC,
             &["vnics", vnic_id],
             json!({ "skipSourceDestCheck": true }),
@@ -150,7 +150,7 @@ impl Oci {
         };
         let vnic_id = primary_vnic(instance)?;
         let read = async {
-            let list = RouteCall::get(LIST_PRIVATE_IPS, &["privateIps"]).with("vnicId", vnic_id);
+            let list = Call::get(LIST_PRIVATE_IPS, &["privateIps"]).with("vnicId", vnic_id);
             let all: Vec<PrivateIp> = self.api.list(ticket, &list).await?;
             let primary = all.into_iter().find(|ip| ip.is_primary == Some(true));
             (primary.map(|ip| ip.id))
@@ -217,7 +217,7 @@ impl Oci {
         loop {
             let read = (self
                 .api
-                .send(ticket, &RouteCall::get(GET_ROUTE_TABLE, &path))
+                .send(ticket, &Call::get(GET_ROUTE_TABLE, &path))
                 .await)
                 .map_err(|error| needs_policy(error, READ_NETWORK, table_id))?;
             let before = Rules::new(
@@ -229,8 +229,7 @@ impl Oci {
             if after == before {
                 return Ok(outcomes);
             }
-            let call =
-                RouteCall::put(UPDATE_ROUTE_TABLE, &path, after.into_body()).guarded_by(&read)?;
+            let call = Call::put(UPDATE_ROUTE_TABLE, &path, after.into_body()).guarded_by(&read)?;
             match self.api.send(ticket, &call).await {
                 Ok(_) => return Ok(outcomes),
                 Err(error) if error.code == STALE_ETAG && races < RACES => races += 1,

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{
     actions::{GET_INSTANCE, TERMINATE_INSTANCE, UPDATE_INSTANCE},
-    api::{STALE_ETAG, WriteCall, needs_policy},
+    api::{Call, STALE_ETAG, needs_policy},
     model::Machine,
     oci::Oci,
     permissions::{MANAGE_INSTANCES, USE_INSTANCES},
@@ -43,7 +43,7 @@ impl InstanceWrites for Oci {
             return Ok(targets.ids().map(drop)?);
         };
         let (outcome, grant) = if *change == InstanceChange::Terminate {
-            let call = WriteCall::delete(TERMINATE_INSTANCE, &["instances", id]);
+            let call = Call::delete(TERMINATE_INSTANCE, &["instances", id]);
             let sent = self
                 .api
                 .send_if(ticket, &call, || targets.ids().map(drop))
@@ -70,14 +70,14 @@ impl Oci {
         loop {
             let read = self
                 .api
-                .send(ticket, &WriteCall::get(GET_INSTANCE, &path))
+                .send(ticket, &Call::get(GET_INSTANCE, &path))
                 .await?;
             let present = read.json::<Machine>()?.freeform_tags.unwrap_or_default();
             let wanted = changed(present.clone(), change);
             if wanted == present {
                 return Ok(());
             }
-            let call = WriteCall::put(UPDATE_INSTANCE, &path, json!({ "freeformTags": wanted }))
+            let call = Call::put(UPDATE_INSTANCE, &path, json!({ "freeformTags": wanted }))
                 .guarded_by(&read)?;
             match self
                 .api

@@ -15,7 +15,6 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use tokio::time::Instant;
 
 use super::{Inventory, misses::Reply};
 

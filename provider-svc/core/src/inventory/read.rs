@@ -11,13 +11,13 @@ use tokio::{
 use tracing::{Instrument, Span, field::Empty, info_span};
 
 use super::{
-    Answer, Inventory, Packed, Query, ReadOptions, State,
+    Answer, Inventory, Query, ReadOptions, State,
     metrics::Source,
     misses::{Reply, Waiter},
     store::ABSENCE_HOLDS,
     target::{Key, Sought},
 };
-use crate::{caller::Caller, cloud::Field, limits::check_text};
+use crate::{caller::Caller, cloud::Field};
 
 /// Longer than one request may take, and than the gap between an outage's probes.
 const MAX_WAIT: Duration = Duration::from_secs(20);

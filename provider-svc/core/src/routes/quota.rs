@@ -19,7 +19,7 @@ const PROBES: Backoff = Backoff {
 type Key = (String, bool);
 
 #[derive(Default)]
-pub(crate) struct Quotas(Mutex<HashMap<Key, Full>>);
+pub(super) struct Quotas(Mutex<HashMap<Key, Full>>);
 
 struct Full {
     message: String,

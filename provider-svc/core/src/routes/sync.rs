@@ -31,8 +31,8 @@ pub(super) const RECENT: ReadOptions = ReadOptions {
 /// What all calls share.
 #[derive(Default)]
 pub(crate) struct RouteState {
-    pub tables: Tables,
-    pub quotas: Quotas,
+    pub(super) tables: Tables,
+    pub(super) quotas: Quotas,
     turns: Turns,
 }
 

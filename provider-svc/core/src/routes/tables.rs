@@ -16,7 +16,7 @@ const LONGEST_LAG: Duration = Duration::from_secs(5);
 type TablesRead = Result<Arc<[Table]>, Error>;
 
 #[derive(Default)]
-pub(crate) struct Tables {
+pub(super) struct Tables {
     /// The last read, and when it began. Locked for as long as one is under way.
     last: tokio::sync::Mutex<Option<(Instant, TablesRead)>>,
     unconfirmed: parking_lot::Mutex<HashMap<(String, IpNet), Written>>,

@@ -58,7 +58,7 @@ impl EditQueue {
 impl RouteCall {
     /// Yields once for each write of each step, and once for each step's forwarding. Writes queue
     /// for the budget step by step, so that a route is finished in every table before the next.
-    pub fn carry_out<'a>(
+    pub(super) fn carry_out<'a>(
         &'a self,
         routing: &'a dyn Routing,
         tables: &'a [Table],
