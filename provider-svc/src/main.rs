@@ -31,7 +31,7 @@ async fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            telemetry::print_final_error(error);
             ExitCode::FAILURE
         }
     }

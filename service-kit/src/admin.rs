@@ -8,12 +8,17 @@ use http::{StatusCode, header::CONTENT_TYPE};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use parking_lot::Mutex;
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use tokio::{net::TcpListener, task::AbortHandle};
+use tokio::{
+    net::TcpListener,
+    task::{AbortHandle, JoinHandle},
+};
 
 use crate::text::one_line;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const MAX_CONNECTIONS: usize = 128;
+/// Each may hold a request and one copy of the metrics.
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Named conditions, all of which must hold for `/readyz` to succeed.
@@ -71,24 +76,26 @@ impl Check {
     }
 }
 
-/// Serves the endpoints until the process ends, and returns the bound address.
+/// Serves the endpoints in a task that ends only if it panics. The caller should then exit.
 pub async fn spawn(
     address: SocketAddr,
     registry: Registry,
     readiness: Readiness,
-) -> anyhow::Result<SocketAddr> {
+) -> anyhow::Result<JoinHandle<()>> {
     let listener = TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot listen on --admin-listen {address}"))?;
     let address = listener.local_addr()?;
     tracing::info!(%address, "serving admin endpoints");
+    Ok(tokio::spawn(serve(listener, router(registry, readiness))))
+}
+
+fn router(registry: Registry, readiness: Readiness) -> Router {
     let registry = Arc::new(registry);
-    let router = Router::new()
+    Router::new()
         .route("/metrics", get(async move || metrics(&registry)))
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(async move || readiness.report()));
-    tokio::spawn(serve(listener, router));
-    Ok(address)
+        .route("/readyz", get(async move || readiness.report()))
 }
 
 /// The port is open to the host's network, so idle connections must neither use up the
@@ -104,6 +111,7 @@ async fn serve(mut listener: TcpListener, router: Router) {
         let service = TowerToHyperService::new(router.clone());
         let connection = hyper::server::conn::http1::Builder::new()
             .keep_alive(false)
+            .max_buf_size(MAX_REQUEST_BYTES)
             .serve_connection(TokioIo::new(stream), service);
         open.push(tokio::spawn(tokio::time::timeout(REQUEST_TIMEOUT, connection)).abort_handle());
     }
@@ -127,9 +135,13 @@ mod tests {
     use super::*;
 
     async fn start(readiness: Readiness) -> SocketAddr {
-        let any_port = "127.0.0.1:0".parse().unwrap();
-        let registry = crate::metrics::registry();
-        spawn(any_port, registry, readiness).await.unwrap()
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(serve(
+            listener,
+            router(crate::metrics::registry(), readiness),
+        ));
+        address
     }
 
     async fn fetch(address: SocketAddr, path: &str) -> String {
@@ -154,6 +166,18 @@ mod tests {
         socket.ready();
         cloud.ready();
         assert!(fetch(address, "/readyz").await.starts_with("HTTP/1.1 200"));
+    }
+
+    #[tokio::test]
+    async fn a_request_that_fills_its_buffer_is_refused() {
+        let mut stream = TcpStream::connect(start(Readiness::default()).await)
+            .await
+            .unwrap();
+        let endless = format!("{:a<MAX_REQUEST_BYTES$}", "GET /healthz HTTP/1.1\r\nx: ");
+        stream.write_all(endless.as_bytes()).await.unwrap();
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 431");
     }
 
     #[tokio::test]

@@ -1,15 +1,24 @@
 //! The registry and the buckets that both services use.
 
+use std::sync::LazyLock;
+
 use prometheus_client::{
-    metrics::{histogram::Histogram, info::Info},
+    metrics::{counter::Counter, histogram::Histogram, info::Info},
     registry::Registry,
 };
 
-/// A registry whose metrics start `bulkhead_`, holding `bulkhead_build_info`.
+pub(crate) static DROPPED_LOG_LINES: LazyLock<Counter> = LazyLock::new(Counter::default);
+
+/// A registry whose metrics start `bulkhead_`, holding those that both services have.
 pub fn registry() -> Registry {
     let mut registry = Registry::with_prefix("bulkhead");
     let build = Info::new([("version", env!("CARGO_PKG_VERSION"))]);
     registry.register("build", "The running release", build);
+    registry.register(
+        "log_lines_dropped",
+        "Log lines lost because standard error was not read",
+        DROPPED_LOG_LINES.clone(),
+    );
     registry
 }
 

@@ -1,7 +1,10 @@
-//! Turns the signals that ask a process to stop into a token.
+//! What ends a process: a signal, or the death of a task that it cannot do without.
 
-use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::{Context, anyhow};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
 use tokio_util::sync::CancellationToken;
 
 /// A token that the first SIGTERM or SIGINT cancels. A second SIGINT exits at once.
@@ -18,8 +21,18 @@ pub fn on_signal() -> anyhow::Result<CancellationToken> {
         tracing::info!(signal, "stopping");
         stopping.cancel();
         if interrupt.recv().await.is_some() {
+            crate::telemetry::flush_log();
             std::process::exit(130);
         }
     });
     Ok(token)
+}
+
+/// Waits until one of `tasks`, which should all run for ever, ends or panics.
+pub async fn first_death(tasks: &mut JoinSet<()>) -> anyhow::Error {
+    match tasks.join_next().await {
+        Some(Ok(())) => anyhow!("a core task ended"),
+        Some(Err(error)) => anyhow!("a core task died: {error}"),
+        None => std::future::pending().await,
+    }
 }

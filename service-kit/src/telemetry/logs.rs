@@ -1,35 +1,50 @@
-//! Log lines: ours only, and one for each event.
+//! Log lines: ours only unless kube's are asked for, and one for each event.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
 use anyhow::anyhow;
 use tracing::{Level, Metadata};
 use tracing_subscriber::{
     EnvFilter, Layer, Registry,
     filter::{FilterExt, filter_fn},
+    fmt::MakeWriter,
 };
 
+use super::{
+    AUDIT,
+    output::{Output, WhenFull},
+};
 use crate::{
     flags::{CommonArgs, LogFormat},
     text::one_line,
 };
 
-pub(super) fn layer<W: Write + 'static>(
+pub(super) fn layer(
     args: &CommonArgs,
     rust_log: Option<&str>,
-    output: impl Fn() -> W + Send + Sync + 'static,
+    output: Arc<Output>,
 ) -> anyhow::Result<Box<dyn Layer<Registry> + Send + Sync>> {
     let directives = rust_log.unwrap_or(match args.verbosity {
         0..4 => "info",
         4..6 => "debug",
         6.. => "trace",
     });
-    let filter = EnvFilter::try_new(directives)
+    // kube logs each failed request as an error, and we report those in our own words. A later
+    // directive for the same target wins.
+    let kube = if rust_log.is_none() && args.verbosity >= 6 {
+        "trace"
+    } else {
+        "off"
+    };
+    let filter = EnvFilter::try_new(format!("kube={kube},{directives},{AUDIT}=info"))
         .map_err(|error| anyhow!("RUST_LOG={directives:?}: {error}; try info or debug"))?;
     let lines = tracing_subscriber::fmt::layer()
         .with_ansi(false)
         .log_internal_errors(false)
-        .with_writer(move || OneLine(output()));
+        .with_writer(Lines(output));
     let lines = match args.log_format {
         LogFormat::Text => lines.with_target(false).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
@@ -47,22 +62,42 @@ pub(super) fn is_logged(metadata: &Metadata<'_>) -> bool {
     };
     let is_detail =
         *metadata.level() > Level::INFO || metadata.module_path().is_some_and(of_a_call);
-    super::is_ours(metadata) && !(metadata.is_span() && is_detail)
+    match metadata.is_span() {
+        true => super::is_ours(metadata) && !is_detail,
+        false => super::is_ours(metadata) || super::is_kubes(metadata),
+    }
+}
+
+struct Lines(Arc<Output>);
+
+impl<'a> MakeWriter<'a> for Lines {
+    type Writer = OneLine<'a>;
+
+    fn make_writer(&'a self) -> OneLine<'a> {
+        OneLine(&self.0, WhenFull::Drop)
+    }
+
+    fn make_writer_for(&'a self, metadata: &Metadata<'_>) -> OneLine<'a> {
+        match metadata.target() {
+            AUDIT => OneLine(&self.0, WhenFull::Keep),
+            _ => self.make_writer(),
+        }
+    }
 }
 
 /// Receives a whole event in each write, and keeps it to one line whatever its fields hold.
-struct OneLine<W>(W);
+struct OneLine<'a>(&'a Output, WhenFull);
 
-impl<W: Write> Write for OneLine<W> {
+impl Write for OneLine<'_> {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event));
         let line = format!("{}\n", one_line(&text));
-        self.0.write_all(line.as_bytes())?;
+        self.0.push(line.as_bytes(), self.1);
         Ok(event.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        Ok(())
     }
 }
 
@@ -74,8 +109,8 @@ mod tests {
 
     fn logged(args: &CommonArgs, rust_log: Option<&str>, act: impl FnOnce()) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let handle = file.reopen().unwrap();
-        let layer = layer(args, rust_log, move || handle.try_clone().unwrap()).unwrap();
+        let output = Output::start(file.reopen().unwrap(), true, Default::default()).unwrap();
+        let layer = layer(args, rust_log, output).unwrap();
         tracing::subscriber::with_default(Registry::default().with(layer), act);
         std::fs::read_to_string(file.path()).unwrap()
     }
@@ -114,6 +149,39 @@ mod tests {
         assert!(shows_debug(4, None));
         assert!(shows_debug(0, Some("debug")));
         assert!(!shows_debug(4, Some("warn")));
+    }
+
+    #[test]
+    fn kube_is_silent_unless_it_is_asked_for() {
+        for (verbosity, rust_log, expected) in [
+            (0, None, 0),
+            (5, None, 0),
+            (6, None, 3),
+            (6, Some("debug"), 0),
+            (0, Some("info,kube=warn"), 3),
+            (0, Some("info,kube_runtime=warn"), 1),
+        ] {
+            let args = CommonArgs {
+                verbosity,
+                ..CommonArgs::default()
+            };
+            let log = logged(&args, rust_log, || {
+                tracing::error!(target: "kube_client::client::builder", "failed");
+                tracing::warn!(target: "kube_runtime::watcher", "failed");
+                tracing::warn!(target: "kube", "failed");
+            });
+            assert_eq!(log.lines().count(), expected, "{verbosity} {rust_log:?}");
+        }
+    }
+
+    #[test]
+    fn no_filter_hides_an_audit_line() {
+        for rust_log in ["off", "error", "bulkhead=off", "bulkhead::audit=off"] {
+            let log = logged(&CommonArgs::default(), Some(rust_log), || {
+                tracing::info!(target: AUDIT, "recorded");
+            });
+            assert!(log.contains("recorded"), "{rust_log}");
+        }
     }
 
     #[test]
