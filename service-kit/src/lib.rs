@@ -1,11 +1,17 @@
 //! Tracing, metrics, admin endpoints, TLS and shutdown for both services.
 
+#[cfg(feature = "service")]
 pub mod admin;
 pub mod backoff;
+#[cfg(feature = "service")]
 pub mod flags;
+#[cfg(feature = "service")]
 pub mod metrics;
+#[cfg(feature = "service")]
 pub mod shutdown;
+#[cfg(feature = "service")]
 pub mod telemetry;
 pub mod text;
 pub mod tls;
+#[cfg(feature = "trace")]
 pub mod trace;

@@ -49,5 +49,33 @@ pub(crate) fn lint() -> Result<()> {
     let complaints = String::from_utf8([gofmt.stdout, gofmt.stderr].concat())?;
     ensure!(complaints.is_empty(), "run gofmt on:\n{complaints}");
     run(go_command()?.args(["vet", "./..."]))?;
+    client_is_light()?;
     run(cargo("clippy").args(["--all-targets", "--", "-D", "warnings"]))
+}
+
+/// Without its default features, the Rust client must bring in nothing of a service's.
+fn client_is_light() -> Result<()> {
+    let tree = Command::new("cargo")
+        .args([
+            "tree",
+            "--locked",
+            "--package=bulkhead-client",
+            "--no-default-features",
+        ])
+        .args(["--edges=normal", "--prefix=none"])
+        .current_dir(workspace_root())
+        .output()?;
+    ensure!(
+        tree.status.success(),
+        "cargo tree failed:\n{}",
+        String::from_utf8_lossy(&tree.stderr)
+    );
+    let tree = String::from_utf8(tree.stdout)?;
+    for heavy in ["axum", "clap", "opentelemetry", "prometheus"] {
+        ensure!(
+            !tree.lines().any(|package| package.starts_with(heavy)),
+            "bulkhead-client needs {heavy} even without its default features"
+        );
+    }
+    Ok(())
 }

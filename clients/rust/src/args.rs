@@ -11,26 +11,27 @@ use crate::endpoint::{Endpoint, Transport};
 const DEFAULT_ENDPOINT: &str = "unix:/run/bulkhead/provider.sock";
 
 /// Where the provider is, and the certificate to show it.
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ProviderArgs {
     /// unix:PATH, http://HOST:PORT or https://HOST:PORT. Repeat it for failover
-    #[arg(long, value_name = "ENDPOINT", default_value = DEFAULT_ENDPOINT)]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ENDPOINT", default_value = DEFAULT_ENDPOINT))]
     pub provider_endpoint: Vec<String>,
 
     /// The client certificate for https endpoints, in PEM
-    #[arg(long, value_name = "FILE")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"))]
     pub provider_tls_cert: Option<PathBuf>,
 
     /// The key of that certificate
-    #[arg(long, value_name = "FILE")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"))]
     pub provider_tls_key: Option<PathBuf>,
 
     /// The CA of the provider's certificate
-    #[arg(long, value_name = "FILE")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"))]
     pub provider_tls_ca: Option<PathBuf>,
 
     /// The name to expect in the provider's certificate, if not the endpoint's host
-    #[arg(long, value_name = "NAME")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
     pub provider_tls_server_name: Option<String>,
 }
 
@@ -128,6 +129,7 @@ mod tests {
             Transport::Plain((host, port)) | Transport::Tls((host, port), ..) => {
                 format!("{host} {port}")
             }
+            Transport::Custom(_) => unreachable!("no endpoint is spelt so"),
         })
     }
 

@@ -1,7 +1,7 @@
 //! What every call goes through: the deadline, failover, `RetryInfo` and the span.
 
 use std::{
-    fmt,
+    fmt, io,
     sync::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -10,24 +10,34 @@ use std::{
 };
 
 use bulkhead_proto::CLIENT_ID_HEADER;
-use bulkhead_service_kit::trace;
+use bulkhead_service_kit::backoff::Backoff;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::{Instant, sleep, timeout_at},
+};
 use tonic::{
     Code, Extensions, Request, Response, Status, Streaming, metadata::MetadataMap,
     transport::Channel,
 };
 use tracing::{Instrument, field::Empty};
 
-use crate::{ConfigError, Error, ProviderArgs, endpoint::Endpoint};
+use crate::{
+    ConfigError, Error, ProviderArgs,
+    endpoint::{Endpoint, Transport},
+};
 
 /// Not traced: a client that checks every few seconds would bury the traces that matter.
 pub(crate) const HEALTH_CHECK: &str = "Health/Check";
 pub(crate) const RENEW_AUTHORITY: &str = "RenewAuthority";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Keeps a `RetryInfo` of zero from becoming a busy loop.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// Added to `RetryInfo`, so that a delay of zero is no busy loop, and callers who were refused
+/// together do not return together.
+const EXTRA_PAUSE: Backoff = Backoff {
+    first: Duration::from_millis(15),
+    longest: Duration::from_millis(1500),
+};
 /// The provider is told a later deadline, so that ours ends the call: tonic reports its own
 /// as a cancellation.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
@@ -68,8 +78,27 @@ impl Client {
     /// Checks the settings and connects to nothing yet. `client_id` names the caller in the
     /// provider's metrics and traces.
     pub fn new(args: &ProviderArgs, client_id: &str) -> Result<Self, ConfigError> {
+        Self::of_endpoints(args.endpoints()?, client_id)
+    }
+
+    /// A client of one provider that `connect` reaches, such as over an in-memory stream. It is
+    /// called again whenever the connection has broken. `name` stands for it in errors.
+    pub fn with_connector<S, F>(
+        name: &str,
+        connect: impl Fn() -> F + Send + Sync + 'static,
+        client_id: &str,
+    ) -> Result<Self, ConfigError>
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        F: Future<Output = io::Result<S>> + Send + 'static,
+    {
+        let endpoint = Endpoint::new(name, Transport::custom(connect));
+        Self::of_endpoints(vec![endpoint], client_id)
+    }
+
+    fn of_endpoints(endpoints: Vec<Endpoint>, client_id: &str) -> Result<Self, ConfigError> {
         let shared = Shared {
-            endpoints: args.endpoints()?,
+            endpoints,
             preferred: AtomicUsize::new(0),
             epoch: Mutex::default(),
             client_id: HeaderValue::from_str(client_id)
@@ -147,22 +176,21 @@ impl Client {
         rpc: &impl Rpc<M, T>,
         deadline: Instant,
     ) -> Result<T, Error> {
-        let mut floor = SHORTEST_PAUSE;
+        let mut refusals = 0;
         loop {
             let refusal = match self.on_any_endpoint(message, rpc, deadline).await {
                 Err(error) if error.code() == Code::ResourceExhausted => error,
                 other => return other,
             };
             let left = deadline.saturating_duration_since(Instant::now());
-            // Jitter and a rising floor keep callers refused together from returning together.
+            refusals += 1;
             let pause = refusal
                 .retry_after()
-                .map(|asked| asked.saturating_add(floor.mul_f64(0.5 + fastrand::f64())));
+                .map(|asked| asked.saturating_add(EXTRA_PAUSE.after(refusals)));
             match pause {
                 Some(pause) if pause < left => sleep(pause).await,
                 _ => return Err(refusal),
             }
-            floor = (floor * 2).min(Duration::from_secs(1));
         }
     }
 
@@ -239,7 +267,8 @@ impl Client {
     fn request<M>(&self, message: M, deadline: Instant) -> Request<M> {
         let mut headers = HeaderMap::new();
         headers.insert(CLIENT_ID_HEADER, self.shared.client_id.clone());
-        trace::inject(&mut headers);
+        #[cfg(feature = "trace")]
+        bulkhead_service_kit::trace::inject(&mut headers);
         let metadata = MetadataMap::from_headers(headers);
         let mut request = Request::from_parts(metadata, Extensions::new(), message);
         request.set_timeout(deadline.saturating_duration_since(Instant::now()) + DEADLINE_SLACK);

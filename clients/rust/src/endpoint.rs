@@ -3,7 +3,7 @@
 //! tonic's lazy channel would dial once for each queued call, one after another, and hide
 //! why a handshake failed. So the dialling is done here, and a channel lives for one connection.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 
 use bulkhead_service_kit::tls::ClientTls;
 use hyper_util::rt::TokioIo;
@@ -26,6 +26,22 @@ pub(crate) enum Transport {
     Unix(PathBuf),
     Plain((String, u16)),
     Tls((String, u16), ClientTls, ServerName<'static>),
+    Custom(Box<dyn Fn() -> Opening + Send + Sync>),
+}
+
+type Opening = Pin<Box<dyn Future<Output = io::Result<Channel>> + Send>>;
+
+impl Transport {
+    pub fn custom<S, F>(connect: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        F: Future<Output = io::Result<S>> + Send + 'static,
+    {
+        Self::Custom(Box::new(move || {
+            let stream = promptly(connect());
+            Box::pin(async { speak_http2(stream.await?).await })
+        }))
+    }
 }
 
 pub(crate) struct Endpoint {
@@ -119,6 +135,7 @@ impl Endpoint {
                 let stream = connect_tcp(address).await?;
                 speak_http2(tls.connect(name.clone(), stream).await?).await
             }
+            Transport::Custom(open) => open().await,
         }
     }
 }

@@ -18,6 +18,11 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! | Feature, on by default | Adds |
+//! |---|---|
+//! | `clap` | [`ProviderArgs`] as command-line flags |
+//! | `trace` | The current span's OpenTelemetry context, sent with each call |
 
 mod args;
 mod calls;
