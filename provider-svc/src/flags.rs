@@ -47,6 +47,10 @@ pub struct Flags {
     #[arg(long, value_name = "N", default_value = "1024", value_parser = count)]
     max_connections: NonZeroU32,
 
+    /// Memory for the connections, requests and unread replies of all clients, in MiB
+    #[arg(long, value_name = "MIB", default_value = "144", value_parser = clap::value_parser!(u16).range(16..))]
+    memory_for_clients: u16,
+
     /// Print the settings in effect, secrets hidden, and exit without calling anything
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
           require_equals = true, default_value = "false", default_missing_value = "true")]
@@ -122,6 +126,7 @@ impl Flags {
             rate: self.client_rate,
             burst: self.client_burst,
             connections: self.max_connections,
+            memory: usize::from(self.memory_for_clients) << 20,
         }
     }
 }
@@ -144,8 +149,10 @@ impl fmt::Display for Flags {
             rate,
             burst,
             connections,
+            ..
         } = self.inbound_limits();
         writeln!(out, "client limit: {rate} calls a second, {burst} at once")?;
+        writeln!(out, "memory for clients: {} MiB", self.memory_for_clients)?;
         write!(out, "connections: {connections} a listener")
     }
 }

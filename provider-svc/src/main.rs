@@ -12,6 +12,7 @@ use bulkhead_provider_core::{
 };
 use bulkhead_service_kit::{admin, metrics, shutdown, telemetry};
 use clap::Parser;
+use tokio::task::JoinSet;
 
 use crate::{clouds::CloudSettings, flags::Flags};
 
@@ -50,8 +51,10 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
     if flags.check_config {
         return print_config(&flags, &settings, &budget);
     }
+    // The provider cannot do without any of these, so the first to end ends the process.
+    let mut core_tasks = JoinSet::new();
     if let Some(file) = budget_file {
-        tokio::spawn(file.follow(budget.clone()));
+        core_tasks.spawn(file.follow(budget.clone()));
     }
 
     let ticket = budget.ticket(Caller::background());
@@ -71,7 +74,13 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
         network = profile.network_id,
         "starting"
     );
-    let provider = Provider::start(cloud, budget, flags.refresh_interval, &mut registry)?;
+    let provider = Provider::start(
+        cloud,
+        budget,
+        flags.refresh_interval,
+        &mut registry,
+        &mut core_tasks,
+    )?;
     let server = Server::new(provider, flags.inbound_limits(), &mut registry);
 
     let mut listeners = Vec::new();
@@ -86,13 +95,17 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
     let serving = readiness.check("grpc");
     serving.ready();
     if let Some(address) = flags.common.admin_listen {
-        admin::spawn(address, registry, readiness).await?;
+        let admin = admin::spawn(address, registry, readiness).await?;
+        core_tasks.spawn(async { drop(admin.await) });
     }
     let stopping = async {
         stop.cancelled().await;
         serving.not_ready("stopping");
     };
-    tokio::join!(server.serve(listeners, stop.clone()), stopping).0
+    tokio::select! {
+        (served, ()) = async { tokio::join!(server.serve(listeners, stop.clone()), stopping) } => served,
+        death = shutdown::first_death(&mut core_tasks) => Err(death),
+    }
 }
 
 fn print_config(flags: &Flags, settings: &CloudSettings, budget: &Budget) -> anyhow::Result<()> {

@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::{
     sync::{Notify, broadcast},
+    task::JoinSet,
     time::Instant,
 };
 
@@ -124,6 +125,7 @@ impl Inventory {
         naming: NamingRules,
         refresh_interval: Duration,
         registry: &mut Registry,
+        tasks: &mut JoinSet<()>,
     ) -> Self {
         let now = Instant::now();
         let inventory = Self(Arc::new(Inner {
@@ -143,10 +145,10 @@ impl Inventory {
             wake_late_labels: Notify::new(),
         }));
         registry.register_collector(Box::new(metrics::Gauges(inventory.clone())));
-        tokio::spawn(inventory.clone().dispatch_lookups());
-        tokio::spawn(inventory.clone().keep_listing());
-        tokio::spawn(inventory.clone().fetch_late_labels());
-        tokio::spawn(inventory.clone().sweep());
+        tasks.spawn(inventory.clone().dispatch_lookups());
+        tasks.spawn(inventory.clone().keep_listing());
+        tasks.spawn(inventory.clone().fetch_late_labels());
+        tasks.spawn(inventory.clone().sweep());
         inventory
     }
 
@@ -166,6 +168,11 @@ impl Inventory {
             listed_at: state.schedule.listed_at,
             changes,
         }
+    }
+
+    /// In bytes, encoded.
+    pub fn largest_instance(&self) -> usize {
+        self.0.state.lock().store.largest
     }
 
     pub fn status(&self) -> InventoryStatus {

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Context;
 use bulkhead_proto::NamingRules;
 use prometheus_client::registry::Registry;
+use tokio::task::JoinSet;
 
 use crate::{budget::Budget, cloud::Cloud, inventory::Inventory};
 
@@ -22,6 +23,7 @@ impl Provider {
         budget: Arc<Budget>,
         refresh_interval: Duration,
         registry: &mut Registry,
+        tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<Self> {
         let naming = NamingRules::new(&cloud.profile().naming)
             .context("the cloud's naming patterns do not compile")?;
@@ -31,6 +33,7 @@ impl Provider {
             naming.clone(),
             refresh_interval,
             registry,
+            tasks,
         );
         Ok(Self {
             cloud,

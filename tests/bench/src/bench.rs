@@ -3,6 +3,7 @@
 mod contestant;
 mod flood;
 mod floor;
+mod hoarding;
 mod lap;
 mod plot;
 mod race;

@@ -36,6 +36,7 @@ pub struct Launch {
     args: Vec<String>,
     env: BTreeMap<String, OsString>,
     files: Vec<(String, Vec<u8>)>,
+    stderr: Option<String>,
 }
 
 impl Launch {
@@ -48,6 +49,7 @@ impl Launch {
             args,
             env,
             files,
+            stderr: None,
         }
         .env("HOME", "{dir}")
         .env("AWS_EC2_METADATA_DISABLED", "true")
@@ -155,6 +157,12 @@ impl Launch {
             .arg("--cloud-config={dir}/cloud.conf")
     }
 
+    /// Sends standard error to `path`, such as a pipe, instead of to the log.
+    pub fn stderr_to(mut self, path: &str) -> Self {
+        self.stderr = Some(path.into());
+        self
+    }
+
     /// Exports spans to `jaeger`, promptly.
     pub fn traced(self, jaeger: &Jaeger) -> Self {
         self.env("OTEL_EXPORTER_OTLP_ENDPOINT", jaeger.otlp_grpc_url())
@@ -187,7 +195,14 @@ impl Launch {
         for (name, contents) in &self.files {
             fs::write(places.dir().join(name), contents)?;
         }
-        let mut command = Command::new(binary(&self.program)?);
+        let program = binary(&self.program)?;
+        let mut command = Command::new(&program);
+        if let Some(path) = &self.stderr {
+            command = Command::new("/bin/sh");
+            command
+                .args(["-c", r#"exec "$@" 2>"$0""#, path])
+                .arg(program);
+        }
         command
             .args(args.iter().map(|arg| places.fill(arg)))
             .current_dir(places.dir())

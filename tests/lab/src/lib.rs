@@ -18,6 +18,7 @@
 //! ```
 
 mod cluster;
+pub mod hoard;
 mod jaeger;
 mod launch;
 mod metrics;

@@ -68,6 +68,8 @@ pub(super) struct Store {
     /// Of the live instances in the cluster's network.
     names: NameIndex,
     absences: HashMap<Key, Instant>,
+    /// The size of the largest instance that was ever held.
+    pub largest: usize,
     pub zones: BTreeSet<String>,
     pub late_labels: LateLabels,
     feed: broadcast::Sender<Arc<InventoryChange>>,
@@ -81,6 +83,7 @@ impl Store {
             guests: 0,
             names: NameIndex::default(),
             absences: HashMap::new(),
+            largest: 0,
             zones: BTreeSet::new(),
             late_labels: LateLabels::default(),
             feed: broadcast::Sender::new(WATCH_BACKLOG),
@@ -293,6 +296,7 @@ impl Store {
             entry.read_at = read_at;
             return;
         }
+        self.largest = self.largest.max(packed.len());
         let old = self.take(&instance.id);
         let id = Arc::from(instance.id.as_str());
         self.guests += usize::from(!instance.member);

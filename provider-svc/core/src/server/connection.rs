@@ -1,135 +1,154 @@
-//! Serves one connection, and takes each of its calls through the same steps.
+//! Serves one connection, within the limits on connections.
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use hyper::{body::Incoming, server::conn::http2};
+use futures::FutureExt;
+use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status, body::Body, service::Routes};
-use tower::ServiceExt;
-use tracing::Instrument;
+use tonic::Status;
 
 use super::{
-    Server,
-    admission::{Admission, Grpc, refusal},
-    clients::{Client, Clients, MAX_CONNECTIONS_PER_CLIENT},
-    observe::Observer,
-    peer::Class,
+    calls::CallStack,
+    class::Class,
+    clients::{Client, Clients},
+    memory::{Held, KIB, MIB},
+    status::refusal,
+    usage::{Permit, Usage, unreserved},
 };
 
-/// HTTP/2 makes further calls on the connection wait at the client.
-const MAX_CALLS_PER_CONNECTION: u32 = 1024;
+const MAX_CONNECTIONS_PER_CLIENT: usize = 128;
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 /// How long a connection past a limit is kept, to tell it so and to answer health checks.
 const REFUSING_FOR: Duration = Duration::from_secs(1);
+/// How many are kept like that. Further ones are closed at once.
+const MAX_REFUSING: usize = 64;
 
-/// What the connections of one listener share.
-pub(super) struct Endpoint {
-    unguarded: Routes,
-    guarded: Grpc,
-    pub admission: Arc<Admission>,
-    pub observer: Arc<Observer>,
-    clients: Arc<Clients>,
-    pub stop: CancellationToken,
+/// HTTP/2 keeps tables for as many calls as a connection ever had at once, so a connection is
+/// counted as if it were full, and only a few can be large.
+#[derive(Clone, Copy)]
+struct Size {
+    /// HTTP/2 makes further calls wait at the client.
+    calls: u32,
+    window: usize,
+    bytes: usize,
 }
 
-impl Endpoint {
+const LARGE: Size = Size {
+    calls: 1024,
+    window: MIB,
+    bytes: 2 * MIB,
+};
+/// Clients assume 100 calls until they have heard otherwise.
+const SMALL: Size = Size {
+    calls: 100,
+    window: 64 * KIB,
+    bytes: 256 * KIB,
+};
+
+/// What a connection that was let in holds.
+struct Admitted {
+    size: Size,
+    _memory: Held,
+    _permits: ([Permit; 2], Option<Permit>),
+}
+
+/// The connections of one listener.
+pub(super) struct Connections {
+    pub calls: CallStack,
+    pub stop: CancellationToken,
+    pub clients: Arc<Clients>,
+    limit: usize,
+    served: Usage,
+    refusing: Usage,
+}
+
+impl Connections {
     pub fn new(
-        routes: Routes,
-        server: &Server,
+        calls: CallStack,
         clients: Arc<Clients>,
+        limit: usize,
         stop: CancellationToken,
-    ) -> anyhow::Result<Arc<Self>> {
-        let admission = Admission::new(server.limit)?;
-        Ok(Arc::new(Self {
-            guarded: admission.guard(routes.clone()),
-            unguarded: routes,
-            admission,
-            observer: server.observer.clone(),
-            clients,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            calls,
             stop,
-        }))
+            clients,
+            limit,
+            served: Usage::default(),
+            refusing: Usage::default(),
+        })
     }
 
-    /// `past_limit` names the listener's limit that this connection is past, if it is.
     pub async fn serve(
-        self: Arc<Self>,
+        &self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         class: Class,
         principal: String,
-        past_limit: Option<String>,
     ) {
         let client = self.clients.get(class, principal.into());
-        let permit = client.connections.clone().try_acquire_owned();
-        let past_limit: Option<Arc<str>> = past_limit.map(Arc::from).or_else(|| {
-            let limit =
-                format!("the limit for one client is {MAX_CONNECTIONS_PER_CLIENT} connections");
-            permit.is_err().then(|| limit.into())
-        });
-        let refused = past_limit.is_some();
-        let endpoint = self.clone();
-        let service = hyper::service::service_fn(move |request| {
-            (endpoint.clone()).call(request, client.clone(), past_limit.clone())
+        let admitted = self.admit(&client);
+        let size = admitted.as_ref().map_or(SMALL, |admitted| admitted.size);
+        let service = hyper::service::service_fn(|request| {
+            let reply = self.calls.call(request, &client, admitted.as_ref().err());
+            reply.map(Ok::<_, Infallible>)
         });
         let mut connection = pin!(
             http2::Builder::new(TokioExecutor::new())
                 .timer(TokioTimer::new())
-                .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+                .auto_date_header(false)
+                .max_concurrent_streams(size.calls)
+                .initial_connection_window_size(size.window as u32)
+                .max_send_buf_size(64 * KIB)
                 .keep_alive_interval(KEEP_ALIVE)
                 .keep_alive_timeout(KEEP_ALIVE)
                 .serve_connection(TokioIo::new(stream), service)
         );
-        if refused {
-            self.count_refused("limit");
-            let _ = timeout(REFUSING_FOR, connection).await;
+        if admitted.is_err() {
+            self.calls.observer.count_refused_connection("limit");
+            if let Some(_permit) = self.refusing.take(1, MAX_REFUSING) {
+                let _ = timeout(REFUSING_FOR, connection).await;
+            }
         } else if (self.stop.run_until_cancelled(connection.as_mut()).await).is_none() {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }
     }
 
-    pub fn count_refused(&self, reason: &'static str) {
-        (self
-            .observer
-            .refused_connections
-            .get_or_create(&[("reason", reason)]))
-        .inc();
-    }
-
-    async fn call(
-        self: Arc<Self>,
-        request: http::Request<Incoming>,
-        client: Arc<Client>,
-        past_limit: Option<Arc<str>>,
-    ) -> Result<http::Response<Body>, Infallible> {
-        let mut request = request.map(Body::new);
-        let path = request.uri().path();
-        if path.starts_with("/grpc.health.v1.Health/") {
-            return self.unguarded.clone().oneshot(request).await;
-        }
-        let mut call = self.observer.begin(client, path, request.headers());
-        let client = &call.peer.client;
-        let response = if let Some(limit) = past_limit {
-            refusal(limit.to_string(), REFUSING_FOR).into_http()
-        } else if client.class == Class::Stranger {
-            Status::permission_denied(format!(
-                "the certificate identity {:?} has no access; the provider's --reader and \
-                 --writer name those that do",
-                client.principal
-            ))
-            .into_http()
-        } else {
-            request.extensions_mut().insert(call.peer.clone());
-            let guarded = self.guarded.clone().oneshot(request);
-            guarded.instrument(call.span.clone()).await?
+    fn admit(&self, client: &Client) -> Result<Admitted, Status> {
+        let take = |usage: &Usage, limit: usize, whom: &str| {
+            let refuse = || {
+                refusal(
+                    format!("the limit for {whom} is {limit} connections"),
+                    REFUSING_FOR,
+                )
+            };
+            usage.take(1, limit).ok_or_else(refuse)
         };
-        // A call that fails before it streams has its status among the headers.
-        let status = response.headers().get("grpc-status");
-        call.code = status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
-        Ok(response)
+        let own = take(
+            &client.connections,
+            MAX_CONNECTIONS_PER_CLIENT,
+            "one client",
+        )?;
+        let shared = match client.class {
+            // Only these share their listener with writers.
+            Class::Reader | Class::Stranger => take(
+                &self.served,
+                unreserved(self.limit),
+                "the readers of one listener",
+            ),
+            _ => take(&self.served, self.limit, "one listener"),
+        }?;
+        let large = self.clients.take_large_connection(client);
+        let size = if large.is_some() { LARGE } else { SMALL };
+        Ok(Admitted {
+            size,
+            _memory: client.memory.hold(size.bytes)?,
+            _permits: ([own, shared], large),
+        })
     }
 }

@@ -16,10 +16,7 @@ use bulkhead_proto::{
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, codegen::BoxStream};
 
-use super::{
-    Peer,
-    watch::{Watches, timestamp},
-};
+use super::{Peer, clock::WallClock, watch::Watches};
 use crate::{
     Provider,
     error::Error,
@@ -31,20 +28,24 @@ use crate::{
 const DEFAULT_PAGE: usize = 500;
 /// Clients accept 4 MiB by default.
 const MAX_PAGE_BYTES: usize = 3 << 20;
+/// What a query that waits costs, or an answer beyond its encoded size.
+const QUERY_BYTES: usize = 4 << 10;
 const PAGE_TOKEN_PREFIX: &str = "after:";
 
 pub(super) struct Service {
     provider: Provider,
+    clock: WallClock,
     watches: Watches,
     writes: Writes,
 }
 
 impl Service {
-    pub fn new(provider: Provider, stop: CancellationToken) -> Self {
+    pub fn new(provider: Provider, clock: WallClock, stop: CancellationToken) -> Self {
         Self {
             writes: Writes::new(provider.clone()),
             provider,
-            watches: Watches::new(stop),
+            clock,
+            watches: Watches::new(clock, stop),
         }
     }
 }
@@ -60,16 +61,20 @@ impl InstanceService for Service {
         let options = read_options(request.max_age, request.allow_stale)?;
         let query = query(request.provider_id, request.node_name)?;
         let answer = self.provider.inventory.get(query, options, &caller).await?;
-        Ok(Response::new(found(answer)))
+        Ok(Response::new(found(answer, self.clock)))
     }
 
     async fn batch_get_instances(
         &self,
         request: Request<BatchGetInstancesRequest>,
     ) -> Result<Response<BatchGetInstancesResponse>, Status> {
-        let caller = Peer::of(&request)?.caller_with(request.get_ref().priority());
+        let peer = Peer::of(&request)?;
+        let caller = peer.caller_with(request.get_ref().priority());
         let request = request.into_inner();
         check_batch(request.queries.len())?;
+        // The answers at hand are kept while the others are looked up.
+        let each = QUERY_BYTES + self.provider.inventory.largest_instance();
+        let _held = peer.client.memory.hold(request.queries.len() * each)?;
         let options = read_options(request.max_age, request.allow_stale)?;
         let queries: Vec<_> = (request.queries.into_iter())
             .map(|item| query(item.provider_id, item.node_name))
@@ -84,7 +89,7 @@ impl InstanceService for Service {
         let result = |query: Result<Query, Error>| {
             let reply = query.map_or_else(|invalid| Some(Err(invalid)), |_| replies.next());
             let outcome = reply.map(|reply| match reply {
-                Ok(answer) => Outcome::Found(found(answer)),
+                Ok(answer) => Outcome::Found(found(answer, self.clock)),
                 Err(status) => Outcome::Error(status.into()),
             });
             InstanceResult { outcome }
@@ -118,7 +123,7 @@ impl InstanceService for Service {
         Ok(Response::new(ListInstancesResponse {
             instances,
             next_page_token: next.unwrap_or_default(),
-            read_at: Some(timestamp(page.listed_at)),
+            read_at: Some(self.clock.timestamp(page.listed_at)),
             age: page.listed_at.elapsed().try_into().ok(),
             stale: page.stale,
         }))
@@ -202,10 +207,10 @@ fn page_start(token: &str) -> Result<&str, Status> {
     .ok_or_else(|| Status::invalid_argument("page_token is not one that ListInstances gave"))
 }
 
-fn found(answer: Answer) -> GetInstanceResponse {
+fn found(answer: Answer, clock: WallClock) -> GetInstanceResponse {
     GetInstanceResponse {
         instance: Some(Arc::unwrap_or_clone(answer.instance)),
-        read_at: Some(timestamp(answer.read_at)),
+        read_at: Some(clock.timestamp(answer.read_at)),
         age: answer.read_at.elapsed().try_into().ok(),
         stale: answer.stale,
     }

@@ -1,32 +1,26 @@
-//! The three ways in, and what each grants.
+//! The ways in, and what each grants.
 
 use std::{
-    fmt, io,
-    net::SocketAddr,
-    num::NonZeroU32,
-    path::PathBuf,
-    str::FromStr,
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    collections::VecDeque, fmt, io, net::SocketAddr, path::PathBuf, str::FromStr, sync::Arc,
     time::Duration,
 };
 
 use anyhow::Context;
 use bulkhead_service_kit::{flags::listen_address, tls::ServerTls};
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use tokio::{
-    net::{TcpListener, TcpStream, UnixStream},
-    sync::Semaphore,
+    io::{AsyncRead, AsyncWrite, DuplexStream},
+    net::{TcpListener, TcpStream},
+    sync::mpsc::UnboundedReceiver,
     time::{interval, sleep},
 };
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{connection::Endpoint, peer::Class, socket::LockedSocket};
+use super::{class::Class, connection::Connections, socket::LockedSocket};
 
-/// How many connections past the limit may be open at once, in a handshake or being told about the limit.
-const MAX_UNSERVED: usize = 1024;
+/// Past this many TLS handshakes at once the oldest makes room, so that peers who never finish
+/// theirs cannot lock out a writer.
+const MAX_HANDSHAKES: usize = 256;
+const HOUSEKEEPING: Duration = Duration::from_secs(1);
 
 /// A value of `--listen`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,31 +80,38 @@ impl TlsAccess {
     }
 }
 
-pub struct Listener(Door);
+pub struct Listener(Transport);
 
-enum Door {
+enum Transport {
     Unix(LockedSocket),
     Loopback(TcpListener),
-    Tls(TcpListener, Arc<(ServerTls, TlsAccess)>),
+    Tls(TlsListener),
+    InMemory(UnboundedReceiver<DuplexStream>),
 }
 
-enum Accepted {
-    Unix(UnixStream),
-    Loopback(TcpStream),
-    Tls(TcpStream, Arc<(ServerTls, TlsAccess)>),
+struct TlsListener {
+    listener: TcpListener,
+    tls: ServerTls,
+    access: Arc<TlsAccess>,
+    /// Oldest first. Each is cancelled when its handshake ends, or to end it.
+    handshakes: VecDeque<CancellationToken>,
 }
 
 impl Listener {
     pub async fn bind(address: &ListenAddress, socket_mode: u32) -> anyhow::Result<Self> {
-        let door = match address {
+        let transport = match address {
             ListenAddress::Unix(path) => {
                 let socket = LockedSocket::bind(path, socket_mode).await;
                 let socket = socket.inspect(|_| tracing::info!(%address, "listening"));
-                socket.map(Door::Unix)
+                socket.map(Transport::Unix)
             }
-            ListenAddress::Loopback(at) => bind_tcp(*at, "listening").await.map(Door::Loopback),
+            ListenAddress::Loopback(at) => {
+                bind_tcp(*at, "listening").await.map(Transport::Loopback)
+            }
         };
-        Ok(Self(door.with_context(|| format!("--listen {address}"))?))
+        Ok(Self(
+            transport.with_context(|| format!("--listen {address}"))?,
+        ))
     }
 
     pub async fn bind_tls(
@@ -120,92 +121,123 @@ impl Listener {
     ) -> anyhow::Result<Self> {
         let listener = (bind_tcp(address, "listening with mutual TLS").await)
             .with_context(|| format!("--tls-listen {address}"))?;
-        Ok(Self(Door::Tls(listener, Arc::new((tls, access)))))
+        Ok(Self(Transport::Tls(TlsListener {
+            listener,
+            tls,
+            access: Arc::new(access),
+            handshakes: VecDeque::new(),
+        })))
     }
 
-    pub(super) async fn accept_all(self, endpoint: Arc<Endpoint>, tasks: TaskTracker) {
-        let limit = endpoint.admission.limit.connections.get() as usize;
-        let open = Arc::new(Semaphore::new(limit + MAX_UNSERVED));
-        let served = Arc::new(Semaphore::new(limit));
-        let mut housekeeping = interval(Duration::from_secs(5));
+    /// Serves each stream that arrives as a client of the Unix socket. For simulations: it has no
+    /// rate limit, because those run on the real clock.
+    pub fn in_memory(streams: UnboundedReceiver<DuplexStream>) -> Self {
+        Self(Transport::InMemory(streams))
+    }
+
+    pub(super) fn has_rate_limits(&self) -> bool {
+        !matches!(self.0, Transport::InMemory(_))
+    }
+
+    /// Ends when the server stops, or when clients can no longer reach this listener.
+    pub(super) async fn accept_all(mut self, connections: Arc<Connections>, tasks: TaskTracker) {
+        let mut housekeeping = interval(HOUSEKEEPING);
         loop {
-            let accepted = tokio::select! {
-                () = endpoint.stop.cancelled() => return,
+            tokio::select! {
+                biased;
+                () = connections.stop.cancelled() => return,
                 _ = housekeeping.tick() => {
-                    endpoint.admission.forget_idle_clients();
-                    continue;
+                    for limits in connections.calls.rates.iter().flatten() {
+                        limits.forget_idle_clients();
+                    }
+                    if let Transport::Unix(socket) = &mut self.0
+                        && let Err(error) = socket.restore().await
+                    {
+                        return tracing::error!("{error:#}");
+                    }
                 }
-                accepted = self.accept() => accepted,
-            };
-            match (accepted, open.clone().try_acquire_owned()) {
-                (Ok(accepted), Ok(permit)) => {
-                    let serve = accepted.serve(endpoint.clone(), served.clone());
-                    tasks.spawn(async move { (serve.await, permit) });
-                }
-                (Ok(_), Err(_)) => endpoint.count_refused("limit"),
-                (Err(error), _) => {
-                    warn_sparingly("cannot accept a connection", None, &error);
+                accepted = self.accept(&connections, &tasks) => if let Err(error) = accepted {
+                    warn(&connections, "cannot accept a connection", None, &error);
                     sleep(Duration::from_millis(100)).await;
-                }
+                },
             }
         }
     }
 
-    async fn accept(&self) -> io::Result<Accepted> {
-        let tcp = async |listener: &TcpListener| {
-            let (stream, _) = listener.accept().await?;
-            stream.set_nodelay(true).map(|()| stream)
-        };
-        Ok(match &self.0 {
-            Door::Unix(socket) => Accepted::Unix(socket.listener.accept().await?.0),
-            Door::Loopback(listener) => Accepted::Loopback(tcp(listener).await?),
-            Door::Tls(listener, guard) => Accepted::Tls(tcp(listener).await?, guard.clone()),
-        })
+    async fn accept(
+        &mut self,
+        connections: &Arc<Connections>,
+        tasks: &TaskTracker,
+    ) -> io::Result<()> {
+        let connections = connections.clone();
+        match &mut self.0 {
+            Transport::Unix(socket) => {
+                let (stream, _) = socket.listener.accept().await?;
+                tasks.spawn(serve_unnamed(connections, stream, Class::Socket));
+            }
+            Transport::Loopback(listener) => {
+                let (stream, _) = listener.accept().await?;
+                stream.set_nodelay(true)?;
+                tasks.spawn(serve_unnamed(connections, stream, Class::Loopback));
+            }
+            Transport::Tls(tls) => {
+                let (stream, _) = tls.listener.accept().await?;
+                tasks.spawn(tls.serve(connections, stream));
+            }
+            Transport::InMemory(streams) => match streams.recv().await {
+                Some(stream) => {
+                    drop(tasks.spawn(serve_unnamed(connections, stream, Class::Socket)))
+                }
+                None => std::future::pending().await,
+            },
+        }
+        Ok(())
     }
 }
 
-impl Accepted {
-    async fn serve(self, endpoint: Arc<Endpoint>, served: Arc<Semaphore>) {
-        static CONNECTIONS: AtomicU64 = AtomicU64::new(1);
-        let numbered =
-            |class: Class| format!("{}#{}", class.label(), CONNECTIONS.fetch_add(1, Relaxed));
-        let connections = endpoint.admission.limit.connections;
-        let mut permit = None;
-        // Taken only after a handshake, so that those without a certificate cannot use them up.
-        let mut past_limit = || {
-            permit = served.try_acquire().ok();
-            let limit = || format!("the limit for one listener is {connections} connections");
-            permit.is_none().then(limit)
-        };
-        match self {
-            Self::Unix(stream) => {
-                let name = numbered(Class::Socket);
-                endpoint
-                    .serve(stream, Class::Socket, name, past_limit())
-                    .await;
-            }
-            Self::Loopback(stream) => {
-                let name = numbered(Class::Loopback);
-                endpoint
-                    .serve(stream, Class::Loopback, name, past_limit())
-                    .await;
-            }
-            Self::Tls(stream, guard) => {
-                let (tls, access) = &*guard;
-                let from = stream.peer_addr().ok();
-                match endpoint.stop.run_until_cancelled(tls.accept(stream)).await {
-                    Some(Ok((stream, identity))) => {
-                        let class = access.class_of(&identity);
-                        endpoint.serve(stream, class, identity, past_limit()).await;
-                    }
-                    // A load balancer's probe connects and leaves.
-                    Some(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-                    Some(Err(error)) => {
-                        endpoint.count_refused("tls");
-                        warn_sparingly("refused a connection", from, &error);
-                    }
-                    None => {}
+/// A connection without a certificate is a client of its own.
+async fn serve_unnamed(
+    connections: Arc<Connections>,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    class: Class,
+) {
+    let name = connections.clients.next_name(class);
+    connections.serve(stream, class, name).await;
+}
+
+impl TlsListener {
+    fn serve(
+        &mut self,
+        connections: Arc<Connections>,
+        stream: TcpStream,
+    ) -> impl Future<Output = ()> + use<> {
+        self.handshakes
+            .retain(|handshake| !handshake.is_cancelled());
+        if self.handshakes.len() >= MAX_HANDSHAKES
+            && let Some(oldest) = self.handshakes.pop_front()
+        {
+            oldest.cancel();
+            connections.calls.observer.count_refused_connection("limit");
+        }
+        let handshake = connections.stop.child_token();
+        self.handshakes.push_back(handshake.clone());
+        let (tls, access) = (self.tls.clone(), self.access.clone());
+        async move {
+            let from = stream.peer_addr().ok();
+            let outcome = handshake.run_until_cancelled(tls.accept(stream)).await;
+            handshake.cancel();
+            match outcome {
+                Some(Ok((stream, identity))) => {
+                    let class = access.class_of(&identity);
+                    connections.serve(stream, class, identity).await;
                 }
+                // A load balancer's probe connects and leaves.
+                Some(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                Some(Err(error)) => {
+                    connections.calls.observer.count_refused_connection("tls");
+                    warn(&connections, "refused a connection", from, &error);
+                }
+                None => {}
             }
         }
     }
@@ -217,12 +249,13 @@ async fn bind_tcp(address: SocketAddr, message: &str) -> anyhow::Result<TcpListe
     Ok(listener)
 }
 
-/// Anyone who can reach the port can cause these, so they must not be able to fill the log.
-fn warn_sparingly(message: &str, from: Option<SocketAddr>, error: &io::Error) {
-    const LINES_A_MINUTE: NonZeroU32 = NonZeroU32::new(20).expect("not zero");
-    static LINES: LazyLock<DefaultDirectRateLimiter> =
-        LazyLock::new(|| RateLimiter::direct(Quota::per_minute(LINES_A_MINUTE)));
-    if LINES.check().is_ok() {
+fn warn(
+    connections: &Connections,
+    message: &'static str,
+    from: Option<SocketAddr>,
+    error: &io::Error,
+) {
+    if connections.calls.observer.may_warn(message) {
         let from = from.map(|address| address.to_string());
         tracing::warn!(from, reason = error.to_string(), "{message}");
     }

@@ -1,13 +1,15 @@
-//! The span and metrics of each call.
+//! The span, metrics and log lines of calls and connections.
 
 use std::{
     collections::HashSet,
     fmt::{self, Write},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    num::NonZeroU32,
+    sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
 };
 
 use bulkhead_proto::CLIENT_ID_HEADER;
 use bulkhead_service_kit::{metrics::seconds_histogram, trace};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -16,7 +18,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use tokio::time::Instant;
-use tonic::Code;
+use tonic::{Code, Status};
 use tracing::{Span, field::Empty, info_span};
 
 use super::{clients::Client, peer::Peer};
@@ -24,7 +26,8 @@ use super::{clients::Client, peer::Peer};
 const MAX_CLIENT_ID: usize = 64;
 /// Clients name themselves, so only this many names become label values.
 const MAX_CLIENT_LABELS: usize = 32;
-const METHODS: [&str; 12] = [
+const WARNINGS_A_MINUTE: NonZeroU32 = NonZeroU32::new(20).expect("not zero");
+const METHODS: [&str; 13] = [
     "BatchGetInstances",
     "CheckPermissions",
     "EnableForwarding",
@@ -33,6 +36,7 @@ const METHODS: [&str; 12] = [
     "GetStatus",
     "ListInstances",
     "ListRoutes",
+    "RenewAuthority",
     "SyncRoutes",
     "TagInstances",
     "TerminateInstances",
@@ -61,16 +65,17 @@ type SecondsByMethod = Family<[(&'static str, &'static str); 1], Histogram, fn()
 pub(super) struct Observer {
     requests: Family<RequestLabels, Counter>,
     durations: SecondsByMethod,
-    pub refused_connections: Family<[(&'static str, &'static str); 1], Counter>,
+    refused_connections: Family<[(&'static str, &'static str); 1], Counter>,
     client_labels: Mutex<HashSet<Arc<str>>>,
+    warnings: LazyLock<DefaultKeyedRateLimiter<&'static str>>,
 }
 
 /// A call under way. One that is dropped unanswered counts as cancelled.
-pub(super) struct Call<'a> {
-    observer: &'a Observer,
+pub(super) struct ObservedCall {
+    observer: Arc<Observer>,
     pub peer: Peer,
     pub span: Span,
-    pub code: Code,
+    code: Code,
     label: Arc<str>,
     method: &'static str,
     began: Instant,
@@ -83,6 +88,7 @@ impl Observer {
             durations: Family::new_with_constructor(seconds_histogram),
             refused_connections: Family::default(),
             client_labels: Mutex::default(),
+            warnings: LazyLock::new(|| RateLimiter::keyed(Quota::per_minute(WARNINGS_A_MINUTE))),
         };
         registry.register(
             "grpc_requests",
@@ -102,7 +108,24 @@ impl Observer {
         observer
     }
 
-    pub fn begin(&self, client: Arc<Client>, path: &str, headers: &HeaderMap) -> Call<'_> {
+    pub fn count_refused_connection(&self, reason: &'static str) {
+        self.refused_connections
+            .get_or_create(&[("reason", reason)])
+            .inc();
+    }
+
+    /// Whether one more warning of this kind may be logged. Clients cause these, and must not be
+    /// able to fill the log.
+    pub fn may_warn(&self, kind: &'static str) -> bool {
+        self.warnings.check_key(&kind).is_ok()
+    }
+
+    pub fn begin(
+        self: &Arc<Self>,
+        client: Arc<Client>,
+        path: &str,
+        headers: &HeaderMap,
+    ) -> ObservedCall {
         let name = path.rsplit('/').next().unwrap_or_default();
         let method = METHODS.into_iter().find(|m| *m == name).unwrap_or("other");
         let client_id = client_id(headers);
@@ -124,8 +147,8 @@ impl Observer {
             client.principal = &*client.principal,
         );
         trace::set_remote_parent(&span, headers);
-        Call {
-            observer: self,
+        ObservedCall {
+            observer: self.clone(),
             peer: Peer { client, client_id },
             span,
             code: Code::Cancelled,
@@ -147,7 +170,28 @@ impl Observer {
     }
 }
 
-impl Drop for Call<'_> {
+impl ObservedCall {
+    /// A call that fails before it streams has its status among the headers.
+    pub fn answered(mut self, headers: &HeaderMap) {
+        let status = headers.get(Status::GRPC_STATUS);
+        self.code = status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        // A client without its watch goes stale, and may not say so itself.
+        let Peer { client, client_id } = &self.peer;
+        if (self.method, self.code) == ("WatchInstances", Code::ResourceExhausted)
+            && self.observer.may_warn(client.class.label())
+        {
+            let status = Status::from_header_map(headers);
+            tracing::warn!(
+                principal = &*client.principal,
+                client_id = &**client_id,
+                reason = status.as_ref().map(Status::message),
+                "refused a watch"
+            );
+        }
+    }
+}
+
+impl Drop for ObservedCall {
     fn drop(&mut self) {
         let client = &self.peer.client;
         client.requests.fetch_add(1, Relaxed);

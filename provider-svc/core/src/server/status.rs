@@ -1,9 +1,14 @@
-//! The one map from the duties' errors to gRPC statuses.
+//! The one map from the duties' errors to gRPC statuses, and the server's own refusals.
 
-use bulkhead_proto::v1::ItemError;
-use tonic::Status;
+use std::time::Duration;
+
+use bulkhead_proto::{status_with_retry, v1::ItemError};
+use tonic::{Code, Status};
 
 use crate::error::Error;
+
+/// "At once" would invite a busy loop.
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -11,10 +16,14 @@ impl From<Error> for Status {
     }
 }
 
+pub(super) fn refusal(limit: String, wait: Duration) -> Status {
+    // Jitter, so that those refused together do not come back together.
+    let wait = wait.max(SHORTEST_WAIT).mul_f64(1.0 + fastrand::f64());
+    status_with_retry(Code::ResourceExhausted, format!("refused: {limit}"), wait)
+}
+
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::error::Code::*;
 

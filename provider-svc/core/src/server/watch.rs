@@ -1,36 +1,42 @@
 //! `WatchInstances`: each watcher pulls from the inventory's one feed at its own pace.
 
-use std::{collections::VecDeque, sync::Arc, time::SystemTime};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bulkhead_proto::v1::WatchInstancesResponse;
-
 use tokio::{
-    sync::{
-        OwnedSemaphorePermit, Semaphore,
-        broadcast::{Receiver, error::RecvError},
-    },
+    sync::broadcast::{Receiver, error::RecvError},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, codegen::BoxStream};
 
-use super::{Peer, admission::refusal, clients::MAX_WATCHES_PER_CLIENT};
+use super::{
+    clients::Client,
+    clock::WallClock,
+    memory::Held,
+    peer::Peer,
+    status::refusal,
+    usage::{Permit, Usage, unreserved},
+};
 use crate::inventory::{Inventory, InventoryChange, Packed};
 
 const MAX_WATCHES: usize = 2048;
+const MAX_WATCHES_PER_CLIENT: usize = 256;
 /// A watcher that stops reading pins one message, so they are kept small.
 const MESSAGE_BYTES: usize = 32 << 10;
 const IDS_PER_MESSAGE: usize = 500;
 
 pub(super) struct Watches {
-    permits: Arc<Semaphore>,
+    open: Usage,
+    clock: WallClock,
     stop: CancellationToken,
 }
 
 impl Watches {
-    pub fn new(stop: CancellationToken) -> Self {
+    pub fn new(clock: WallClock, stop: CancellationToken) -> Self {
         Self {
-            permits: Arc::new(Semaphore::new(MAX_WATCHES)),
+            open: Usage::default(),
+            clock,
             stop,
         }
     }
@@ -40,15 +46,18 @@ impl Watches {
         peer: &Peer,
         inventory: &Inventory,
     ) -> Result<BoxStream<WatchInstancesResponse>, Status> {
-        let own = peer.client.watches.clone().try_acquire_owned();
-        let (Ok(own), Ok(shared)) = (own, self.permits.clone().try_acquire_owned()) else {
-            let limit = format!(
-                "the limit is {MAX_WATCHES_PER_CLIENT} watch streams a client and {MAX_WATCHES} in all"
-            );
-            return Err(refusal(limit, std::time::Duration::from_secs(5)));
+        let client = peer.client.clone();
+        let take = |usage: &Usage, limit: usize, whom: &str| {
+            let limit_text = || format!("the limit for {whom} is {limit} watch streams");
+            (usage.take(1, limit)).ok_or_else(|| refusal(limit_text(), Duration::from_secs(5)))
         };
+        let own = take(&client.watches, MAX_WATCHES_PER_CLIENT, "one client")?;
+        let shared = match client.class.is_writer() {
+            true => take(&self.open, MAX_WATCHES, "all clients"),
+            false => take(&self.open, unreserved(MAX_WATCHES), "all readers"),
+        }?;
         let watch = inventory.watch();
-        let watcher = Watcher {
+        let mut watcher = Watcher {
             instances: watch.snapshot.into(),
             removed_ids: VecDeque::new(),
             listed_at: watch.listed_at,
@@ -56,7 +65,11 @@ impl Watches {
             changes: watch.changes,
             stop: self.stop.clone(),
             _permits: [own, shared],
+            clock: self.clock,
+            client,
+            held: Default::default(),
         };
+        watcher.count_memory()?;
         Ok(Box::pin(futures::stream::try_unfold(
             watcher,
             Watcher::next,
@@ -72,7 +85,11 @@ struct Watcher {
     in_snapshot: bool,
     changes: Receiver<Arc<InventoryChange>>,
     stop: CancellationToken,
-    _permits: [OwnedSemaphorePermit; 2],
+    clock: WallClock,
+    client: Arc<Client>,
+    _permits: [Permit; 2],
+    /// The most that the queues and the encoder's buffer have needed, since the buffer never shrinks.
+    held: (usize, Vec<Held>),
 }
 
 impl Watcher {
@@ -91,9 +108,25 @@ impl Watcher {
             };
             self.instances = change.instances.iter().cloned().collect();
             self.removed_ids = change.removed_ids.iter().cloned().collect();
+            self.count_memory()?;
             self.listed_at = change.listed_at;
         }
         Ok(Some((self.take_message(), self)))
+    }
+
+    fn count_memory(&mut self) -> Result<(), Status> {
+        let ids: usize = (self.removed_ids.iter())
+            .map(|id| size_of::<String>() + id.len())
+            .sum();
+        let encoded = ids + self.instances.iter().map(Packed::len).sum::<usize>();
+        let queues = ids + self.instances.len() * size_of::<Packed>();
+        let needed = (queues + encoded.min(2 * MESSAGE_BYTES)).next_multiple_of(4 << 10);
+        let (counted, held) = &mut self.held;
+        if needed > *counted {
+            held.push(self.client.memory.hold(needed - *counted)?);
+            *counted = needed;
+        }
+        Ok(())
     }
 
     fn is_drained(&self) -> bool {
@@ -114,13 +147,9 @@ impl Watcher {
         if self.is_drained()
             && let Some(listed_at) = self.listed_at.take()
         {
-            message.listed_at = Some(timestamp(listed_at));
+            message.listed_at = Some(self.clock.timestamp(listed_at));
             message.snapshot_complete = std::mem::take(&mut self.in_snapshot);
         }
         message
     }
-}
-
-pub(super) fn timestamp(at: Instant) -> prost_types::Timestamp {
-    (SystemTime::now() - at.elapsed()).into()
 }

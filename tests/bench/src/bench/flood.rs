@@ -23,8 +23,14 @@ const SETTLED_NODES: usize = 200;
 /// flight. The first kind fills its connection, and the second overruns its queue.
 const CLIENTS: [(usize, usize, usize); 2] = [(6, 1, 1000), (2, 1000, 8)];
 
-/// A Node joins each second, for `seconds`.
+/// A Node joins each second, for `seconds`. Then single clients try to fill the provider's memory.
 pub async fn run(seconds: usize) -> Result<Vec<Figure>> {
+    let mut figures = joins_under_flood(seconds).await?;
+    figures.extend(super::hoarding::run().await?);
+    Ok(figures)
+}
+
+async fn joins_under_flood(seconds: usize) -> Result<Vec<Figure>> {
     let ec2 = slow_ec2()?;
     let stage =
         Stage::with_nodes(ec2.launch_many(SETTLED_NODES).iter().map(TestNode::joining)).await?;

@@ -119,7 +119,15 @@ impl Rig {
             }),
         });
         let registry = &mut Registry::default();
-        let provider = Provider::start(cloud.clone(), Budget::for_tests(), secs(30), registry);
+        let mut tasks = tokio::task::JoinSet::new();
+        let provider = Provider::start(
+            cloud.clone(),
+            Budget::for_tests(),
+            secs(30),
+            registry,
+            &mut tasks,
+        );
+        tasks.detach_all();
         Self {
             cloud,
             inventory: provider.unwrap().inventory,

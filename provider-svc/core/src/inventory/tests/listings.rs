@@ -5,11 +5,7 @@ use futures::{StreamExt, future::join_all, stream};
 use tokio::time::{Instant, sleep};
 
 use super::fake_cloud::*;
-use crate::{
-    budget::Priority,
-    cloud::ErrorKind,
-    inventory::{Query, ReadOptions},
-};
+use crate::{budget::Priority, cloud::ErrorKind, inventory::ReadOptions};
 
 #[tokio::test(start_paused = true)]
 async fn watchers_share_one_refresh_and_without_callers_nothing_is_asked() {
@@ -207,27 +203,4 @@ async fn one_full_batch_goes_ahead_of_the_first_listing_and_the_rest_wait_for_it
         BATCH
     );
     assert_eq!(rig.requests().len(), 3);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_packed_read_is_served_only_when_an_ordinary_one_would_hit() {
-    let rig = Rig::with(2);
-    let any_age = ReadOptions::default();
-    let packed = |number, options| {
-        let Query::ProviderId(provider_id) = by_id(number) else {
-            unreachable!()
-        };
-        let (instance, _) = rig.inventory.get_packed(&provider_id, options)?;
-        Some(instance.unpack().id)
-    };
-    assert_eq!(packed(0, any_age), None);
-    rig.inventory.list("", 1, any_age).await.unwrap();
-    assert_eq!(packed(0, any_age), Some(id(0)));
-    assert_eq!(packed(0, ReadOptions::fresh()), None);
-    rig.inventory.invalidate(&id(0));
-    assert_eq!(packed(0, any_age), None);
-    assert_eq!(packed(1, any_age), Some(id(1)));
-    rig.world().outage = Some(ErrorKind::Unavailable);
-    sleep(secs(61)).await;
-    assert_eq!(packed(1, any_age), None);
 }

@@ -1,8 +1,17 @@
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    fs,
+    os::unix::{
+        fs::PermissionsExt,
+        net::{UnixDatagram, UnixListener, UnixStream},
+    },
+    path::Path,
+};
 
 use anyhow::Result;
 use bulkhead_client::{Client, ProviderArgs};
-use bulkhead_lab::{Authority, Credentials, Launch, Service, ec2::Ec2};
+use bulkhead_lab::{
+    Authority, Credentials, Launch, Service, ec2::Ec2, eventually, hoard::provider_with_tls,
+};
 use bulkhead_proto::v1::{
     Access, EnableForwardingRequest, SyncRoutesRequest, TagInstancesRequest,
     TerminateInstancesRequest,
@@ -15,16 +24,7 @@ use tonic::{
 use super::by_id;
 
 async fn start_with_tls(ec2: &Ec2, ca: &Authority) -> Result<Service> {
-    let server = ca.server()?;
-    Launch::provider(ec2)
-        .file("tls.crt", fs::read(server.cert)?)
-        .file("tls.key", fs::read(server.key)?)
-        .file("ca.crt", fs::read(ca.cert())?)
-        .args(["--tls-listen={tcp}", "--tls-client-ca={dir}/ca.crt"])
-        .args(["--tls-cert={dir}/tls.crt", "--tls-key={dir}/tls.key"])
-        .args(["--writer=controller", "--reader=dashboard"])
-        .start()
-        .await
+    provider_with_tls(ec2, ca)?.start().await
 }
 
 fn tls_client(provider: &Service, ca: &Path, credentials: Credentials) -> Result<Client> {
@@ -237,5 +237,40 @@ async fn the_socket_has_one_owner_at_a_time() -> Result<()> {
     fs::write(first.socket(), "precious")?;
     assert!(rival().run().await?.stderr.contains("no socket"));
     assert_eq!(fs::read_to_string(first.socket())?, "precious");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_removed_socket_comes_back_and_another_s_is_left_alone() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    let instance = ec2.launch();
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("run/provider.sock");
+    let endpoint = format!("unix:{}", path.display());
+    let launch = Launch::provider(&ec2).arg(format!("--listen={endpoint}"));
+    let answers = async || {
+        let mut client = super::instances(endpoint.clone()).await?;
+        anyhow::Ok(client.get_instance(by_id(&instance.id)).await?)
+    };
+    let provider = launch.clone().start().await?;
+    fs::remove_file(&path)?;
+    eventually("the socket to be back", answers).await?;
+    fs::remove_dir_all(folder.path().join("run"))?;
+    eventually("its folder to be back", answers).await?;
+    assert_eq!(fs::metadata(&path)?.permissions().mode() & 0o777, 0o660);
+    assert!(path.with_added_extension("lock").exists());
+
+    let spare = folder.path().join("spare");
+    let _another = UnixListener::bind(&spare)?;
+    fs::rename(&spare, &path)?;
+    assert_eq!(provider.wait_for_exit().await?.code(), Some(1));
+    assert!(provider.log().contains("another program listens on it"));
+    UnixStream::connect(&path)?;
+
+    // A live socket that cannot be connected to is not a dead one.
+    let _datagrams = UnixDatagram::bind(&spare)?;
+    fs::rename(&spare, &path)?;
+    assert!(launch.run().await?.stderr.contains("may be using it"));
+    UnixDatagram::unbound()?.connect(&path)?;
     Ok(())
 }

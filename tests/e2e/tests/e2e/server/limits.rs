@@ -1,7 +1,7 @@
 use anyhow::Result;
 use bulkhead_lab::{Launch, ec2::Ec2};
 use bulkhead_proto::{
-    CLIENT_ID_HEADER, retry_delay,
+    CLIENT_ID_HEADER,
     v1::{
         BatchGetInstancesRequest, GetIdentityRequest, GetStatusRequest, InstanceQuery,
         ListInstancesRequest, WatchInstancesRequest,
@@ -12,13 +12,7 @@ use futures::future::join_all;
 use tonic::{Code, Request, Status, transport::Channel};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use super::{by_id, connect, instances};
-
-fn assert_refused(status: &Status, limit: &str) {
-    assert_eq!(status.code(), Code::ResourceExhausted, "{status}");
-    assert!(status.message().contains(limit), "{status}");
-    assert!(retry_delay(status).is_some_and(|delay| !delay.is_zero()));
-}
+use super::{assert_refused, by_id, connect, instances};
 
 async fn identify(channel: &Channel, client_id: &str) -> Result<(), Status> {
     let mut request = Request::new(GetIdentityRequest {});
