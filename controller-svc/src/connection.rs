@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 use tracing::{Level, error, info, warn};
+
+use crate::signal::Signal;
 
 const SUMMARY_PERIOD: Duration = Duration::from_secs(60);
 
@@ -14,7 +16,7 @@ pub(crate) struct Connection {
     peer: &'static str,
     /// How long unreachable is expected before it is an error.
     grace: Duration,
-    up: watch::Sender<bool>,
+    up: Signal<bool>,
     gauge: Gauge,
     outage: Mutex<Option<Outage>>,
 }
@@ -41,26 +43,22 @@ impl Connection {
         Self {
             peer,
             grace,
-            up: watch::Sender::new(false),
+            up: Signal::default(),
             gauge,
             outage: Mutex::new(Some(Outage::new(true))),
         }
     }
 
     pub fn is_up(&self) -> bool {
-        *self.up.borrow()
-    }
-
-    pub fn subscribe(&self) -> watch::Receiver<bool> {
-        self.up.subscribe()
+        self.up.get()
     }
 
     pub async fn until_up(&self) {
-        let _ = self.subscribe().wait_for(|up| *up).await;
+        self.up.until(|up| *up).await;
     }
 
     pub async fn until_down(&self) {
-        let _ = self.subscribe().wait_for(|up| !up).await;
+        self.up.until(|up| !up).await;
     }
 
     /// Ends once the peer has been down for `duration` without a break.
@@ -107,7 +105,7 @@ impl Connection {
 
     fn set_up(&self, up: bool) {
         self.gauge.set(up.into());
-        self.up.send_replace(up);
+        self.up.set(up);
     }
 }
 

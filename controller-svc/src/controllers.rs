@@ -1,78 +1,100 @@
-//! The list of controllers.
+//! The reconcilers, which carry out what `bulkhead_decisions` decides. None names another.
 
 mod cloud_node;
 mod cloud_node_lifecycle;
 mod node_ipam;
-pub(crate) mod node_labels;
-pub(crate) mod node_termination;
-pub(crate) mod route;
-pub(crate) mod tagging;
+mod node_labels;
+mod node_termination;
+mod route;
+mod tagging;
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
-use anyhow::Context as _;
+use bulkhead_decisions::{facts::Policy, flags::Flags, lineup::Lineup};
 use prometheus_client::registry::Registry;
 
 use crate::{
-    flags::Flags,
-    framework::{Registration, Runner, Setup},
+    cluster::Writer,
+    context::{Controller, Driver, Running, View},
+    metrics::{Blockers, Metrics},
 };
 
-pub(crate) const ALL: &[Registration] = &[
-    cloud_node::REGISTRATION,
-    cloud_node_lifecycle::REGISTRATION,
-    route::REGISTRATION,
-    node_ipam::REGISTRATION,
-    node_labels::REGISTRATION,
-    node_termination::REGISTRATION,
-    tagging::REGISTRATION,
-];
+type Start = dyn Fn(Arc<View>, Writer, Arc<Metrics>) -> Arc<dyn Running> + Send + Sync;
 
-pub(crate) fn named(name: &str) -> Option<&'static Registration> {
-    let mut all = ALL.iter();
-    all.find(|one| one.name == name || one.aliases.contains(&name))
+/// A controller that the flags turn on.
+pub(crate) struct Enabled {
+    pub policy: Arc<dyn Policy>,
+    /// Makes it for one term.
+    pub start: Box<Start>,
 }
 
-/// Builds the controllers that the flags turn on.
-pub(crate) fn build(
-    list: &[Registration],
+/// The controllers that the flags turn on, with their metrics registered.
+pub(crate) fn enabled(
     flags: &Flags,
+    blockers: &Blockers,
     registry: &mut Registry,
-) -> anyhow::Result<Vec<(&'static str, Runner)>> {
-    // Two with one name would share a queue's metrics and a place in --controllers.
-    let mut taken = HashSet::new();
-    for name in list
-        .iter()
-        .flat_map(|one| one.aliases.iter().chain([&one.name]))
-    {
-        anyhow::ensure!(taken.insert(name), "two controllers are named {name}");
+) -> anyhow::Result<Vec<Enabled>> {
+    let lineup = Lineup::new(flags);
+    lineup.check(flags)?;
+    let mut list = List {
+        flags,
+        registry,
+        enabled: Vec::new(),
+    };
+    list.add(lineup.cloud_node, |_, registry| {
+        cloud_node::build(flags, blockers, registry)
+    });
+    list.add(lineup.lifecycle, |_, registry| {
+        cloud_node_lifecycle::build(flags, registry)
+    });
+    if !lineup.routes.scope.is_empty() || lineup.routes.forwards_everywhere {
+        list.add(lineup.routes, |policy, registry| {
+            route::build(policy, flags, registry)
+        });
     }
-    let mut setup = Setup { flags, registry };
-    let mut built = Vec::new();
-    for Registration { name, build, .. } in list {
-        if flags.controllers.includes(name) {
-            let runner = build(&mut setup).with_context(|| format!("cannot start {name}"))?;
-            built.extend(runner.map(|runner| (*name, runner)));
+    list.add(lineup.node_ipam, |_, _| node_ipam::build(flags));
+    list.add(lineup.node_labels, |policy, _| node_labels::build(policy));
+    list.add(lineup.node_termination, |_, registry| {
+        node_termination::build(flags, registry)
+    });
+    list.add(lineup.tagging, |policy, _| tagging::build(policy, flags));
+    Ok(list.enabled)
+}
+
+struct List<'a> {
+    flags: &'a Flags,
+    registry: &'a mut Registry,
+    enabled: Vec<Enabled>,
+}
+
+impl List<'_> {
+    /// `build` runs once, and gives what makes the controller anew for each term.
+    fn add<P: Policy + 'static, C: Controller, F>(
+        &mut self,
+        policy: Arc<P>,
+        build: impl FnOnce(Arc<P>, &mut Registry) -> F,
+    ) where
+        F: Fn() -> C + Send + Sync + 'static,
+    {
+        if self.flags.controllers.includes(policy.name()) {
+            self.enabled
+                .push(Enabled::new(policy.clone(), build(policy, self.registry)));
         }
     }
-    Ok(built)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn two_controllers_cannot_share_a_name() {
-        let flags = Flags::of("").unwrap();
-        let build = |list| build(list, &flags, &mut Registry::default()).map(drop);
-        build(ALL).unwrap();
-        let alias = Registration {
-            name: "another",
-            aliases: &["cloud-node"],
-            ..cloud_node::REGISTRATION
+impl Enabled {
+    pub fn new<C: Controller>(
+        policy: Arc<dyn Policy>,
+        make: impl Fn() -> C + Send + Sync + 'static,
+    ) -> Self {
+        let name = policy.name();
+        let start = move |view, writer, metrics| {
+            Arc::new(Driver::new(name, make(), view, writer, metrics)) as _
         };
-        let error = build(&[cloud_node::REGISTRATION, alias][..]).unwrap_err();
-        assert_eq!(error.to_string(), "two controllers are named cloud-node");
+        Self {
+            policy,
+            start: Box::new(start),
+        }
     }
 }

@@ -1,21 +1,22 @@
 //! Watches Nodes and asks the provider about their machines. It knows Kubernetes, and no cloud.
+//!
+//! Internal to Bulkhead: nothing here is a stable API. Each module imports only those below it.
 
-mod api_server;
-mod connection;
+mod app;
 mod controllers;
-pub mod explain;
-#[cfg(test)]
-mod fake_cluster;
-mod flags;
-mod framework;
-mod gateway;
-mod gone;
-mod instances;
-mod leader;
-mod metrics;
-mod node;
-mod provider;
-mod run;
-mod service;
 
-pub use run::main;
+mod context;
+mod runtime;
+
+mod cloud;
+mod cluster;
+
+mod connection;
+mod metrics;
+mod pace;
+mod signal;
+
+pub use self::{
+    app::{Peers, main, serve},
+    cluster::{Clock, Connector, Retries},
+};

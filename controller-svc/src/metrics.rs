@@ -2,23 +2,21 @@
 
 mod leader_gauges;
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bulkhead_service_kit::metrics::seconds_histogram;
+use parking_lot::Mutex;
 use prometheus_client::{
-    collector::Collector,
-    encoding::DescriptorEncoder,
-    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
 
 pub(crate) use self::leader_gauges::LeaderGauges;
-use crate::{
-    connection::Connection,
-    node::{Class, store::Nodes},
-};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+/// What keeps each Node tainted, by UID: the `reason` of the gauge of the oldest.
+pub(crate) type Blockers = Arc<Mutex<HashMap<String, &'static str>>>;
 
 pub(crate) struct Metrics {
     pub leader: Gauge,
@@ -44,7 +42,10 @@ impl Metrics {
         Self {
             leader: register!("leader", "1 while this process runs the controllers"),
             events_dropped: register!("events_dropped", "Events that could not be made"),
-            undecodable_nodes: register!("undecodable_nodes", "Node versions that were skipped"),
+            undecodable_nodes: register!(
+                "undecodable_nodes",
+                "Versions of Nodes that could not be read"
+            ),
             connection_up: register!("connection_up", "1 while the peer can be used"),
             watch_restarts: register!("node_watch_restarts", "Rebuilds of the Node watch"),
             queue_depth: register!("queue_depth", "Jobs that wait for a worker"),
@@ -103,53 +104,4 @@ where
 {
     registry.register(name, help, metric.clone());
     metric
-}
-
-/// Counts the Nodes when it is scraped, on a standby as on the leader.
-pub(crate) struct NodeCensus {
-    pub nodes: Arc<Nodes>,
-    pub provider: Arc<Connection>,
-    pub leader: Gauge,
-}
-
-impl Collector for NodeCensus {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let classes = ["foreign", "joining", "unclaimed", "ours", "unknown"];
-        let mut counts = BTreeMap::from(classes.map(|class| (class, 0_i64)));
-        let mut oldest = BTreeMap::<_, f64>::new();
-        let (provider_is_up, leading) = (self.provider.is_up(), self.leader.get() == 1);
-        self.nodes.for_each(|node, blocker| {
-            *counts.entry(node.class.label()).or_default() += 1;
-            if node.is_uninitialized() {
-                let reason = match &node.class {
-                    Class::Foreign(why) => why.label(),
-                    _ if !provider_is_up => "ProviderUnreachable",
-                    _ if !leading => "Standby",
-                    _ => blocker.unwrap_or("Pending"),
-                };
-                let age = oldest.entry((node.class.label(), reason)).or_default();
-                *age = age.max(node.age().as_secs_f64());
-            }
-        });
-
-        let mut family = encoder.encode_descriptor("nodes", "Nodes.", None, MetricType::Gauge)?;
-        for (class, count) in counts {
-            let labels = [("class", class)];
-            family.encode_family(&labels)?.encode_gauge(&count)?;
-        }
-        let name = "oldest_tainted_node_age_seconds";
-        let help = "The age of the oldest Node that is still uninitialised.";
-        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        for ((class, reason), age) in oldest {
-            let labels = [("class", class), ("reason", reason)];
-            family.encode_family(&labels)?.encode_gauge(&age)?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Debug for NodeCensus {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("NodeCensus")
-    }
 }

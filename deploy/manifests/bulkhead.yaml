@@ -311,13 +311,14 @@ spec:
           args:
             - "--admin-listen=127.0.0.1:10290"
             - --log-format=text
-            - --controllers=cloud-node,cloud-node-lifecycle,route
             - --leader-elect-resource-name=cloud-controller-manager
             - --leader-elect-resource-namespace=kube-system
             - --kubeconfig=/etc/bulkhead/kubernetes/kubeconfig
             - --provider-endpoint=unix:/run/bulkhead/provider.sock
+            - "--controllers=cloud-node,cloud-node-lifecycle,route"
           env:
             # For bulkheadctl, through kubectl exec.
+            - { name: BULKHEAD_CONTROLLER_FLAGS, value: "[\"--controllers=cloud-node,cloud-node-lifecycle,route\"]" }
             - { name: KUBECONFIG, value: /etc/bulkhead/kubernetes/kubeconfig }
           ports:
             - { name: admin, containerPort: 10290 }

@@ -3,6 +3,7 @@
 use std::{env, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow};
+use bulkhead_decisions::model::{Node, Versioned};
 use kube::{
     Config,
     api::ListParams,
@@ -110,6 +111,12 @@ impl Cluster {
             }
         }
     }
+}
+
+/// The Node as the controller reads it.
+pub fn trimmed(node: &Value) -> anyhow::Result<Node> {
+    let seen: Versioned = serde_json::from_value(node.clone()).context("cannot read a Node")?;
+    Ok(seen.node)
 }
 
 fn cause(error: kube::Error) -> String {

@@ -1,86 +1,63 @@
 //! `cloud-node`: gives a joining Node its identity, and keeps every Node's addresses current.
 
-mod addresses;
-mod blocker;
-mod plan;
-
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use bulkhead_proto::v1::{GetInstanceRequest, Priority};
-use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
-use tokio::{sync::Semaphore, time::Instant};
+use bulkhead_decisions::{
+    controllers::cloud_node::{Blocker, Decision, decide},
+    flags::Flags,
+    model::{Address, Answer, Node},
+};
+use bulkhead_service_kit::backoff::Backoff;
+use parking_lot::Mutex;
+use prometheus_client::{
+    metrics::{counter::Counter, histogram::Histogram},
+    registry::Registry,
+};
 use tracing::{info, warn};
 
-use self::blocker::Blocker;
 use crate::{
-    framework::{
-        Context, Explanation, Facts, Next, NodeController, Registration, Runner, Setup, Tuning,
-    },
-    gateway::{WriteError, describe},
-    instances::{Answer, query_for},
-    metrics::register,
-    node::{Class, Node},
+    context::{Context, NodeController, NodeNext, PerNode, View},
+    metrics::{Blockers, register},
+    runtime::Tuning,
 };
 
-pub(super) const REGISTRATION: Registration = Registration {
-    name: "cloud-node",
-    aliases: &["cloud-node-controller"],
-    on_by_default: true,
-    build,
-    explain,
-};
-
-/// Many Nodes are looked up at once, so that the provider's batches are large. Few are written
-/// at once, so that a Node's second write follows its first, and other controllers get a turn.
-const NODES_BEING_WRITTEN: usize = 32;
 /// Covers a creation time in whole seconds, and clocks that differ.
 const NAME_AGE_MARGIN: Duration = Duration::from_secs(10);
 
-struct CloudNode {
+pub(super) struct CloudNode {
     workers: usize,
-    /// Another controller's part of the write depends on who else claims the instance.
-    needs_all_claims: bool,
-    writing: Semaphore,
+    blockers: Blockers,
+    /// By UID: the last correction of a Node's addresses, as what they were and what they became.
+    corrections: Mutex<HashMap<String, [Vec<Address>; 2]>>,
     initialized: Counter,
     delay: Histogram,
 }
 
-fn build(setup: &mut Setup) -> anyhow::Result<Option<Runner>> {
+pub(super) fn build(
+    flags: &Flags,
+    blockers: &Blockers,
+    registry: &mut Registry,
+) -> impl Fn() -> PerNode<CloudNode> + use<> {
+    let (workers, blockers) = (flags.concurrent_node_syncs.get(), blockers.clone());
+    let initialized = register(
+        registry,
+        "nodes_initialized",
+        "Nodes whose taint was removed",
+        Counter::default(),
+    );
     let delay = Histogram::new([1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 256.0, 1024.0]);
-    Ok(Some(Runner::per_node(CloudNode {
-        workers: setup.flags.concurrent_node_syncs.get(),
-        needs_all_claims: setup.is_enabled("node-labels") || setup.is_enabled("node-termination"),
-        writing: Semaphore::new(NODES_BEING_WRITTEN),
-        initialized: register(
-            setup.registry,
-            "nodes_initialized",
-            "Nodes whose taint was removed",
-            Counter::default(),
-        ),
-        delay: register(
-            setup.registry,
-            "node_initialization_delay_seconds",
-            "The age of a Node when its taint was removed",
-            delay,
-        ),
-    })))
-}
-
-fn explain(facts: &Facts) -> Explanation {
-    let (node, instance) = (facts.node, facts.answer.instance());
-    let (wanted, blocker) = match (node.is_foreign(), node.is_uninitialized()) {
-        (true, _) => return Explanation::default(),
-        (_, true) => match plan::initialized(node, facts.answer) {
-            Ok(wanted) => (wanted, None),
-            Err(blocker) => (node.clone(), Some(blocker)),
-        },
-        (_, false) => plan::maintained(node, instance.map(Arc::as_ref)),
-    };
-    let changes = describe(node, &wanted).into_iter();
-    Explanation {
-        would: changes.map(|(_, change)| change).collect(),
-        blocked_by: blocker.map(|blocker| blocker.to_string()),
+    let help = "The age of a Node when its taint was removed";
+    let delay = register(registry, "node_initialization_delay_seconds", help, delay);
+    move || {
+        blockers.lock().clear();
+        PerNode(CloudNode {
+            workers,
+            blockers: blockers.clone(),
+            corrections: Mutex::default(),
+            initialized: initialized.clone(),
+            delay: delay.clone(),
+        })
     }
 }
 
@@ -89,104 +66,116 @@ impl NodeController for CloudNode {
     fn tuning(&self) -> Tuning {
         Tuning {
             workers: self.workers,
-            first_retry: Duration::from_millis(100),
-            longest_retry: Duration::from_secs(5),
-            retries_per_second: Some(100),
+            retries: Backoff {
+                first: Duration::from_millis(200),
+                longest: Duration::from_secs(5),
+            },
+            retries_per_second: 100,
         }
-    }
-
-    fn starts_early(&self) -> bool {
-        true
-    }
-
-    fn minds_deletions(&self) -> bool {
-        false
     }
 
     fn concerns(&self, cx: &Context, node: &Node) -> bool {
-        let is_settled = || {
-            let (wanted, blocker) = plan::maintained(node, cx.instances.of(node).as_deref());
-            wanted == *node && blocker.is_none()
-        };
-        !node.is_foreign() && (node.is_uninitialized() || !is_settled())
+        let needs_upkeep = || !matches!(decide(&cx.view.facts(node)), Decision::Nothing);
+        !node.is_foreign() && (node.is_uninitialized() || needs_upkeep())
     }
 
-    // Hundreds of these wait at a time, so the large futures of their writes are boxed.
-    async fn reconcile(&self, cx: &Context, node: &Arc<Node>) -> anyhow::Result<Next> {
-        if node.is_uninitialized() {
-            return self.initialize(cx, node).await;
-        }
-        let (wanted, blocker) = plan::maintained(node, cx.instances.of(node).as_deref());
-        let _turn = self.writing.acquire().await?;
-        Box::pin(cx.update_node(node, &wanted)).await?;
-        let Some(blocker) = blocker else {
-            return Ok(Next::Done);
+    async fn reconcile(&self, cx: &Context, queued: &Arc<Node>) -> anyhow::Result<NodeNext> {
+        let view = &cx.view;
+        let rechecked = rechecked(view, queued);
+        let answer = match rechecked.clone() {
+            _ if !queued.is_uninitialized() => Answer::last_seen(view.instances.of(queued)),
+            Some(answer) => answer,
+            None => look_up(view, queued).await,
         };
-        let message = format!("The Node's addresses are not kept current: {blocker}");
-        cx.warn(node, blocker.reason(), message);
-        Ok(Next::Done)
+        // A Node that has changed beyond this during the lookup is in the queue again.
+        let question = |node: &Node| {
+            (
+                node.uid.clone(),
+                node.claim.clone(),
+                node.is_uninitialized(),
+            )
+        };
+        let Some(node) =
+            (view.nodes.get(&queued.name)).filter(|now| question(now) == question(queued))
+        else {
+            return Ok(NodeNext::Done);
+        };
+        match decide(&view.facts_with(&node, answer)) {
+            Decision::Nothing => {}
+            Decision::Wait(blocker) => {
+                // The provider's cache may be behind, so only a fresh answer is worth a warning.
+                if rechecked.is_some() || matches!(blocker, Blocker::LookupFailed { .. }) {
+                    self.announce(cx, &node, &blocker);
+                }
+                return Ok(NodeNext::Recheck);
+            }
+            Decision::Initialize(wanted, instance) => {
+                let written = cx.writer.assign(&node, &wanted, &instance).await;
+                if let Some(reason) = written.as_ref().err().and_then(|error| error.reason()) {
+                    self.blockers.lock().insert(node.uid.clone(), reason);
+                }
+                written?;
+                if !cx.writer.is_dry_run() {
+                    self.blockers.lock().remove(&node.uid);
+                    self.initialized.inc();
+                    self.delay.observe(node.age((view.clock)()).as_secs_f64());
+                    info!(provider_id = wanted.provider_id, "initialized");
+                }
+            }
+            Decision::Maintain(wanted, blocker) => {
+                self.maintain(cx, &node, *wanted).await?;
+                if let Some(blocker) = blocker {
+                    let message = format!("The Node's addresses are not kept current: {blocker}");
+                    cx.writer.warn(&node, blocker.reason(), message);
+                }
+            }
+        }
+        Ok(NodeNext::Done)
+    }
+
+    fn deleted(&self, _: &Context, node: &Node) {
+        self.blockers.lock().remove(&node.uid);
+        self.corrections.lock().remove(&node.uid);
     }
 }
 
 impl CloudNode {
-    async fn initialize(&self, cx: &Context, queued: &Node) -> anyhow::Result<Next> {
-        if self.needs_all_claims || queued.class == Class::Joining {
-            cx.nodes.until_synced().await;
+    /// Addresses that were corrected once and have come back are left: another write would only
+    /// make the Node's address flap.
+    async fn maintain(&self, cx: &Context, node: &Node, mut wanted: Node) -> anyhow::Result<()> {
+        let correction = [node.addresses.clone(), wanted.addresses.clone()];
+        if self.corrections.lock().get(&node.uid) == Some(&correction) {
+            let message = "Something put the Node's own addresses back, so they are left as they \
+                           are. Run its kubelet with --cloud-provider=external, and register the Node again";
+            cx.writer.warn(node, "AddressesOverwritten", message);
+            wanted.addresses.clone_from(&node.addresses);
         }
-        let rechecked = rechecked(cx, queued);
-        let answer = match rechecked.clone().or_else(|| self.in_a_backlog(cx, queued)) {
-            Some(answer) => answer,
-            None => look_up(cx, queued).await,
-        };
-
-        let _turn = self.writing.acquire().await?;
-        // A Node that has changed beyond this is in the queue again.
-        let same = |node: &Arc<Node>| {
-            node.uid == queued.uid && node.class == queued.class && node.is_uninitialized()
-        };
-        let Some(node) = cx.nodes.get(&queued.name).filter(same) else {
-            return Ok(Next::Done);
-        };
-        let mut wanted = match plan::initialized(&node, &answer) {
-            Ok(wanted) => wanted,
-            Err(blocker) => {
-                // The provider's cache may be behind, so only a fresh answer is worth a warning.
-                if rechecked.is_some() || matches!(blocker, Blocker::LookupFailed { .. }) {
-                    announce(cx, &node, &blocker);
-                }
-                return Ok(Next::Recheck);
-            }
-        };
-        if let Some(instance) = answer.instance() {
-            cx.amend_joining(instance, &mut wanted);
+        cx.writer.update_node(node, &wanted).await?;
+        if wanted.addresses != node.addresses && !cx.writer.is_dry_run() {
+            self.corrections.lock().insert(node.uid.clone(), correction);
         }
-        let written = Box::pin(cx.update_node(&node, &wanted)).await;
-        if let Err(refusal @ WriteError::Refused { .. }) = &written {
-            announce(cx, &node, &Blocker::WriteRefused(refusal.to_string()));
-        }
-        written?;
-        if !cx.is_dry_run() {
-            cx.nodes.set_blocker(&node.name, None);
-            self.initialized.inc();
-            self.delay.observe(node.age().as_secs_f64());
-            info!(provider_id = wanted.provider_id, "initialized");
-        }
-        Ok(Next::Done)
+        Ok(())
     }
 
-    /// A call would bring what the watch has brought already, at a quarter of a join's CPU. Without
-    /// a backlog that is cheap, and puts the provider into the Node's trace.
-    fn in_a_backlog(&self, cx: &Context, node: &Node) -> Option<Answer> {
-        let applies = self.writing.available_permits() == 0 && cx.provider_connection.is_up();
-        let id = node.instance_id().filter(|_| applies)?;
-        cx.instances.watched(id).map(Answer::Found)
+    fn announce(&self, cx: &Context, node: &Node, blocker: &Blocker) {
+        let (reason, cause) = (blocker.reason(), blocker.to_string());
+        cx.writer.warn(
+            node,
+            reason,
+            format!("The Node cannot be initialized: {cause}"),
+        );
+        // An outage would cost a line for every Node.
+        let is_news = self.blockers.lock().insert(node.uid.clone(), reason) != Some(reason);
+        if is_news && !matches!(blocker, Blocker::LookupFailed { lasting: false, .. }) {
+            warn!(reason, cause, "cannot initialize the Node");
+        }
     }
 }
 
 /// The answer of the shared batch, if the Node is in it, or a newer one from the watch.
-fn rechecked(cx: &Context, node: &Node) -> Option<Answer> {
-    let answer = cx.instances.reading(node)?.answer;
-    let watched = node.instance_id().and_then(|id| cx.instances.get(id));
+fn rechecked(view: &View, node: &Node) -> Option<Answer> {
+    let answer = view.instances.reading(node)?.answer;
+    let watched = node.instance_id().and_then(|id| view.instances.get(id));
     Some(match (answer, watched) {
         (Answer::Found(_) | Answer::Unknown(_), Some(instance)) => Answer::Found(instance),
         (answer, _) => answer,
@@ -195,47 +184,18 @@ fn rechecked(cx: &Context, node: &Node) -> Option<Answer> {
 
 /// A providerID can never be rewritten, and a name made from an IP address gets reused. So the
 /// answer for a name must not date from the time of an earlier machine.
-async fn look_up(cx: &Context, node: &Node) -> Answer {
+async fn look_up(view: &View, node: &Node) -> Answer {
     if node.provider_id.is_some() {
-        return get_instance(cx, node, None).await;
+        return view.instances.look_up(node, None).await;
     }
-    if !cx.nodes.was_deleted_lately(&node.name) {
-        let max_age = (node.age() + NAME_AGE_MARGIN).min(cx.nodes.watched_for());
-        let answer = get_instance(cx, node, Some(max_age)).await;
-        let claimed = answer.instance().map(|found| cx.rivals(node, found));
-        if claimed.unwrap_or_default().is_empty() {
+    if !view.nodes.was_deleted_lately(&node.name) {
+        let watched_for = view.nodes.current().map(|listing| listing.began.elapsed());
+        let max_age =
+            (node.age((view.clock)()) + NAME_AGE_MARGIN).min(watched_for.unwrap_or_default());
+        let answer = view.instances.look_up(node, Some(max_age)).await;
+        if (answer.instance()).is_none_or(|found| view.nodes.claimants(&found.id).is_empty()) {
             return answer;
         }
     }
-    get_instance(cx, node, Some(Duration::ZERO)).await
-}
-
-async fn get_instance(cx: &Context, node: &Node, max_age: Option<Duration>) -> Answer {
-    let (query, asked_at) = (query_for(node), Instant::now());
-    let request = GetInstanceRequest {
-        provider_id: query.provider_id,
-        node_name: query.node_name,
-        max_age: max_age.and_then(|age| age.try_into().ok()),
-        allow_stale: false,
-        priority: Priority::Joining.into(),
-    };
-    let answer = Answer::from(cx.provider.get_instance(request).await);
-    if let Some(instance) = answer.instance() {
-        cx.instances.remember(instance, asked_at);
-    }
-    answer
-}
-
-fn announce(cx: &Context, node: &Node, blocker: &Blocker) {
-    let (reason, message) = (blocker.reason(), blocker.to_string());
-    cx.warn(
-        node,
-        reason,
-        format!("The Node cannot be initialized: {message}"),
-    );
-    // An outage would cost a line for every Node.
-    let is_news = cx.nodes.set_blocker(&node.name, Some(reason));
-    if is_news && !matches!(blocker, Blocker::LookupFailed { lasting: false, .. }) {
-        warn!(reason, cause = message, "cannot initialize the Node");
-    }
+    view.instances.look_up(node, Some(Duration::ZERO)).await
 }

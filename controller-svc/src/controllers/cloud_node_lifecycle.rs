@@ -1,169 +1,198 @@
-//! `cloud-node-lifecycle`: deletes Nodes whose machines are gone, and taints those that are stopped.
+//! `cloud-node-lifecycle`: a pass asks the provider about the Nodes that are not Ready, and each
+//! Node whose verdict calls for a write gets a job of its own.
 
-mod doubts;
+mod schedule;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use bulkhead_decisions::{
+    absence::{Evidence, Hold, Verdict, can_be_gone},
+    controllers::cloud_node_lifecycle::{Decision, decide, is_in_doubt},
+    flags::Flags,
+    model::{Class, Impact, Node},
+};
 use bulkhead_proto::v1::{Instance, InstanceState};
-use futures::future::{join, join_all};
+use futures::future::join_all;
 use parking_lot::Mutex;
-use prometheus_client::metrics::{counter::Counter, family::Family};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family},
+    registry::Registry,
+};
 use tokio::time::{Instant, sleep_until};
-use tracing::{Instrument, error, info, info_span, warn};
+use tracing::{Instrument, Span, error, info, info_span, warn};
 
-use self::doubts::{Doubt, Doubts, Finding};
+use self::schedule::{Finding, NotReady, Schedule};
 use crate::{
-    framework::{
-        ClusterController, Context, Explanation, Facts, Next, Registration, Runner, Setup,
-    },
-    gateway::{Impact, WriteError, describe},
-    gone::{Evidence, Hold, Judge, Verdict, can_be_gone, first_sight},
-    instances::Reading,
+    cloud::Reading,
+    cluster::WriteError,
+    context::{Change, Context, Controller, Job, Next},
     metrics::{LeaderGauges, register},
-    node::{Class, Node, Taint},
 };
 
-pub(super) const REGISTRATION: Registration = Registration {
-    name: "cloud-node-lifecycle",
-    aliases: &["cloud-node-lifecycle-controller"],
-    on_by_default: true,
-    build,
-    explain,
-};
+/// An absence that has waited longer than this for its job is read again.
+const ABSENCE_HOLDS_FOR: Duration = Duration::from_secs(5);
 
-const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
-
-struct Lifecycle {
+pub(super) struct Lifecycle {
     period: Duration,
-    judge: Judge,
-    doubts: Mutex<Doubts>,
+    schedule: Mutex<Schedule>,
+    /// By UID: the verdicts that wait for their Node's job, and when they were reached.
+    verdicts: Mutex<HashMap<String, (Verdict, Instant)>>,
     deletions: Family<[(&'static str, &'static str); 1], Counter>,
     held: LeaderGauges,
 }
 
-fn build(setup: &mut Setup) -> anyhow::Result<Option<Runner>> {
+pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Lifecycle + use<> {
     let help = "Nodes deleted because their instances were gone";
     let deletions: Family<_, Counter> =
-        register(setup.registry, "node_deletions", help, Family::default());
+        register(registry, "node_deletions", help, Family::default());
     for evidence in Evidence::LABELS {
         deletions.get_or_create_owned(&[("evidence", evidence)]);
     }
-    let period = setup.flags.unless_once(setup.flags.node_monitor_period);
-    Ok(Some(Runner::whole_cluster(Lifecycle {
+    let help = "Nodes that are not Ready and are kept although no instance was found";
+    let held = LeaderGauges::by_label(
+        registry,
+        "node_deletions_held",
+        help,
+        "reason",
+        &Hold::LABELS,
+    );
+    let period = flags.unless_once(flags.node_monitor_period);
+    move || Lifecycle {
         period,
-        judge: Judge::new(setup.flags),
-        doubts: Mutex::new(Doubts::new(period)),
-        deletions,
-        held: LeaderGauges::by_label(
-            setup.registry,
-            "node_deletions_held",
-            "Nodes that are not Ready and are kept although no instance was found",
-            "reason",
-            &Hold::LABELS,
-        ),
-    })))
-}
-
-fn explain(facts: &Facts) -> Explanation {
-    let node = facts.node;
-    let tainting = |on| Explanation {
-        would: (describe(node, &with_shutdown_taint(node, on)).into_iter())
-            .map(|(_, change)| change)
-            .collect(),
-        blocked_by: None,
-    };
-    if is_back(node) {
-        return tainting(false);
-    }
-    if !is_in_doubt(node) {
-        return Explanation::default();
-    }
-    let grace = facts.flags.gone.missing_instance_grace;
-    match first_sight(node, facts.answer, &facts.cloud.naming, grace) {
-        Verdict::Alive(instance) if is_stopped(&instance) => tainting(true),
-        Verdict::Alive(_) => Explanation::default(),
-        Verdict::Gone(evidence) => Explanation {
-            would: vec![format!("delete the Node: {evidence}")],
-            blocked_by: None,
-        },
-        Verdict::Held(hold) => Explanation {
-            would: Vec::new(),
-            blocked_by: Some(format!("the Node is not Ready, and is kept: {hold}")),
-        },
+        schedule: Mutex::new(Schedule::new(period)),
+        verdicts: Mutex::default(),
+        deletions: deletions.clone(),
+        held: held.clone(),
     }
 }
 
 #[async_trait]
-impl ClusterController for Lifecycle {
-    fn period(&self) -> Duration {
-        self.period
+impl Controller for Lifecycle {
+    type Key = Job;
+
+    fn node_of(job: &Job) -> Option<&str> {
+        job.node()
     }
 
-    fn woken_by(&self, old: Option<&Node>, new: Option<&Node>) -> bool {
-        let (was_in_doubt, in_doubt) = (old.is_some_and(is_in_doubt), new.is_some_and(is_in_doubt));
-        // Each term begins by adding every Node, which may have been Ready since the last.
-        if let (None, Some(added)) = (old, new) {
-            self.judge.forget(added);
-        }
-        match (old, new) {
-            // Seen here and not in a pass, so that the briefest sign of life restarts the grace.
-            (Some(old), _) if was_in_doubt && !in_doubt => self.judge.forget(old),
-            // A Node that is only starting is cloud-node's to ask about.
-            (_, Some(new)) if !was_in_doubt && in_doubt && !new.is_uninitialized() => {
-                self.doubts.lock().note_fallen(new, old.is_some());
-                return true;
+    fn notice(&self, cx: &Context, change: &Change) {
+        match change {
+            Change::Node { old, new } => self.node_changed(cx, old.as_deref(), new.as_deref()),
+            Change::Instance { old, new } => {
+                let state =
+                    |instance: &Option<Arc<Instance>>| instance.as_ref().map(|it| it.state());
+                let is_down = matches!(
+                    state(new),
+                    Some(InstanceState::Stopped | InstanceState::Terminated)
+                );
+                if is_down && state(old) != state(new) {
+                    cx.wake(Job::Pass);
+                }
             }
-            _ => {}
+            Change::Around(name) | Change::Answered(name, _) => cx.wake(Job::Node(name.clone())),
+            Change::Resumed => {
+                for (uid, _) in self.verdicts.lock().drain() {
+                    self.schedule.lock().record(&uid, Finding::Changed);
+                }
+                cx.wake(Job::Pass);
+                cx.view
+                    .nodes
+                    .all()
+                    .iter()
+                    .for_each(|node| cx.wake(Job::Node(node.name.clone())));
+            }
         }
-        new.is_some_and(is_back)
     }
 
-    fn woken_by_instance(&self, old: Option<&Instance>, new: Option<&Instance>) -> bool {
-        let is_down = |instance: &Instance| is_stopped(instance) || instance.is_terminated();
-        new.is_some_and(is_down) && old.map(Instance::state) != new.map(Instance::state)
+    fn concerns(&self, cx: &Context, job: &Job) -> bool {
+        let has_work = |node: Arc<Node>| {
+            self.verdicts.lock().contains_key(&node.uid)
+                || !matches!(
+                    decide(&node, unasked_verdict(cx, &node).as_ref()),
+                    Decision::Nothing
+                )
+        };
+        job.node()
+            .is_none_or(|name| cx.view.nodes.get(name).is_some_and(has_work))
     }
 
-    async fn pass(&self, cx: &Context, _deleted: &[Arc<Node>]) -> anyhow::Result<Next> {
-        let (_, next_poll) = join(retaint(cx), self.examine(cx)).await;
-        Ok(Next::After(next_poll.duration_since(Instant::now())))
+    async fn reconcile(&self, cx: &Context, job: &Job) -> anyhow::Result<Next> {
+        let Some(name) = job.node() else {
+            let next_poll = self.examine(cx).await;
+            return Ok(Next::After(next_poll.duration_since(Instant::now())));
+        };
+        if let Some(node) = cx.view.nodes.get(name) {
+            self.act(cx, &node).await?;
+        }
+        Ok(Next::Done)
     }
 }
 
 impl Lifecycle {
+    fn node_changed(&self, cx: &Context, old: Option<&Node>, new: Option<&Node>) {
+        let (was_in_doubt, in_doubt) = (old.is_some_and(is_in_doubt), new.is_some_and(is_in_doubt));
+        match (old, new) {
+            // Seen here and not in a pass, so that the briefest sign of life restarts the grace.
+            (Some(old), _)
+                if was_in_doubt && (!in_doubt || new.is_some_and(|new| new.claim != old.claim)) =>
+            {
+                cx.view.absences.forget(old);
+                if self.verdicts.lock().remove(&old.uid).is_some() {
+                    self.schedule.lock().record(&old.uid, Finding::Changed);
+                }
+            }
+            // A Node that is only starting is cloud-node's to ask about.
+            (_, Some(new)) if !was_in_doubt && in_doubt && !new.is_uninitialized() => {
+                self.schedule.lock().note_not_ready(new, old.is_some());
+                cx.wake(Job::Pass);
+            }
+            _ => {}
+        }
+        new.into_iter()
+            .for_each(|node| cx.wake(Job::Node(node.name.clone())));
+    }
+
     /// Returns when to look again.
     async fn examine(&self, cx: &Context) -> Instant {
         self.gather().await;
-        let cloud = cx.cloud();
-        let doubtful = (cx.nodes.all().into_iter())
-            .filter(|node| is_in_doubt(node) && can_be_gone(node, &cloud.naming))
-            .map(|node| Doubt {
-                last_seen: cx.instances.of(&node).map(|instance| instance.state()),
+        let view = &cx.view;
+        let doubtful = (view.nodes.all().into_iter())
+            .filter(|node| is_in_doubt(node) && can_be_gone(node, &view.cloud.naming))
+            .map(|node| NotReady {
+                last_seen: view.instances.of(&node).map(|instance| instance.state()),
+                age: node.age((view.clock)()),
                 node,
             });
         let due = self
-            .doubts
+            .schedule
             .lock()
-            .take_due(doubtful.collect(), cx.is_dry_run());
+            .take_due(doubtful.collect(), cx.writer.is_dry_run());
         if !due.is_empty() {
-            let readings = cx.instances.read_afresh(&due).await;
-            let settling = due.iter().zip(&readings);
-            join_all(settling.map(|(node, reading)| self.settle(cx, node, reading))).await;
+            let readings = view.instances.read_afresh(&due).await;
+            join_all(
+                due.iter()
+                    .zip(&readings)
+                    .map(|(node, reading)| self.weigh(cx, node, reading)),
+            )
+            .await;
         }
-        let mut doubts = self.doubts.lock();
-        self.held.count(cx, doubts.holds().filter_map(Hold::label));
-        if let Some(nodes) = doubts.alarm_due() {
-            let cause = Hold::NoClusterInstance;
-            error!(nodes, "keeping Nodes that are not Ready: {cause}");
+        let mut schedule = self.schedule.lock();
+        self.held.count(schedule.holds().filter_map(Hold::label));
+        if let Some(nodes) = schedule.alarm_due() {
+            error!(
+                nodes,
+                "keeping Nodes that are not Ready: {}",
+                Hold::NoClusterInstance
+            );
         }
-        doubts.next_poll()
+        schedule.next_poll()
     }
 
-    /// Nodes tend to fall together, and then one read serves them all.
+    /// Nodes tend to fail together, and then one read serves them all.
     async fn gather(&self) {
         let latest = Instant::now() + self.period;
         loop {
-            let until = self.doubts.lock().quiet_at().min(latest);
+            let until = self.schedule.lock().quiet_at().min(latest);
             if until <= Instant::now() {
                 return;
             }
@@ -171,33 +200,63 @@ impl Lifecycle {
         }
     }
 
-    async fn settle(&self, cx: &Context, node: &Arc<Node>, reading: &Reading) {
-        let finding = match self.judge.weigh(cx, node, reading).await {
-            Verdict::Gone(evidence) => {
-                let span = info_span!("delete", node = &*node.name, evidence = evidence.label());
-                self.delete(cx, node, &evidence).instrument(span).await
-            }
-            Verdict::Alive(instance) => {
-                if is_stopped(&instance) {
-                    set_shutdown_taint(cx, node, true).await;
-                }
-                Finding::Alive(instance.state())
-            }
-            Verdict::Held(hold) => {
-                tell_of_hold(cx, node, &hold);
-                Finding::Held(hold)
-            }
+    async fn weigh(&self, cx: &Context, asked_about: &Node, reading: &Reading) {
+        let verdict = cx.view.absences.weigh(asked_about, reading).await;
+        let is_same =
+            |now: &Arc<Node>| (&now.uid, &now.claim) == (&asked_about.uid, &asked_about.claim);
+        let Some(node) =
+            (cx.view.nodes.get(&asked_about.name)).filter(|now| is_same(now) && is_in_doubt(now))
+        else {
+            return cx.view.absences.forget(asked_about);
         };
-        self.doubts.lock().record(node, finding);
+        let finding = match &verdict {
+            Verdict::Gone(_) => Finding::Deleting,
+            Verdict::Alive(instance) => Finding::Alive(instance.state()),
+            Verdict::Held(hold) => Finding::Held(hold.clone()),
+        };
+        self.schedule.lock().record(&node.uid, finding);
+        match decide(&node, Some(&verdict)) {
+            Decision::Nothing => {}
+            Decision::Keep(hold) => tell_of_hold(cx, &node, &hold),
+            Decision::Retaint(_) | Decision::Delete(_) => {
+                self.verdicts
+                    .lock()
+                    .insert(node.uid.clone(), (verdict, Instant::now()));
+                cx.wake_within(Job::Node(node.name.clone()), Span::current());
+            }
+        }
     }
 
+    async fn act(&self, cx: &Context, node: &Node) -> Result<(), WriteError> {
+        let (verdict, reached_at) = self.verdicts.lock().remove(&node.uid).unzip();
+        let is_old = reached_at.is_some_and(|at| at.elapsed() > ABSENCE_HOLDS_FOR);
+        let was_gone = matches!(verdict, Some(Verdict::Gone(_)));
+        let mut finding = Finding::Changed;
+        let result = match decide(node, verdict.or_else(|| unasked_verdict(cx, node)).as_ref()) {
+            Decision::Delete(Evidence::Absent { .. }) if is_old => Ok(()),
+            Decision::Delete(evidence) => {
+                let span = info_span!("delete", node = &*node.name, evidence = evidence.label());
+                finding = self.delete(cx, node, &evidence).instrument(span).await;
+                Ok(())
+            }
+            Decision::Retaint(wanted) => retaint(cx, node, &wanted).await,
+            Decision::Nothing | Decision::Keep(_) => Ok(()),
+        };
+        if was_gone {
+            self.schedule.lock().record(&node.uid, finding);
+        }
+        result
+    }
+
+    /// One that fails is tried again after a new read.
     async fn delete(&self, cx: &Context, node: &Node, evidence: &Evidence) -> Finding {
         let (name, uid, why) = (&*node.name, &node.uid, evidence.to_string());
-        match cx.delete_node(node, &why).await {
-            Ok(()) if cx.is_dry_run() => return Finding::Undeleted,
+        match cx.writer.delete_node(node, evidence).await {
+            Ok(()) if cx.writer.is_dry_run() => return Finding::Undeleted,
             Ok(()) => {}
             Err(WriteError::Gone | WriteError::NotLeader) => return Finding::Undeleted,
-            Err(WriteError::Conflict) => return Finding::Changed,
+            Err(WriteError::Conflict | WriteError::Outdated) => return Finding::Changed,
+            Err(WriteError::Hanging { cause: None }) => return Finding::Undeleted,
             Err(error) => {
                 let cause = error.to_string();
                 warn!(
@@ -208,97 +267,46 @@ impl Lifecycle {
                     "failed to delete the Node"
                 );
                 let message = format!("Failed deleting node {name}: {cause} ({why})");
-                cx.warn(node, "DeletingNodeFailed", message);
+                cx.writer.warn(node, "DeletingNodeFailed", message);
                 return Finding::Undeleted;
             }
         }
         info!(node = name, uid, evidence = why, "deleted the Node");
         let message =
             format!("Deleting node {name} because it does not exist in the cloud provider: {why}");
-        cx.inform(node, "DeletingNode", message);
-        let labels = [("evidence", evidence.label())];
-        self.deletions.get_or_create(&labels).inc();
+        cx.writer.inform(node, "DeletingNode", message);
+        self.deletions
+            .get_or_create(&[("evidence", evidence.label())])
+            .inc();
         Finding::Deleted
     }
+}
+
+/// The provider is never asked about an Unclaimed Node, so the inventory speaks for it.
+fn unasked_verdict(cx: &Context, node: &Node) -> Option<Verdict> {
+    (node.class == Class::Unclaimed).then(|| cx.view.instances.of(node).map(Verdict::Alive))?
+}
+
+async fn retaint(cx: &Context, node: &Node, wanted: &Node) -> Result<(), WriteError> {
+    cx.writer.update_node(node, wanted).await?;
+    match node.is_ready() {
+        _ if cx.writer.is_dry_run() => {}
+        true => info!("the Node is Ready; removed the shutdown taint"),
+        false => info!("the instance is stopped; added the shutdown taint"),
+    }
+    Ok(())
 }
 
 fn tell_of_hold(cx: &Context, node: &Node, hold: &Hold) {
     let message = format!("Keeping node {}: {hold}", node.name);
     match hold {
         Hold::Grace(grace) => {
-            cx.inform(node, "NodeDeletionDelayed", message);
+            cx.writer.inform(node, "NodeDeletionDelayed", message);
             let change = format!("delete the Node if its instance stays absent for {grace:?}");
-            cx.report(Impact::Deletion, &node.name, change);
+            cx.writer.report(Impact::Deletion, &node.name, change);
         }
-        Hold::NoClusterInstance => cx.warn(node, "NodeDeletionBlocked", message),
+        Hold::NoClusterInstance => cx.writer.warn(node, "NodeDeletionBlocked", message),
         // An outage would otherwise cost an Event for every Node, and says nothing about any.
         Hold::Unknown | Hold::NotJudged => {}
     }
-}
-
-/// The changes of the taint that need no word from the provider.
-async fn retaint(cx: &Context) {
-    let nodes = cx.nodes.all();
-    let is_stopped_and_unclaimed = |node: &Node| {
-        node.class == Class::Unclaimed
-            && is_in_doubt(node)
-            && cx.instances.of(node).is_some_and(|one| is_stopped(&one))
-    };
-    let changing = (nodes.iter()).filter(|node| is_back(node) || is_stopped_and_unclaimed(node));
-    join_all(changing.map(|node| set_shutdown_taint(cx, node, !node.is_ready()))).await;
-}
-
-/// One that fails is made again by a later pass.
-async fn set_shutdown_taint(cx: &Context, node: &Node, on: bool) {
-    if has_shutdown_taint(node) == on {
-        return;
-    }
-    let name = &*node.name;
-    match cx.update_node(node, &with_shutdown_taint(node, on)).await {
-        Ok(_) if cx.is_dry_run() => {}
-        Ok(_) if on => info!(
-            node = name,
-            "the instance is stopped; added the shutdown taint"
-        ),
-        Ok(_) => info!(node = name, "the Node is Ready; removed the shutdown taint"),
-        Err(error @ WriteError::Refused { .. }) => {
-            warn!(
-                node = name,
-                cause = error.to_string(),
-                "failed to change the shutdown taint"
-            );
-        }
-        Err(_) => {}
-    }
-}
-
-fn with_shutdown_taint(node: &Node, on: bool) -> Node {
-    let mut wanted = node.clone();
-    if !on {
-        wanted.taints.retain(|taint| !is_shutdown_taint(taint));
-    } else if !has_shutdown_taint(node) {
-        wanted.taints.push(Taint::no_schedule(SHUTDOWN_TAINT));
-    }
-    wanted
-}
-
-fn is_shutdown_taint(taint: &Taint) -> bool {
-    taint.key == SHUTDOWN_TAINT && taint.effect == "NoSchedule"
-}
-
-fn has_shutdown_taint(node: &Node) -> bool {
-    node.taints.iter().any(is_shutdown_taint)
-}
-
-/// A Node that is already being deleted waits for someone's finalizer, and not for us.
-fn is_in_doubt(node: &Node) -> bool {
-    !node.is_foreign() && !node.is_ready() && node.deleted.is_none()
-}
-
-fn is_back(node: &Node) -> bool {
-    !node.is_foreign() && node.is_ready() && has_shutdown_taint(node)
-}
-
-fn is_stopped(instance: &Instance) -> bool {
-    instance.state() == InstanceState::Stopped
 }

@@ -1,183 +1,121 @@
-//! `route`: tells the provider which pod CIDR belongs to which instance, and sets each Node's
-//! `NetworkUnavailable` by what comes of that.
+//! `route`: a pass tells the provider which pod CIDR belongs to which instance, and each Node whose
+//! `NetworkUnavailable` must change by what comes of that gets a job of its own.
 
-mod condition;
-mod flags;
 mod forwarding;
+mod results;
+mod state;
 mod sync;
-mod wanted;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use bulkhead_proto::v1::{Capability, Instance, InstanceState};
-use ipnet::IpNet;
-use parking_lot::Mutex;
-use prometheus_client::metrics::{counter::Counter, family::Family};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
+use bulkhead_decisions::{
+    controllers::route::{Routes, condition},
+    flags::Flags,
+    model::Node,
 };
-use tracing::{info, warn};
+use bulkhead_proto::v1::{Instance, InstanceState};
+use bulkhead_service_kit::backoff::Backoff;
+use prometheus_client::registry::Registry;
+use tokio::time::{Instant, sleep_until};
 
-pub(crate) use self::flags::RouteFlags;
-use self::{condition::PROBLEM_LABELS, sync::ACTION_LABELS};
+use self::state::{RouteMetrics, Router, what_routes_rest_on};
 use crate::{
-    framework::{
-        ClusterController, Context, Explanation, Facts, Next, Registration, Runner, Setup, Tuning,
-    },
-    metrics::{LeaderGauges, register},
-    node::Node,
-};
-
-pub(super) const REGISTRATION: Registration = Registration {
-    name: "route",
-    aliases: &["node-route-controller"],
-    on_by_default: true,
-    build,
-    explain,
+    context::{Change, Context, Controller, Job, Next},
+    runtime::Tuning,
 };
 
 /// Each pass reads the tables, so Nodes that join together share one.
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 
-struct Routes {
-    /// The cluster CIDRs. Empty if routes are off, which leaves only the source/destination check.
-    scope: Vec<IpNet>,
-    yields_to_cni: bool,
-    forwards_everywhere: bool,
-    period: Duration,
-    /// Marked by every change that makes a sync under way out of date.
-    outdated: watch::Sender<()>,
-    memory: Mutex<Memory>,
-    changes: Family<[(&'static str, &'static str); 1], Counter>,
-    problems: LeaderGauges,
-    failing: LeaderGauges,
-}
-
-#[derive(Default)]
-struct Memory {
-    last_pass: Option<Instant>,
-    /// The kind of the warning that still stands.
-    warned_of: Option<String>,
-    /// The UIDs of Nodes whose last write failed. They queue behind the others.
-    failed: HashSet<String>,
-    /// The destinations of unwanted routes that could not be removed, once that has been logged.
-    stuck: HashSet<String>,
-}
-
-fn build(setup: &mut Setup) -> anyhow::Result<Option<Runner>> {
-    let flags = &setup.flags.route;
-    let scope = flags.scope()?;
-    if scope.is_empty() && !flags.disable_source_dest_check {
-        return Ok(None);
-    }
-    let help = "Changes made to route tables";
-    let changes: Family<_, Counter> =
-        register(setup.registry, "route_changes", help, Family::default());
-    for (_, action) in ACTION_LABELS {
-        changes.get_or_create_owned(&[("action", action)]);
-    }
-    Ok(Some(Runner::whole_cluster(Routes {
-        scope,
-        yields_to_cni: flags.configure_cloud_routes.is_none(),
-        forwards_everywhere: flags.disable_source_dest_check,
-        period: setup.flags.unless_once(flags.route_reconciliation_period),
-        outdated: watch::Sender::default(),
-        memory: Mutex::default(),
-        changes,
-        problems: LeaderGauges::by_label(
-            setup.registry,
-            "route_problems",
-            "Destinations that the last pass could not put right",
-            "problem",
-            &PROBLEM_LABELS.map(|(_, label)| label),
-        ),
-        failing: LeaderGauges::single(
-            setup.registry,
-            "route_sync_failing",
-            "1 while the provider cannot sync routes at all",
-        ),
-    })))
-}
-
-fn explain(facts: &Facts) -> Explanation {
-    wanted::explain(facts)
+pub(super) fn build(
+    policy: Arc<Routes>,
+    flags: &Flags,
+    registry: &mut Registry,
+) -> impl Fn() -> Router + use<> {
+    let (period, metrics) = (
+        flags.unless_once(flags.route.route_reconciliation_period),
+        RouteMetrics::new(registry),
+    );
+    move || Router::new(policy.clone(), period, metrics.clone())
 }
 
 #[async_trait]
-impl ClusterController for Routes {
-    fn period(&self) -> Duration {
-        self.period
-    }
+impl Controller for Router {
+    type Key = Job;
 
     fn tuning(&self) -> Tuning {
+        let retries = Backoff {
+            first: Duration::from_secs(1),
+            longest: self.period,
+        };
         Tuning {
-            first_retry: self.period.min(Duration::from_secs(1)),
-            longest_retry: self.period,
+            retries,
             ..Tuning::default()
         }
     }
 
-    fn needs(&self) -> Option<Capability> {
-        let has_ipv4 = self.scope.iter().any(|cidr| cidr.addr().is_ipv4());
-        match (self.scope.is_empty(), has_ipv4) {
-            (true, _) => None,
-            (_, true) => Some(Capability::Ipv4Routes),
-            (_, false) => Some(Capability::Ipv6Routes),
+    fn node_of(job: &Job) -> Option<&str> {
+        job.node()
+    }
+
+    fn notice(&self, cx: &Context, change: &Change) {
+        let needs_a_pass = match change {
+            Change::Node { old, new } => self.node_changed(old.as_deref(), new.as_deref()),
+            Change::Instance {
+                old: Some(old),
+                new: Some(new),
+            } => bears_on_routes(old, new),
+            Change::Instance { .. } | Change::Around(_) | Change::Answered(..) => false,
+            Change::Resumed => true,
+        };
+        if needs_a_pass {
+            cx.wake(Job::Pass);
         }
     }
 
-    fn woken_by(&self, old: Option<&Node>, new: Option<&Node>) -> bool {
-        let matters = |node: &&Node| self.forwards_everywhere || !node.pod_cidrs.is_empty();
+    async fn reconcile(&self, cx: &Context, job: &Job) -> anyhow::Result<Next> {
+        match job.node() {
+            Some(name) => self.set_condition(cx, name).await.map(|()| Next::Done),
+            None => self.pass(cx).await,
+        }
+    }
+}
+
+impl Router {
+    /// Whether it calls for a pass.
+    fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) -> bool {
+        if let (Some(deleted), None) = (old, new) {
+            let mut memory = self.memory.lock();
+            memory.failed.remove(&deleted.uid);
+            memory.outcomes.remove(&deleted.name);
+        }
+        let matters = |node: &&Node| self.policy.forwards_everywhere || !node.pod_cidrs.is_empty();
         let (old, new) = (old.filter(matters), new.filter(matters));
-        let changed = match (old, new) {
-            (Some(old), Some(new)) => {
-                // The end of its wait for cloud-node shows that the cloud now knows the instance.
-                let joined = old.is_uninitialized() && !new.is_uninitialized();
-                (&old.uid, &old.class, &old.pod_cidrs) != (&new.uid, &new.class, &new.pod_cidrs)
-                    || (joined && new.network_unavailable.is_none())
-            }
-            (old, new) => old.is_some() || new.is_some(),
-        };
+        // The end of its wait for cloud-node shows that the cloud now knows the instance.
+        let has_joined = old.zip(new).is_some_and(|(old, new)| {
+            old.is_uninitialized() && !new.is_uninitialized() && new.network_unavailable.is_none()
+        });
+        let changed = has_joined || old.map(what_routes_rest_on) != new.map(what_routes_rest_on);
         if changed {
-            self.outdated.send_replace(());
+            self.outdated.set(true);
         }
         changed && old.into_iter().chain(new).any(|node| !node.is_foreign())
     }
 
-    fn woken_by_instance(&self, old: Option<&Instance>, new: Option<&Instance>) -> bool {
-        let Some((old, new)) = old.zip(new) else {
-            return false;
-        };
-        let prefixes = |instance: &Instance| -> Vec<_> {
-            let interfaces = instance.interfaces.iter();
-            (interfaces.flat_map(|one| one.delegated_prefixes.clone())).collect()
-        };
-        let started_or_ended = old.state != new.state
-            && matches!(
-                new.state(),
-                InstanceState::Running | InstanceState::Terminated
-            );
-        started_or_ended || prefixes(old) != prefixes(new)
-    }
-
-    async fn pass(&self, cx: &Context, _deleted: &[Arc<Node>]) -> anyhow::Result<Next> {
+    async fn pass(&self, cx: &Context) -> anyhow::Result<Next> {
         let last_pass = self.memory.lock().last_pass;
         if let Some(last) = last_pass {
             sleep_until(last + SHORTEST_GAP.min(self.period)).await;
         }
         let began = Instant::now();
         self.memory.lock().last_pass = Some(began);
-        let mut outdated = self.outdated.subscribe();
-        let nodes = cx.nodes.all();
+        self.outdated.set(false);
+        let nodes = cx.view.nodes.all();
 
-        let mut finished = Ok(true);
-        if !self.scope.is_empty() && !self.leaves_routes_to_a_cni(cx, &nodes) {
-            finished = self.sync(cx, &nodes, &mut outdated).await;
-        }
-        if self.forwards_everywhere && !matches!(finished, Ok(false)) {
-            let forwarded = self.forward(cx, &nodes, &outdated).await;
+        let mut finished = self.sync(cx, &nodes).await;
+        if self.policy.forwards_everywhere && !matches!(finished, Ok(false)) {
+            let forwarded = self.forward(cx, &nodes).await;
             finished = finished.and(forwarded);
         }
         Ok(Next::After(match finished? {
@@ -185,36 +123,42 @@ impl ClusterController for Routes {
             false => Duration::ZERO,
         }))
     }
+
+    async fn set_condition(&self, cx: &Context, name: &str) -> anyhow::Result<()> {
+        let found = self.memory.lock().outcomes.get(name).cloned();
+        let Some(((asked_for, outcome), node)) = found.zip(cx.view.nodes.get(name)) else {
+            return Ok(());
+        };
+        if what_routes_rest_on(&node) == what_routes_rest_on(&asked_for)
+            && let Some(condition) = condition::change(&node, outcome)
+        {
+            let wanted = Node {
+                network_unavailable: Some(condition),
+                ..Node::clone(&node)
+            };
+            cx.writer.update_node(&node, &wanted).await?;
+        }
+        // A later pass may have found something else meanwhile, and has woken this job again.
+        let outcomes = &mut self.memory.lock().outcomes;
+        if outcomes
+            .get(name)
+            .is_some_and(|(_, latest)| *latest == outcome)
+        {
+            outcomes.remove(name);
+        }
+        Ok(())
+    }
 }
 
-impl Routes {
-    fn leaves_routes_to_a_cni(&self, cx: &Context, nodes: &[Arc<Node>]) -> bool {
-        let ours = nodes.iter().filter(|node| !node.is_foreign());
-        let mut marks = ours.filter_map(|node| Some((node, condition::cni_reason(node)?)));
-        let Some((node, reason)) = marks.next().filter(|_| self.yields_to_cni) else {
-            return false;
-        };
-        if self.is_new_warning("cni") {
-            warn!(
-                node = &*node.name,
-                reason,
-                "making no routes, because a CNI sets NetworkUnavailable; say which you want with \
-                 --configure-cloud-routes=false or --configure-cloud-routes=true"
-            );
-        }
-        self.problems.count(cx, []);
-        self.failing.count(cx, []);
-        true
-    }
-
-    fn is_new_warning(&self, kind: &str) -> bool {
-        let warned_of = &mut self.memory.lock().warned_of;
-        warned_of.replace(kind.to_owned()).as_deref() != Some(kind)
-    }
-
-    fn withdraw_warning(&self) {
-        if self.memory.lock().warned_of.take().is_some() {
-            info!("routes are being synced");
-        }
-    }
+fn bears_on_routes(old: &Instance, new: &Instance) -> bool {
+    let prefixes = |instance: &Instance| -> Vec<_> {
+        let interfaces = instance.interfaces.iter();
+        (interfaces.flat_map(|one| one.delegated_prefixes.clone())).collect()
+    };
+    let has_started_or_ended = old.state != new.state
+        && matches!(
+            new.state(),
+            InstanceState::Running | InstanceState::Terminated
+        );
+    has_started_or_ended || prefixes(old) != prefixes(new)
 }

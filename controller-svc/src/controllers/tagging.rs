@@ -1,241 +1,250 @@
-//! `tagging`: keeps `--tags` on the instance of every Node, and takes them off when it leaves.
+//! `tagging`: a pass puts `--tags` on the instances of Nodes, and takes them off those of deleted
+//! ones. Each Node that is due its marker label gets a job of its own.
 
-mod flags;
-mod ledger;
+mod history;
 
-use std::collections::{BTreeMap, HashSet};
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anyhow::ensure;
 use async_trait::async_trait;
-use bulkhead_proto::v1::{Capability, Instance, TagInstancesRequest, WriteResult};
-use futures::{StreamExt, stream};
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use bulkhead_decisions::{
+    controllers::tagging::{Decision, Tagging, Tags},
+    flags::Flags,
+    model::{Impact, Node},
+};
+use bulkhead_proto::v1::{TagInstancesRequest, WriteResult};
+use parking_lot::Mutex;
 use tonic::Code;
 
-pub(crate) use self::flags::TaggingFlags;
-use self::flags::{Tags, marker};
-use self::ledger::{Ledger, Standing};
-use crate::framework::{
-    ClusterController, Context, Explanation, Facts, Next, Registration, Runner, Setup,
-};
-use crate::gateway::{Impact, WriteError};
-use crate::node::Node;
-
-pub(super) const REGISTRATION: Registration = Registration {
-    name: "tagging",
-    aliases: &[],
-    on_by_default: false,
-    build,
-    explain,
+use self::history::{History, TagWrite};
+use crate::{
+    context::{Change, Context, Controller, Job, Next},
+    pace::Pace,
+    runtime::Tuning,
 };
 
 /// Nodes come and go in crowds, and each call costs the cloud a read as well as a write.
 const GATHER: Duration = Duration::from_millis(500);
+const PERIOD: Duration = Duration::from_secs(300);
 const UNTAG_ATTEMPTS: u32 = 10;
+/// They are pruned only while the cloud can be listed.
+const MOST_DEPARTED: usize = 10_000;
 
-struct Tagging {
-    tags: Tags,
-    marker: String,
+pub(super) struct Tagger {
+    policy: Arc<Tagging>,
     marker_writes: usize,
-    waits_for_joining: bool,
-    limiter: Option<DefaultDirectRateLimiter>,
-    state: tokio::sync::Mutex<State>,
+    pace: Pace,
+    state: Mutex<TagState>,
 }
 
 #[derive(Default)]
-struct State {
-    tagging: Ledger,
-    untagging: Ledger,
-    /// Deleted Nodes whose instances still carry the tags, by instance ID.
-    departed: BTreeMap<String, Arc<Node>>,
+struct TagState {
+    tagging: History,
+    untagging: History,
+    /// The providerIDs of deleted Nodes whose instances still carry the tags, by instance ID.
+    departed: BTreeMap<String, String>,
     /// The rate limit, or an inventory not yet listed, has left work for another pass.
     postponed: bool,
 }
 
-fn build(setup: &mut Setup) -> anyhow::Result<Option<Runner>> {
-    let flags = &setup.flags.tagging;
-    let tags = flags.tags();
-    ensure!(
-        !tags.is_empty(),
-        "the tagging controller needs --tags=KEY=VALUE,..."
-    );
+pub(super) fn build(policy: Arc<Tagging>, flags: &Flags) -> impl Fn() -> Tagger + use<> {
+    let flags = flags.tagging.clone();
     if flags.tagging_controller_enable_batching == Some(false) {
         tracing::info!(
             "--tagging-controller-enable-batching has no effect: tagging is always batched"
         );
     }
-    let period = Duration::try_from_secs_f64(flags.tagging_controller_rate_limit.recip());
-    let quota = period.ok().and_then(Quota::with_period);
-    let burst = NonZeroU32::new(flags.tagging_controller_burst_limit);
-    Ok(Some(Runner::whole_cluster(Tagging {
-        marker: marker(&tags),
-        tags,
-        marker_writes: flags.tagging_controller_concurrent_node_syncs.get(),
-        waits_for_joining: setup.is_enabled("cloud-node"),
-        limiter: (quota.zip(burst))
-            .map(|(quota, burst)| RateLimiter::direct(quota.allow_burst(burst))),
-        state: Default::default(),
-    })))
-}
-
-fn explain(facts: &Facts) -> Explanation {
-    let (node, tags) = (facts.node, facts.flags.tagging.tags());
-    let Some(instance) = facts.answer.instance().filter(|found| !found.is_ending()) else {
-        return Explanation::default();
+    let burst = flags.tagging_controller_burst_limit;
+    let rate = if burst > 0 {
+        flags.tagging_controller_rate_limit
+    } else {
+        0.0
     };
-    if !is_candidate(node) || tags.is_empty() {
-        return Explanation::default();
+    move || Tagger {
+        policy: policy.clone(),
+        marker_writes: flags.tagging_controller_concurrent_node_syncs.get(),
+        pace: Pace::new(rate, burst),
+        state: Mutex::default(),
     }
-    let missing = missing_tags(&tags, instance);
-    if !missing.is_empty() && !instance.cluster_tagged {
-        return Explanation::blocked_by(format!(
-            "instance {} lacks the cluster's tag",
-            instance.id
-        ));
-    }
-    let (label, marker) = (&facts.cloud.identity.tagging_marker_label, marker(&tags));
-    let set_tags = (!missing.is_empty()).then(|| format!("set the tags {missing:?}"));
-    let set_label = (node.labels.get(label) != Some(&marker))
-        .then(|| format!("set the label {label}={marker}"));
-    Explanation {
-        would: set_tags.into_iter().chain(set_label).collect(),
-        blocked_by: None,
-    }
-}
-
-fn is_candidate(node: &Node) -> bool {
-    node.instance_id().is_some() && node.deleted.is_none()
-}
-
-fn missing_tags(tags: &Tags, instance: &Instance) -> Tags {
-    let mut missing = tags.clone();
-    missing.retain(|key, value| instance.tags.get(key) != Some(value));
-    missing
 }
 
 #[async_trait]
-impl ClusterController for Tagging {
-    fn needs(&self) -> Option<Capability> {
-        Some(Capability::Tags)
+impl Controller for Tagger {
+    type Key = Job;
+
+    fn tuning(&self) -> Tuning {
+        Tuning {
+            workers: self.marker_writes,
+            ..Tuning::default()
+        }
     }
 
-    fn period(&self) -> Duration {
-        Duration::from_secs(300)
+    fn node_of(job: &Job) -> Option<&str> {
+        job.node()
     }
 
-    fn woken_by(&self, old: Option<&Node>, new: Option<&Node>) -> bool {
-        let (Some(old), Some(new)) = (old, new) else {
-            return old.or(new).is_some_and(|node| node.instance_id().is_some());
+    fn notice(&self, cx: &Context, change: &Change) {
+        let needs_a_pass = match change {
+            Change::Node {
+                new: Some(node), ..
+            } => node.is_ours() && !matches!(self.decide(cx, node), Decision::Nothing),
+            Change::Node { old, .. } => {
+                old.as_deref().is_some_and(|node| self.note_departure(node))
+            }
+            Change::Instance { old, new } => {
+                old.as_ref().map(|it| &it.tags) != new.as_ref().map(|it| &it.tags)
+            }
+            Change::Around(_) | Change::Answered(..) => false,
+            Change::Resumed => true,
         };
-        let marked = |node: &Node| node.labels.iter().any(|(_, value)| value == self.marker);
-        is_candidate(new) && (!marked(new) || old.class != new.class)
+        if needs_a_pass {
+            cx.wake(Job::Pass);
+        }
     }
 
-    fn woken_by_instance(&self, old: Option<&Instance>, new: Option<&Instance>) -> bool {
-        old.map(|instance| &instance.tags) != new.map(|instance| &instance.tags)
-    }
-
-    async fn pass(&self, cx: &Context, deleted: &[Arc<Node>]) -> anyhow::Result<Next> {
-        let state = &mut *self.state.lock().await;
-        let departures = (deleted.iter())
-            .filter_map(|node| Some((node.instance_id()?.to_owned(), node.clone())));
-        state.departed.extend(departures);
-        state.postponed = false;
-        tokio::time::sleep(GATHER).await;
-
-        // Each goes ahead whatever became of the others.
-        let tagged = self.tag(cx, state).await;
-        let untagged = self.untag(cx, state).await;
-        let marked = self.mark(cx, state).await;
-        tagged.and(untagged).and(marked)?;
-
-        let postponed = state.postponed.then_some(GATHER);
-        let due = [
-            postponed,
-            state.tagging.next_due(),
-            state.untagging.next_due(),
-        ];
-        Ok(due
-            .into_iter()
-            .flatten()
-            .min()
-            .map_or(Next::Done, Next::After))
+    async fn reconcile(&self, cx: &Context, job: &Job) -> anyhow::Result<Next> {
+        let Some(name) = job.node() else {
+            return self.pass(cx).await;
+        };
+        if let Some(node) = cx.view.nodes.get(name)
+            && let Decision::Mark(wanted) = self.decide(cx, &node)
+        {
+            cx.writer.update_node(&node, &wanted).await?;
+        }
+        Ok(Next::Done)
     }
 }
 
-impl Tagging {
-    async fn tag(&self, cx: &Context, state: &mut State) -> anyhow::Result<()> {
-        let mut lacking = HashSet::new();
-        let mut batches = BTreeMap::<Tags, Vec<Arc<Node>>>::new();
-        for (node, instance) in candidates(cx) {
-            let missing = missing_tags(&self.tags, &instance);
-            if missing.is_empty() {
-                continue;
-            }
-            if !instance.cluster_tagged {
-                let message = format!("Instance {} lacks the cluster's tag", instance.id);
-                cx.warn(&node, "TaggingFailed", message);
-            } else if lacking.insert(instance.id.clone())
-                && state.tagging.standing(&instance.id) == Standing::Due
-                && self.may_send(state)
-            {
-                batches.entry(missing).or_default().push(node);
+impl Tagger {
+    fn decide(&self, cx: &Context, node: &Node) -> Decision {
+        let last_write = self
+            .state
+            .lock()
+            .tagging
+            .last_write(node.instance_id().unwrap_or_default());
+        self.policy
+            .decide(&cx.view.facts(node), last_write == TagWrite::Accepted)
+    }
+
+    /// Whether the Node had an instance.
+    fn note_departure(&self, node: &Node) -> bool {
+        let departed = &mut self.state.lock().departed;
+        let instance = node
+            .instance_id()
+            .map(str::to_owned)
+            .zip(node.provider_id.clone());
+        departed.extend(instance.filter(|_| departed.len() < MOST_DEPARTED));
+        node.is_ours()
+    }
+
+    async fn pass(&self, cx: &Context) -> anyhow::Result<Next> {
+        tokio::time::sleep(GATHER).await;
+        self.state.lock().postponed = false;
+        // Each goes ahead whatever became of the other.
+        let (tagged, untagged) = (self.tag(cx).await, self.untag(cx).await);
+        tagged.and(untagged)?;
+        let state = self.state.lock();
+        let due = [
+            state.postponed.then_some(GATHER),
+            state.tagging.next_due(),
+            state.untagging.next_due(),
+        ];
+        Ok(Next::After(
+            due.into_iter().flatten().fold(PERIOD, Duration::min),
+        ))
+    }
+
+    async fn tag(&self, cx: &Context) -> anyhow::Result<()> {
+        // By instance ID, with a Node of each.
+        let mut lacking = BTreeMap::new();
+        for node in cx.view.nodes.all() {
+            match self.policy.decide(&cx.view.facts(&node), false) {
+                Decision::Nothing => {}
+                Decision::NotOurs(id) => {
+                    cx.writer.warn(
+                        &node,
+                        "TaggingFailed",
+                        format!("Instance {id} lacks the cluster's tag"),
+                    );
+                }
+                Decision::Tag(missing) => {
+                    self.mark_if_due(cx, &node);
+                    lacking.insert(
+                        node.instance_id().unwrap_or_default().to_owned(),
+                        (node, missing),
+                    );
+                }
+                Decision::Mark(_) => self.mark_if_due(cx, &node),
             }
         }
-        state.tagging.retain(|id| lacking.contains(id));
-
+        let mut batches = BTreeMap::<Tags, Vec<_>>::new();
+        self.state
+            .lock()
+            .tagging
+            .retain(|id| lacking.contains_key(id));
+        for (id, (node, missing)) in lacking {
+            let state = &mut *self.state.lock();
+            if state.tagging.last_write(&id) == TagWrite::None && self.may_send(state) {
+                batches.entry(missing).or_default().push((id, node));
+            }
+        }
         for (set_tags, nodes) in batches {
-            let request = TagInstancesRequest {
-                set_tags,
-                ..Default::default()
-            };
-            for (node, result) in nodes.iter().zip(send(cx, request, &nodes).await?) {
-                let id = node.instance_id().unwrap_or_default();
+            let provider_ids = nodes
+                .iter()
+                .filter_map(|(_, node)| node.provider_id.clone())
+                .collect();
+            let results = send(
+                cx,
+                TagInstancesRequest {
+                    provider_ids,
+                    set_tags,
+                    ..Default::default()
+                },
+            )
+            .await?;
+            for ((id, node), result) in nodes.iter().zip(results) {
                 let Some(error) = result.error else {
-                    state.tagging.succeeded(id);
+                    self.state.lock().tagging.succeeded(id);
+                    self.mark_if_due(cx, node);
                     continue;
                 };
                 // A new instance is often invisible for a moment, and an outage is told of once.
-                let failures = state.tagging.failed(id);
+                let failures = self.state.lock().tagging.failed(id);
                 if error.code == Code::FailedPrecondition as i32 || failures > 5 {
-                    let message = format!("Could not tag instance {id}: {}", error.message);
-                    cx.warn(node, "TaggingFailed", message);
+                    cx.writer.warn(
+                        node,
+                        "TaggingFailed",
+                        format!("Could not tag instance {id}: {}", error.message),
+                    );
                 }
             }
         }
         Ok(())
     }
 
-    async fn untag(&self, cx: &Context, state: &mut State) -> anyhow::Result<()> {
-        if !state.departed.is_empty() && !cx.instances.is_synced() {
-            state.postponed = true;
-            return Ok(());
+    fn mark_if_due(&self, cx: &Context, node: &Node) {
+        if matches!(self.decide(cx, node), Decision::Mark(_)) {
+            cx.wake(Job::Node(node.name.clone()));
         }
-        state.departed.retain(|id, _| {
-            let instance = cx.instances.get(id);
-            cx.nodes.claimants(id).is_empty()
-                && instance.is_some_and(|found| found.cluster_tagged && !found.is_ending())
-        });
-        state.untagging.retain(|id| state.departed.contains_key(id));
-        let due = state
-            .departed
-            .iter()
-            .filter(|(id, _)| state.untagging.standing(id) == Standing::Due);
-        let mut nodes = Vec::from_iter(due.map(|(_, node)| node.clone()));
-        nodes.retain(|_| self.may_send(state));
+    }
 
-        let mut remove_tags = self.tags.clone();
-        remove_tags.remove(&cx.cloud().identity.cluster_tag);
-        if nodes.is_empty() || remove_tags.is_empty() {
+    async fn untag(&self, cx: &Context) -> anyhow::Result<()> {
+        let mut remove_tags = self.policy.tags.clone();
+        remove_tags.remove(&cx.view.cloud.identity.cluster_tag);
+        let (ids, provider_ids): (Vec<_>, Vec<_>) = self.due_departures(cx).into_iter().unzip();
+        if ids.is_empty() || remove_tags.is_empty() {
             return Ok(());
         }
-        let request = TagInstancesRequest {
-            remove_tags,
-            ..Default::default()
-        };
-        for (node, result) in nodes.iter().zip(send(cx, request, &nodes).await?) {
-            let id = node.instance_id().unwrap_or_default();
+        let results = send(
+            cx,
+            TagInstancesRequest {
+                provider_ids,
+                remove_tags,
+                ..Default::default()
+            },
+        )
+        .await?;
+        let state = &mut *self.state.lock();
+        for (id, result) in ids.iter().zip(results) {
             if let Some(error) = result
                 .error
                 .filter(|error| error.code != Code::NotFound as i32)
@@ -254,67 +263,44 @@ impl Tagging {
         Ok(())
     }
 
-    /// Labels the Nodes whose instances have every tag.
-    async fn mark(&self, cx: &Context, state: &State) -> anyhow::Result<()> {
-        let label = &cx.cloud().identity.tagging_marker_label;
-        let unmarked = candidates(cx).filter(|(node, instance)| {
-            // Writing to a joining Node would only make its initialisation conflict.
-            !(self.waits_for_joining && node.is_uninitialized())
-                && node.labels.get(label) != Some(&self.marker)
-                && (missing_tags(&self.tags, instance).is_empty()
-                    || state.tagging.standing(&instance.id) == Standing::Written)
-        });
-        let writes = Vec::from_iter(unmarked.map(|(node, _)| self.mark_one(cx, label, node)));
-        let outcomes = stream::iter(writes).buffer_unordered(self.marker_writes);
-        let outcomes = outcomes.collect::<Vec<_>>().await;
-        Ok(outcomes.into_iter().collect::<Result<(), _>>()?)
-    }
-
-    async fn mark_one(&self, cx: &Context, label: &str, node: Arc<Node>) -> Result<(), WriteError> {
-        let mut wanted = Node::clone(&node);
-        wanted.labels.insert(label, &self.marker);
-        match cx.update_node(&node, &wanted).await {
-            // Whatever changed the Node brings another pass.
-            Ok(_) | Err(WriteError::Conflict | WriteError::Gone) => Ok(()),
-            Err(error) => Err(error),
+    /// Forgets those whose instance is ending, or is another Node's.
+    fn due_departures(&self, cx: &Context) -> BTreeMap<String, String> {
+        let (view, state) = (&cx.view, &mut *self.state.lock());
+        if !view.instances.is_synced() {
+            state.postponed |= !state.departed.is_empty();
+            return BTreeMap::new();
         }
+        state.departed.retain(|id, _| {
+            let instance = view
+                .instances
+                .get(id)
+                .filter(|found| found.cluster_tagged && !found.is_ending());
+            instance.is_some_and(|found| view.nodes.rivals(&found, "").is_empty())
+        });
+        state.untagging.retain(|id| state.departed.contains_key(id));
+        let mut due = state.departed.clone();
+        due.retain(|id, _| {
+            state.untagging.last_write(id) == TagWrite::None && self.may_send(state)
+        });
+        due
     }
 
-    fn may_send(&self, state: &mut State) -> bool {
-        let allowed = (self.limiter.as_ref()).is_none_or(|limiter| limiter.check().is_ok());
+    fn may_send(&self, state: &mut TagState) -> bool {
+        let allowed = self.pace.try_take();
         state.postponed |= !allowed;
         allowed
     }
 }
 
-fn candidates(cx: &Context) -> impl Iterator<Item = (Arc<Node>, Arc<Instance>)> {
-    let nodes = cx.nodes.all().into_iter().filter(|node| is_candidate(node));
-    nodes.filter_map(|node| {
-        let instance = cx.instances.of(&node).filter(|found| !found.is_ending())?;
-        Some((node, instance))
-    })
-}
-
-async fn send(
-    cx: &Context,
-    mut request: TagInstancesRequest,
-    nodes: &[Arc<Node>],
-) -> anyhow::Result<Vec<WriteResult>> {
+async fn send(cx: &Context, request: TagInstancesRequest) -> anyhow::Result<Vec<WriteResult>> {
     let change = match &request.set_tags {
         set if set.is_empty() => format!("remove the tags {:?}", request.remove_tags),
         set => format!("set the tags {set:?}"),
     };
-    let provider_ids = nodes
-        .iter()
-        .map(|node| node.provider_id.clone().unwrap_or_default());
-    request.provider_ids = provider_ids.collect();
-    let call = cx.write_cloud(|dry_run| async move {
-        let request = TagInstancesRequest { dry_run, ..request };
-        Ok(cx.provider.tag_instances(request).await?)
-    });
-    let results = call.await?.results;
+    let results = cx.writer.tag(request).await?;
     for result in results.iter().filter(|result| result.changed) {
-        cx.report(Impact::Change, &result.provider_id, &change);
+        cx.writer
+            .report(Impact::Change, &result.provider_id, &change);
     }
     Ok(results)
 }

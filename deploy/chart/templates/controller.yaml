@@ -5,6 +5,22 @@
 {{- $overSocket := and .Values.socket.enabled (not $own.providerEndpoints) }}
 {{- $besideProvider := and (or .Values.socket.enabled .Values.hostNetwork) (not $own.providerEndpoints) }}
 {{- $kubeconfig := "" }}
+{{- /* The flags that bear on what the controllers decide. */}}
+{{- $enabled := list }}
+{{- range $name, $on := .Values.controllers }}
+{{- if $on }}{{ $enabled = append $enabled $name }}{{ end }}
+{{- end }}
+{{- $flags := list (print "--controllers=" (join "," $enabled)) }}
+{{- with .Values.clusterCidr }}{{ $flags = append $flags (print "--cluster-cidr=" .) }}{{ end }}
+{{- if .Values.controllers.tagging }}
+{{- $pairs := list }}
+{{- range $key, $value := .Values.tags }}
+{{- $pairs = append $pairs (printf "%s=%s" $key $value) }}
+{{- end }}
+{{- $flags = append $flags (print "--tags=" (join "," $pairs)) }}
+{{- end }}
+{{- if .Values.dryRun }}{{ $flags = append $flags "--dry-run" }}{{ end }}
+{{- range $own.extraArgs }}{{ $flags = append $flags (toString .) }}{{ end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -50,11 +66,6 @@ spec:
           {{- include "bulkhead.container" $self | nindent 10 }}
           args:
             {{- include "bulkhead.commonArgs" $self | nindent 12 }}
-            {{- $enabled := list }}
-            {{- range $name, $on := .Values.controllers }}
-            {{- if $on }}{{ $enabled = append $enabled $name }}{{ end }}
-            {{- end }}
-            - --controllers={{ join "," $enabled }}
             - --leader-elect-resource-name={{ .Values.lease.name }}
             - --leader-elect-resource-namespace={{ .Values.lease.namespace }}
             {{- if or $kubeconfig $own.kubeconfigSecret.name }}
@@ -74,25 +85,13 @@ spec:
             - --provider-tls-server-name={{ include "bulkhead.providerDnsName" . }}
             {{- end }}
             {{- end }}
-            {{- with .Values.clusterCidr }}
-            - {{ print "--cluster-cidr=" . | quote }}
-            {{- end }}
-            {{- if .Values.controllers.tagging }}
-            {{- $pairs := list }}
-            {{- range $key, $value := .Values.tags }}
-            {{- $pairs = append $pairs (printf "%s=%s" $key $value) }}
-            {{- end }}
-            - {{ join "," $pairs | print "--tags=" | quote }}
-            {{- end }}
-            {{- if .Values.dryRun }}
-            - --dry-run
-            {{- end }}
-            {{- range $own.extraArgs }}
+            {{- range $flags }}
             - {{ quote . }}
             {{- end }}
           env:
-            {{- if or $kubeconfig $own.kubeconfigSecret.name }}
             # For bulkheadctl, through kubectl exec.
+            - { name: BULKHEAD_CONTROLLER_FLAGS, value: {{ toJson $flags | quote }} }
+            {{- if or $kubeconfig $own.kubeconfigSecret.name }}
             - { name: KUBECONFIG, value: /etc/bulkhead/kubernetes/kubeconfig }
             {{- end }}
             {{- with include "bulkhead.env" $self | trim }}

@@ -1,21 +1,22 @@
 //! `explain`: why a Node is as it is, by the controllers' own decision functions.
 
-use std::{fs, time::Duration};
+use std::{env, time::Duration};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use bulkhead_client::{Client, Lookup};
+use bulkhead_decisions::{explain::Subject, flags::Flags, model::UNINITIALIZED_TAINT};
 use bulkhead_proto::v1::BatchGetInstancesRequest;
-use controller_svc::explain::Subject;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::KubeArgs,
+    cluster::{KubeArgs, trimmed},
     failure::{Exit, Failure},
     instance_view,
     output::{Output, cell, fields, items, note, table},
 };
 
-const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// The chart sets it in the controller's container, as a JSON array.
+const FLAGS_VARIABLE: &str = "BULKHEAD_CONTROLLER_FLAGS";
 
 const SUMMARY: [(&str, &str); 10] = [
     ("Node", "/node/name"),
@@ -44,7 +45,7 @@ pub struct Args {
     #[command(flatten)]
     kube: KubeArgs,
 
-    /// The flags that controller-svc runs with. In its container they are found by themselves
+    /// The flags that controller-svc runs with. By default, the JSON array in BULKHEAD_CONTROLLER_FLAGS
     #[arg(last = true)]
     controller_flags: Vec<String>,
 }
@@ -67,16 +68,12 @@ pub async fn run(
     });
 
     let identity = provider.get_identity().await;
-    let flags = match args.controller_flags.as_slice() {
-        [] => containers_controller_flags(),
-        given => given.to_vec(),
-    };
-    let subject =
-        Subject::new(&node.to_string(), identity.clone().ok(), &flags).map_err(|error| {
-            let message = format!("{error:#}");
-            let first_line = message.lines().next().unwrap_or_default();
-            Failure::new(Exit::Usage, first_line.trim_start_matches("error: "))
-        })?;
+    let flags = controller_flags(args.controller_flags).map_err(|error| {
+        let message = format!("{error:#}");
+        let first_line = message.lines().next().unwrap_or_default();
+        Failure::new(Exit::Usage, first_line.trim_start_matches("error: "))
+    })?;
+    let subject = Subject::new(trimmed(node)?, identity.clone().ok(), flags)?;
     let lookup = match (subject.query(), identity) {
         (None, _) => None,
         (Some(_), Err(error)) => Some(Lookup::Unknown(error)),
@@ -115,7 +112,7 @@ pub async fn run(
         }
     }
     if let Some(lookup) = lookup {
-        report["controllers"] = views(&subject, lookup, &nodes);
+        report["controllers"] = views(&subject, lookup, &nodes)?;
     }
     output.show(&report, text)?;
     Ok(if is_blocked(&report) {
@@ -125,27 +122,26 @@ pub async fn run(
     })
 }
 
-/// Under `kubectl exec`, the container's first process is the controller.
-fn containers_controller_flags() -> Vec<String> {
-    let command_line = fs::read_to_string("/proc/1/cmdline").unwrap_or_default();
-    let mut words = command_line.split_terminator('\0').map(str::to_owned);
-    match words.next() {
-        Some(program) if program.ends_with("controller-svc") => words.collect(),
-        _ => Vec::new(),
-    }
+fn controller_flags(given: Vec<String>) -> anyhow::Result<Flags> {
+    let flags = match env::var(FLAGS_VARIABLE) {
+        Ok(json) if given.is_empty() => serde_json::from_str(&json)
+            .with_context(|| format!("{FLAGS_VARIABLE} is not a JSON array of strings"))?,
+        _ => given,
+    };
+    Flags::from_arguments(flags.iter().map(String::as_str))
 }
 
-fn views(subject: &Subject, lookup: Lookup, nodes: &[Value]) -> Value {
-    let nodes = Vec::from_iter(nodes.iter().map(Value::to_string));
-    let views = subject.explain(lookup, nodes.iter().map(String::as_str));
-    Value::from_iter(views.into_iter().map(|view| {
+fn views(subject: &Subject, lookup: Lookup, nodes: &[Value]) -> anyhow::Result<Value> {
+    let cluster = nodes.iter().map(trimmed).collect::<Result<_, _>>()?;
+    let views = subject.explain(lookup.into(), cluster);
+    Ok(Value::from_iter(views.into_iter().map(|view| {
         json!({
             "controller": view.controller,
             "enabled": view.enabled,
             "would": view.explanation.would,
             "blockedBy": view.explanation.blocked_by,
         })
-    }))
+    })))
 }
 
 fn node_facts(node: &Value) -> Value {

@@ -7,19 +7,21 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use bulkhead_client::{Client, Error, Lookup};
+use bulkhead_decisions::{
+    controllers::node_termination::claim::OPT_IN_TAG,
+    model::{Claims, Cloud, NodeSelector},
+};
 use bulkhead_proto::v1::{GetInstanceRequest, Instance, TerminateInstancesRequest};
 use bulkhead_service_kit::text::one_line;
 use serde_json::json;
 use tonic::Code;
 
 use crate::{
-    cluster::KubeArgs,
+    cluster::{KubeArgs, trimmed},
     failure::{Exit, Failure},
     instance_view,
     output::{Output, cell, note},
 };
-
-const OPT_IN_TAG: &str = "bulkhead.internal/terminate-on-delete";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -123,23 +125,21 @@ async fn refuse_a_node(
     if args.skip_node_check || !args.kube.is_configured() {
         return Ok(false);
     }
-    let naming = super::naming(&provider.get_identity().await?)?;
+    let cloud =
+        Cloud::new(provider.get_identity().await?).context("cannot use the provider's naming")?;
     let nodes = async { args.kube.connect(timeout).await?.nodes().await };
     let nodes = nodes
         .await
         .context("cannot tell whether it is a Node (see --skip-node-check)")?;
+    let mut claims = Claims::default();
     for node in &nodes {
-        let name = node["metadata"]["name"].as_str().unwrap_or_default();
-        let claims = match node["spec"]["providerID"].as_str() {
-            Some(id) => naming
-                .parse_provider_id(id)
-                .is_ok_and(|it| it.id == instance.id),
-            None => instance.answers_to(name),
-        };
-        if claims {
-            let id = &instance.id;
-            return Err(anyhow!("{id} is the Node {name}; drain and delete that instead").into());
-        }
+        let mut node = trimmed(node)?;
+        node.classify(Some(&cloud), &NodeSelector::default());
+        claims.add(&node);
+    }
+    if let Some(claimant) = claims.rivals(instance, "").first() {
+        let (id, name) = (&instance.id, &claimant.name);
+        return Err(anyhow!("{id} is the Node {name}; drain and delete that instead").into());
     }
     Ok(true)
 }

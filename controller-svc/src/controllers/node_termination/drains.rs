@@ -1,88 +1,123 @@
-//! The drains in progress under this leader, and their metrics.
+//! The drains in progress in this term, and their metrics.
 
-use std::{collections::HashMap, num::NonZeroU32, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
-use governor::{Quota, RateLimiter};
-use k8s_openapi::jiff::Timestamp;
+use bulkhead_decisions::{
+    controllers::node_termination::{claim, drain::Window},
+    model::Node,
+};
+use bulkhead_proto::v1::Instance;
 use parking_lot::Mutex;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
-use prometheus_client::registry::Registry;
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
 
-use super::progress::{Progress, Shared, Step};
-use super::{claim, drain::Window, slots::Slots, volumes::Attachments};
-use crate::{framework::Context, metrics::register, node::Node};
+use super::{
+    progress::{Drain, Progress, Step},
+    slots::DrainSlots,
+    volumes::Attachments,
+};
+use crate::{
+    context::{Context, Job},
+    metrics::{LeaderGauges, register},
+    pace::Pace,
+};
 
-const EVICTION_RETRIES: Quota =
-    Quota::per_second(NonZeroU32::new(10).unwrap()).allow_burst(NonZeroU32::new(100).unwrap());
-
-type Label = [(&'static str, &'static str); 1];
-
-pub(super) struct Drains {
-    limit: usize,
-    term: Arc<Mutex<Option<Term>>>,
-    shared: Shared,
-    drains: Family<Label, Gauge>,
-    releases: Family<Label, Counter>,
+#[derive(Clone)]
+pub(super) struct DrainMetrics {
+    drains: LeaderGauges,
+    releases: Family<[(&'static str, &'static str); 1], Counter>,
     duration: Histogram,
 }
 
-/// Dropped with the leadership, and the watches with it.
-struct Term {
-    slots: Slots,
+pub(super) struct Drains {
+    limit: usize,
+    /// Made at the first drain, when the view is sure to show those of an earlier leader.
+    slots: Mutex<Option<DrainSlots>>,
     /// By UID.
-    progress: HashMap<String, Arc<tokio::sync::Mutex<Progress>>>,
+    progress: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Progress>>>>,
+    attachments: Attachments,
+    eviction_retries: Pace,
+    metrics: DrainMetrics,
+}
+
+impl DrainMetrics {
+    pub fn new(registry: &mut Registry) -> Self {
+        let help = "Nodes that drain, or wait to";
+        let drains = LeaderGauges::by_label(
+            registry,
+            "node_drains",
+            help,
+            "state",
+            &["active", "queued"],
+        );
+        let help = "Deleted Nodes whose finalizer was released";
+        let releases: Family<_, Counter> =
+            register(registry, "node_terminations", help, Family::default());
+        for outcome in ["terminated", "abandoned"] {
+            releases.get_or_create_owned(&[("outcome", outcome)]);
+        }
+        let help = "From a Node's deletion until its instance was gone";
+        let duration = Histogram::new(exponential_buckets(4.0, 2.0, 12));
+        let duration = register(
+            registry,
+            "node_termination_duration_seconds",
+            help,
+            duration,
+        );
+        Self {
+            drains,
+            releases,
+            duration,
+        }
+    }
 }
 
 impl Drains {
-    pub fn new(limit: usize, registry: &mut Registry) -> Self {
-        let this = Self {
+    pub fn new(limit: usize, metrics: DrainMetrics) -> Self {
+        Self {
             limit,
-            term: Arc::default(),
-            shared: Shared {
-                attachments: Attachments::default(),
-                eviction_retries: RateLimiter::direct(EVICTION_RETRIES),
-            },
-            drains: register(
-                registry,
-                "node_drains",
-                "Nodes that drain, or wait to",
-                Family::default(),
-            ),
-            releases: register(
-                registry,
-                "node_terminations",
-                "Deleted Nodes whose finalizer was released",
-                Family::default(),
-            ),
-            duration: register(
-                registry,
-                "node_termination_duration_seconds",
-                "From a Node's deletion until its instance was gone",
-                Histogram::new(exponential_buckets(4.0, 2.0, 12)),
-            ),
-        };
-        publish(&this.drains, (0, 0));
-        for machine_is_gone in [true, false] {
-            drop(this.releases.get_or_create(&outcome(machine_is_gone)));
+            slots: Mutex::default(),
+            progress: Mutex::default(),
+            attachments: Attachments::default(),
+            eviction_retries: Pace::new(10.0, 100),
+            metrics,
         }
-        this
     }
 
     /// Whether the Node may begin to drain. If not, it is woken when it may.
     pub fn admit(&self, cx: &Context, node: &Node) -> bool {
-        self.with_term(cx, |term| term.slots.admit(node))
+        self.with_slots(cx, |slots| slots.admit(node))
     }
 
-    pub async fn advance(&self, cx: &Context, node: &Node, window: Window) -> anyhow::Result<Step> {
-        let progress = self.with_term(cx, |term| {
-            term.progress.entry(node.uid.clone()).or_default().clone()
-        });
-        let step = progress
+    pub async fn advance(
+        &self,
+        cx: &Context,
+        (node, instance): (&Node, &Instance),
+        window: Window,
+    ) -> anyhow::Result<Step> {
+        self.with_slots(cx, |_| ());
+        let progress = self
+            .progress
             .lock()
-            .await
-            .advance(cx, &self.shared, node, window)
-            .await?;
+            .entry(node.uid.clone())
+            .or_default()
+            .clone();
+        let (attachments, eviction_retries) = (&self.attachments, &self.eviction_retries);
+        let drain = Drain {
+            cx,
+            node,
+            instance,
+            window,
+            attachments,
+            eviction_retries,
+        };
+        let step = progress.lock().await.advance(drain).await?;
         // An instance that the cloud will not terminate must not keep other Nodes from draining.
         if matches!(step, Step::Finished) {
             self.free_slot(cx, node);
@@ -98,62 +133,50 @@ impl Drains {
     }
 
     pub fn end(&self, cx: &Context, node: &Node) {
-        self.with_term(cx, |term| term.progress.remove(&node.uid));
+        self.progress.lock().remove(&node.uid);
         self.free_slot(cx, node);
     }
 
-    pub fn count_release(&self, node: &Node, machine_is_gone: bool) {
-        self.releases.get_or_create(&outcome(machine_is_gone)).inc();
+    pub fn count_release(&self, cx: &Context, node: &Node, machine_is_gone: bool) {
+        let outcome = if machine_is_gone {
+            "terminated"
+        } else {
+            "abandoned"
+        };
+        self.metrics
+            .releases
+            .get_or_create(&[("outcome", outcome)])
+            .inc();
         if let Some(deleted) = node.deleted.filter(|_| machine_is_gone) {
-            let took = Timestamp::now().duration_since(deleted);
-            self.duration.observe(took.as_secs_f64().max(0.0));
+            let took = (cx.view.clock)().duration_since(deleted);
+            self.metrics.duration.observe(took.as_secs_f64().max(0.0));
         }
     }
 
     fn free_slot(&self, cx: &Context, node: &Node) {
-        if let Some(next) = self.with_term(cx, |term| term.slots.leave(node)) {
-            cx.wake(&next);
+        let may_have_one = node.deleted.is_some()
+            && (cx.view.nodes.current().is_some() || self.slots.lock().is_some());
+        if may_have_one && let Some(next) = self.with_slots(cx, |slots| slots.leave(node)) {
+            cx.wake(Job::Node(next));
         }
     }
 
-    fn with_term<T>(&self, cx: &Context, change: impl FnOnce(&mut Term) -> T) -> T {
-        let mut term = self.term.lock();
-        let term = term.get_or_insert_with(|| self.open_term(cx));
-        let result = change(term);
-        publish(&self.drains, term.slots.counts());
+    fn with_slots<T>(&self, cx: &Context, change: impl FnOnce(&mut DrainSlots) -> T) -> T {
+        let mut slots = self.slots.lock();
+        let slots = slots.get_or_insert_with(|| {
+            let nodes = cx.view.nodes.all();
+            let is_draining = |node: &&Node| {
+                node.has_termination_finalizer() && claim::drain_began(node).is_some()
+            };
+            DrainSlots::new(
+                self.limit,
+                nodes.iter().map(Arc::as_ref).filter(is_draining),
+            )
+        });
+        let (result, (active, queued)) = (change(slots), slots.counts());
+        let states =
+            std::iter::repeat_n("active", active).chain(std::iter::repeat_n("queued", queued));
+        self.metrics.drains.count(states);
         result
     }
-
-    fn open_term(&self, cx: &Context) -> Term {
-        let (over, term, drains) = (cx.term_over(), self.term.clone(), self.drains.clone());
-        tokio::spawn(async move {
-            over.await;
-            term.lock().take();
-            publish(&drains, (0, 0));
-        });
-        let nodes = cx.nodes.all();
-        let draining = (nodes.iter().map(Arc::as_ref))
-            .filter(|node| claim::is_held(node) && claim::drain_began(node).is_some());
-        Term {
-            slots: Slots::new(self.limit, draining),
-            progress: HashMap::new(),
-        }
-    }
-}
-
-fn publish(drains: &Family<Label, Gauge>, (active, queued): (usize, usize)) {
-    for (state, count) in [("active", active), ("queued", queued)] {
-        drains.get_or_create(&[("state", state)]).set(count as i64);
-    }
-}
-
-fn outcome(machine_is_gone: bool) -> Label {
-    [(
-        "outcome",
-        if machine_is_gone {
-            "terminated"
-        } else {
-            "abandoned"
-        },
-    )]
 }

@@ -4,32 +4,44 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
+use bulkhead_decisions::{
+    controllers::node_termination::drain::{self, Plan, Pod, Window},
+    model::Node,
+};
+use bulkhead_proto::v1::Instance;
+use bulkhead_service_kit::backoff::Backoff;
 use futures::{StreamExt, stream};
-use governor::DefaultDirectRateLimiter;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use kube::{Api, api::ListParams};
 use tokio::time::Instant;
 
-use super::drain::{self, Plan, Pod, Window};
 use super::volumes::{self, Attachment, Attachments};
-use super::watch::{Unknown, Watch};
-use crate::{framework::Context, gateway::WriteError, node::Node};
+use crate::{
+    cluster::{Unknown, Watch, WriteError},
+    context::{Context, Job},
+    pace::Pace,
+};
 
 /// The scheduler may still bind a Pod that it placed before it saw the taint.
 const SETTLE: SignedDuration = SignedDuration::from_secs(5);
-const FIRST_EVICTION_RETRY: Duration = Duration::from_secs(1);
 /// Short, since nothing that is watched here tells when a budget has room again.
-const LONGEST_EVICTION_RETRY: Duration = Duration::from_secs(10);
+const EVICTION_RETRIES: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    longest: Duration::from_secs(10),
+};
 const EVICTIONS_AT_ONCE: usize = 10;
 /// The least time between two Events of one reason, whose message changes with each Pod.
 const RETELL: Duration = Duration::from_secs(30);
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What all drains share.
-pub(super) struct Shared {
-    pub attachments: Attachments,
-    pub eviction_retries: DefaultDirectRateLimiter,
+/// One Node's drain, and what all drains share.
+#[derive(Clone, Copy)]
+pub(super) struct Drain<'a> {
+    pub cx: &'a Context,
+    pub node: &'a Node,
+    pub instance: &'a Instance,
+    pub window: Window,
+    pub attachments: &'a Attachments,
+    pub eviction_retries: &'a Pace,
 }
 
 pub(super) enum Step {
@@ -46,26 +58,24 @@ pub(super) struct Progress {
     /// UIDs of Pods on their way out, which the watch may not show yet.
     removed: HashSet<String>,
     refused: HashSet<String>,
-    retry_delay: Duration,
+    /// Rounds of refused evictions in a row.
+    refusals: u32,
     retry_at: Option<Instant>,
     told: Option<(&'static str, Instant)>,
     volumes_detached: bool,
 }
 
 impl Progress {
-    pub async fn advance(
-        &mut self,
-        cx: &Context,
-        shared: &Shared,
-        node: &Node,
-        window: Window,
-    ) -> anyhow::Result<Step> {
-        let now = Timestamp::now();
+    pub async fn advance(&mut self, job: Drain<'_>) -> anyhow::Result<Step> {
+        let Drain {
+            cx, node, window, ..
+        } = job;
+        let now = (cx.view.clock)();
         if window.has_closed(now) {
-            self.give_up_waiting(cx, node, window).await?;
+            self.give_up_waiting(job).await?;
         } else {
             if !self.volumes_detached {
-                if let Some(wait) = self.drain(cx, shared, node, window, now).await? {
+                if let Some(wait) = self.drain(job, now).await? {
                     let until_deadline = window.deadline.map(|deadline| until(deadline, now));
                     return Ok(Step::Wait(
                         until_deadline.map_or(wait, |left| left.min(wait)),
@@ -77,7 +87,7 @@ impl Progress {
             let pods = list_pods(cx, node).await?;
             if !drain::plan(&pods, window, now).awaited.is_empty() {
                 *self = Self::default();
-                return Ok(Step::Wait(FIRST_EVICTION_RETRY));
+                return Ok(Step::Wait(EVICTION_RETRIES.first));
             }
         }
         (self.pods, self.attachments) = (None, None);
@@ -85,14 +95,10 @@ impl Progress {
     }
 
     /// How long to wait, or `None` once Pods and volumes are gone.
-    async fn drain(
-        &mut self,
-        cx: &Context,
-        shared: &Shared,
-        node: &Node,
-        window: Window,
-        now: Timestamp,
-    ) -> anyhow::Result<Option<Duration>> {
+    async fn drain(&mut self, job: Drain<'_>, now: Timestamp) -> anyhow::Result<Option<Duration>> {
+        let Drain {
+            cx, node, window, ..
+        } = job;
         let watch = self.pods.get_or_insert_with(|| watch_pods(cx, node));
         let pods = match watch.matching(|_| true) {
             Ok(pods) => pods,
@@ -100,11 +106,11 @@ impl Progress {
         };
         let plan = drain::plan(&pods, window, now);
         if !plan.awaited.is_empty() {
-            self.delete_overdue(cx, node, &plan).await?;
-            let retry = self.evict(cx, shared, node, &plan.evict).await?;
+            self.delete_overdue(job, &plan).await?;
+            let retry = self.evict(job, &plan.evict).await?;
             if retry.is_none() && self.is_news("WaitingForPods") {
                 let pods = some_of(plan.awaited.iter().map(|pod| pod.path()));
-                cx.inform(
+                cx.writer.inform(
                     node,
                     "WaitingForPods",
                     format!("Waiting for these Pods to end: {pods}"),
@@ -114,7 +120,7 @@ impl Progress {
             return Ok([retry, change, Some(RETELL)].into_iter().flatten().min());
         }
 
-        let watch = (self.attachments).get_or_insert_with(|| shared.attachments.watch(cx));
+        let watch = (self.attachments).get_or_insert_with(|| job.attachments.watch(cx));
         let attached = match watch.matching(|attachment| *attachment.node == *node.name) {
             Ok(attached) => attached,
             Err(unknown) => {
@@ -131,7 +137,7 @@ impl Progress {
             if self.is_news("WaitingForVolumes") {
                 let volumes = some_of(volumes.into_iter());
                 let message = format!("Waiting for these volumes to detach: {volumes}");
-                cx.inform(node, "WaitingForVolumes", message);
+                cx.writer.inform(node, "WaitingForVolumes", message);
             }
             return Ok(Some(RETELL));
         }
@@ -140,22 +146,19 @@ impl Progress {
     }
 
     /// How long until refused evictions are tried again, if there are any.
-    async fn evict(
-        &mut self,
-        cx: &Context,
-        shared: &Shared,
-        node: &Node,
-        pods: &[&Pod],
-    ) -> anyhow::Result<Option<Duration>> {
+    async fn evict(&mut self, job: Drain<'_>, pods: &[&Pod]) -> anyhow::Result<Option<Duration>> {
+        let Drain {
+            cx, node, instance, ..
+        } = job;
         if self.retry_at.take_if(|at| *at <= Instant::now()).is_some() {
-            shared.eviction_retries.until_ready().await;
+            job.eviction_retries.wait().await;
             self.refused.clear();
         }
         let tried = |pod: &Pod| self.removed.contains(&pod.uid) || self.refused.contains(&pod.uid);
         let attempts = pods.iter().filter(|pod| !tried(pod)).map(|pod| async move {
             (
                 *pod,
-                cx.evict_pod(&pod.namespace, &pod.name, &pod.uid).await,
+                cx.writer.remove_pod((node, instance), pod, None).await,
             )
         });
         let attempts = stream::iter(Vec::from_iter(attempts)).buffered(EVICTIONS_AT_ONCE);
@@ -163,18 +166,20 @@ impl Progress {
             match outcome {
                 Ok(()) => {
                     let message = format!("Evicted, since Node {} is being deleted", node.name);
-                    cx.inform_pod(&pod.namespace, &pod.name, &pod.uid, "Evicted", message);
+                    cx.writer.inform_pod(pod, "Evicted", message);
                     self.removed.insert(pod.uid.clone());
-                    self.retry_delay = Duration::ZERO;
+                    self.refusals = 0;
                 }
                 Err(WriteError::Gone) => drop(self.removed.insert(pod.uid.clone())),
                 // Another Pod has its name, as the watch is about to show, or a budget was busy.
-                Err(WriteError::Conflict) => drop(self.refused.insert(pod.uid.clone())),
+                Err(WriteError::Conflict | WriteError::Hanging { .. }) => {
+                    self.refused.insert(pod.uid.clone());
+                }
                 Err(WriteError::Refused { message, .. }) => {
                     self.refused.insert(pod.uid.clone());
                     if self.is_news("EvictionRefused") {
                         let message = format!("Waiting to evict Pod {}: {message}", pod.path());
-                        cx.warn(node, "EvictionRefused", message);
+                        cx.writer.warn(node, "EvictionRefused", message);
                     }
                 }
                 Err(error) => return Err(error.into()),
@@ -185,36 +190,34 @@ impl Progress {
             return Ok(None);
         }
         let retry_at = *self.retry_at.get_or_insert_with(|| {
-            let doubled = self.retry_delay * 2;
-            self.retry_delay = doubled.clamp(FIRST_EVICTION_RETRY, LONGEST_EVICTION_RETRY);
-            Instant::now() + self.retry_delay
+            self.refusals += 1;
+            Instant::now() + EVICTION_RETRIES.after(self.refusals)
         });
         Ok(Some(retry_at.saturating_duration_since(Instant::now())))
     }
 
-    async fn delete_overdue(
-        &mut self,
-        cx: &Context,
-        node: &Node,
-        plan: &Plan<'_>,
-    ) -> Result<(), WriteError> {
+    async fn delete_overdue(&mut self, job: Drain<'_>, plan: &Plan<'_>) -> Result<(), WriteError> {
+        let Drain {
+            cx, node, instance, ..
+        } = job;
         for (pod, grace) in &plan.delete {
             if self.removed.contains(&pod.uid) {
                 continue;
             }
             match cx
-                .delete_pod(&pod.namespace, &pod.name, &pod.uid, *grace)
+                .writer
+                .remove_pod((node, instance), pod, Some(*grace))
                 .await
             {
                 Ok(()) => {
                     let message = format!("Deleted for the drain deadline of Node {}", node.name);
-                    cx.inform_pod(&pod.namespace, &pod.name, &pod.uid, "Disrupted", message);
+                    cx.writer.inform_pod(pod, "Disrupted", message);
                 }
                 Err(WriteError::Gone | WriteError::Conflict) => {}
                 // The deadline holds even against an admission rule.
                 Err(WriteError::Refused { message, .. }) => {
                     let message = format!("Could not delete Pod {}: {message}", pod.path());
-                    cx.warn(node, "EvictionRefused", message);
+                    cx.writer.warn(node, "EvictionRefused", message);
                 }
                 Err(error) => return Err(error),
             }
@@ -223,19 +226,17 @@ impl Progress {
         Ok(())
     }
 
-    async fn give_up_waiting(
-        &mut self,
-        cx: &Context,
-        node: &Node,
-        window: Window,
-    ) -> anyhow::Result<()> {
+    async fn give_up_waiting(&mut self, job: Drain<'_>) -> anyhow::Result<()> {
+        let Drain {
+            cx, node, window, ..
+        } = job;
         if !self.volumes_detached {
             // Only a courtesy to the Pods, so the deadline does not wait for it.
             let pods = list_pods(cx, node).await.unwrap_or_default();
-            let plan = drain::plan(&pods, window, Timestamp::now());
-            self.delete_overdue(cx, node, &plan).await?;
+            let plan = drain::plan(&pods, window, (cx.view.clock)());
+            self.delete_overdue(job, &plan).await?;
             let message = "The deadline has passed: no longer waiting for Pods or volumes";
-            cx.warn(node, "DrainDeadlinePassed", message);
+            cx.writer.warn(node, "DrainDeadlinePassed", message);
         }
         Ok(())
     }
@@ -244,7 +245,7 @@ impl Progress {
         if let Unknown::Failed(error) = why
             && self.is_news("DrainBlocked")
         {
-            cx.warn(
+            cx.writer.warn(
                 node,
                 "DrainBlocked",
                 format!("Cannot watch {kind}: {error}"),
@@ -267,27 +268,15 @@ fn pods_of(node: &Node) -> String {
 }
 
 fn watch_pods(cx: &Context, node: &Node) -> Watch<Pod> {
-    let (api, cx, name) = (
-        Api::<core::Pod>::all(cx.kube()),
-        cx.clone(),
-        node.name.clone(),
-    );
-    Watch::start(api, &pods_of(node), move |_| cx.wake(&name))
+    let (waker, name) = (cx.clone(), node.name.clone());
+    (cx.view.reader)
+        .watch::<core::Pod, _>(&pods_of(node), move |_| waker.wake(Job::Node(name.clone())))
 }
 
 async fn list_pods(cx: &Context, node: &Node) -> anyhow::Result<Vec<Pod>> {
-    let (api, params) = (
-        Api::<core::Pod>::all(cx.kube()),
-        ListParams::default().fields(&pods_of(node)),
-    );
-    let pods = in_time(api.list(&params)).await;
+    let pods = cx.view.reader.list::<core::Pod>(&pods_of(node)).await;
     let pods = pods.context("listing the Node's Pods")?;
     Ok(pods.into_iter().map(Pod::from).collect())
-}
-
-pub(super) async fn in_time<T>(read: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-    let answer = tokio::time::timeout(READ_TIMEOUT, read).await;
-    Ok(answer.context("the API server did not answer")??)
 }
 
 fn until(then: Timestamp, now: Timestamp) -> Duration {

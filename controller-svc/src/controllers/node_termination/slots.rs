@@ -2,16 +2,16 @@
 
 use std::{collections::HashSet, collections::VecDeque, sync::Arc};
 
-use crate::node::Node;
+use bulkhead_decisions::model::Node;
 
-pub(super) struct Slots {
+pub(super) struct DrainSlots {
     limit: usize,
     /// By UID.
     active: HashSet<String>,
     queued: VecDeque<(String, Arc<str>)>,
 }
 
-impl Slots {
+impl DrainSlots {
     /// `draining` began under an earlier leader, and go on even if they are over the limit.
     pub fn new<'a>(limit: usize, draining: impl Iterator<Item = &'a Node>) -> Self {
         Self {
@@ -58,7 +58,7 @@ mod tests {
     #[test]
     fn inherited_drains_count_and_a_freed_slot_goes_to_the_longest_waiter() {
         let [old, older, a, b, c] = ["old", "older", "a", "b", "c"].map(Node::named);
-        let mut slots = Slots::new(1, [&old, &older].into_iter());
+        let mut slots = DrainSlots::new(1, [&old, &older].into_iter());
         assert!(slots.admit(&old) && slots.admit(&older));
         for node in [&a, &b, &c, &a] {
             assert!(!slots.admit(node));

@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, Weak};
 
+use bulkhead_decisions::controllers::node_termination::drain::Pod;
 use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::VolumeAttachment};
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
 use parking_lot::Mutex;
 
-use super::{drain::Pod, progress::in_time, watch::Watch};
-use crate::framework::Context;
+use crate::{
+    cluster::Watch,
+    context::{Context, Job},
+};
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Attachment {
@@ -34,17 +36,16 @@ impl Attachments {
     pub fn watch(&self, cx: &Context) -> Arc<Watch<Attachment>> {
         let mut shared = self.0.lock();
         shared.upgrade().unwrap_or_else(|| {
-            let (api, cx) = (Api::<VolumeAttachment>::all(cx.kube()), cx.clone());
-            let watch = Arc::new(Watch::start(
-                api,
+            let waker = cx.clone();
+            let watch = Arc::new(cx.view.reader.watch::<VolumeAttachment, _>(
                 "",
                 move |changed: Option<&Attachment>| {
                     let nodes = match changed {
-                        Some(attachment) => Vec::from_iter(cx.nodes.get(&attachment.node)),
-                        None => cx.nodes.all(),
+                        Some(attachment) => Vec::from_iter(waker.view.nodes.get(&attachment.node)),
+                        None => waker.view.nodes.all(),
                     };
                     for node in nodes.iter().filter(|node| node.deleted.is_some()) {
-                        cx.wake(&node.name);
+                        waker.wake(Job::Node(node.name.clone()));
                     }
                 },
             ));
@@ -67,8 +68,8 @@ pub(super) async fn awaited(
             if volumes.is_empty() {
                 return Ok(volumes);
             }
-            let claims = Api::<PersistentVolumeClaim>::namespaced(cx.kube(), &pod.namespace);
-            let claim = in_time(claims.get_opt(claim)).await?;
+            let claim: Option<PersistentVolumeClaim> =
+                cx.view.reader.get(&pod.namespace, claim).await?;
             let pinned = claim.and_then(|claim| claim.spec?.volume_name);
             volumes.retain(|volume| Some(volume) != pinned.as_ref());
         }

@@ -45,6 +45,12 @@ async fn explain_foretells_the_controller_and_still_helps_without_a_provider() -
         .await?;
     assert!(outside.stdout.contains("--node-selector"), "{outside:?}");
 
+    let as_deployed = explain(name).env(
+        "BULKHEAD_CONTROLLER_FLAGS",
+        r#"["--node-selector=pool=other"]"#,
+    );
+    assert_eq!(json(as_deployed).await?.1["class"], "foreign");
+
     let (code, report) = json(explain("stray")).await?;
     assert_eq!((code, &report["answer"]), (5, &json!("absent")));
     let blocker = view(&report, "cloud-node")["blockedBy"].as_str().unwrap();

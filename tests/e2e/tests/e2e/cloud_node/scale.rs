@@ -51,7 +51,7 @@ async fn a_thousand_nodes_without_provider_ids_join_in_twelve_requests() -> Resu
 }
 
 #[tokio::test]
-async fn a_backlog_of_listed_instances_joins_without_a_call_for_each() -> Result<()> {
+async fn a_backlog_of_listed_instances_joins_without_a_cloud_call_for_each() -> Result<()> {
     let lab = Lab::start().await?;
     let instances = lab.ec2.launch_many(300);
     let provider = lab.provider().start().await?;
@@ -68,9 +68,11 @@ async fn a_backlog_of_listed_instances_joins_without_a_call_for_each() -> Result
     controller.restart().await?;
     controller.wait_for_metric(INITIALIZED, &[], 300.0).await?;
 
-    let metrics = provider.metrics().await?;
-    let calls = metrics.sum("bulkhead_grpc_requests_total", &[("method", "GetInstance")]);
-    assert!((1.0..300.0).contains(&calls), "{calls}");
+    assert!(
+        lab.ec2.total_calls() <= 3,
+        "{:?}",
+        lab.ec2.calls_by_action()
+    );
     for instance in &instances {
         let node = lab.cluster.node(&instance.private_dns_name).await?;
         let addresses = node.status.and_then(|status| status.addresses);

@@ -1,0 +1,117 @@
+//! `--controllers`, read as upstream reads it.
+
+/// Each controller's name, upstream's other name for it, and whether it is on by default.
+const CONTROLLERS: [(&str, Option<&str>, bool); 7] = [
+    ("cloud-node", Some("cloud-node-controller"), true),
+    (
+        "cloud-node-lifecycle",
+        Some("cloud-node-lifecycle-controller"),
+        true,
+    ),
+    ("route", Some("node-route-controller"), true),
+    ("node-ipam", None, false),
+    ("node-labels", None, false),
+    ("node-termination", None, false),
+    ("tagging", None, false),
+];
+const LOAD_BALANCERS: [&str; 2] = ["service", "service-lb-controller"];
+
+pub(super) const KEEPING_UPSTREAM: &str = "Bulkhead makes no load balancers. For those, keep the upstream controller \
+     running with --controllers=service, and give one of the two its own Lease with --leader-elect-resource-name";
+
+#[derive(clap::Args, Debug)]
+pub struct Selection {
+    /// The controllers to run: NAME turns one on, -NAME off, and * stands for the default ones
+    #[arg(
+        long,
+        value_name = "LIST",
+        default_value = "*",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
+    controllers: Vec<String>,
+}
+
+impl Selection {
+    /// The first mention wins, and `*` covers the defaults that have none.
+    pub fn includes(&self, name: &str) -> bool {
+        let mut mentions = self.mentions();
+        match mentions.find(|(mention, _)| named(mention) == named(name)) {
+            Some((_, on)) => on,
+            None => named(name).is_some_and(|(_, by_default)| by_default && self.has_star()),
+        }
+    }
+
+    /// Whether upstream, given this list, would have made load balancers.
+    pub(super) fn implies_load_balancers(&self) -> bool {
+        self.has_star()
+            && !self
+                .mentions()
+                .any(|(name, _)| LOAD_BALANCERS.contains(&name))
+    }
+
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        for (name, on) in self.mentions() {
+            if LOAD_BALANCERS.contains(&name) {
+                anyhow::ensure!(
+                    !on,
+                    "--controllers cannot include {name}: {KEEPING_UPSTREAM}"
+                );
+            } else if (name, on) != ("*", true) && named(name).is_none() {
+                let known = CONTROLLERS.map(|(name, ..)| name).join(", ");
+                anyhow::bail!("--controllers names {name:?}, which is none of {known}");
+            }
+        }
+        Ok(())
+    }
+
+    fn has_star(&self) -> bool {
+        self.mentions().any(|mention| mention == ("*", true))
+    }
+
+    /// Each name, and whether it is turned on.
+    fn mentions(&self) -> impl Iterator<Item = (&str, bool)> {
+        let items = self.controllers.iter().map(|item| item.trim());
+        let items = items.filter(|item| !item.is_empty());
+        items.map(|item| {
+            item.strip_prefix('-')
+                .map_or((item, true), |name| (name, false))
+        })
+    }
+}
+
+/// The controller's own name, and whether it is on by default.
+fn named(mention: &str) -> Option<(&'static str, bool)> {
+    let mut all = CONTROLLERS.into_iter();
+    let (name, _, by_default) =
+        all.find(|(name, alias, _)| *name == mention || *alias == Some(mention))?;
+    Some((name, by_default))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::flags::Flags;
+
+    #[test]
+    fn the_first_mention_wins_and_aliases_count() {
+        for (arguments, on) in [
+            ("", true),
+            ("--controllers=cloud-node-controller", true),
+            ("--controllers -cloud-node-controller,*", false),
+            ("--controllers=*,-cloud-node", false),
+            ("--controllers=cloud-node,-cloud-node", true),
+            ("--controllers=-service --controllers=*", true),
+            ("--controllers=-service", false),
+        ] {
+            let flags = Flags::of(arguments).unwrap();
+            assert_eq!(flags.controllers.includes("cloud-node"), on, "{arguments}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_name_and_load_balancers_are_refused_with_the_fix() {
+        let refusal = |arguments| Flags::of(arguments).unwrap_err().to_string();
+        assert!(refusal("--controllers=nodeipam").contains("cloud-node"));
+        assert!(refusal("--controllers=*,service").contains("--leader-elect-resource-name"));
+    }
+}

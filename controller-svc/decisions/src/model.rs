@@ -1,0 +1,21 @@
+//! The trimmed Node, whose Node it is, and what it claims.
+
+mod answer;
+mod claims;
+mod class;
+mod decode;
+mod diff;
+mod node;
+mod selector;
+mod text_map;
+
+pub use self::{
+    answer::{Answer, query_for},
+    claims::{Claims, IdentityError, Rival, may_take_over, verify_identity},
+    class::{Class, Cloud, Foreign},
+    decode::Versioned,
+    diff::{Impact, condition_status, describe, differences},
+    node::{Address, Condition, Node, TERMINATION_FINALIZER, Taint, UNINITIALIZED_TAINT},
+    selector::NodeSelector,
+    text_map::TextMap,
+};

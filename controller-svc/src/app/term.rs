@@ -1,0 +1,269 @@
+//! One spell of work: the controllers, and everything that only a leader keeps.
+
+use std::{sync::Arc, time::Duration};
+
+use bulkhead_decisions::model::{Cloud, Node};
+use bulkhead_service_kit::shutdown::first_death;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::{
+    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    task::JoinSet,
+    time::timeout,
+};
+use tracing::{error, info};
+
+use super::service::Service;
+use crate::{
+    cloud::{self, AbsenceTracker, InstanceEvent, Instances},
+    cluster::{Authority, NodeEvent, Reader, WritePath},
+    connection::Connection,
+    context::{Change, Running, View},
+    controllers::Enabled,
+    pace::Pace,
+};
+
+/// Short enough for a standby to lead within five seconds of a SIGTERM.
+const FINISH_WRITES_WITHIN: Duration = Duration::from_secs(2);
+
+/// The controllers at work. Dropping it stops them at once.
+pub(super) struct Term {
+    view: Arc<View>,
+    write_path: Arc<WritePath>,
+    controllers: Arc<[Arc<dyn Running>]>,
+    tasks: JoinSet<()>,
+    leader: Gauge,
+}
+
+enum News {
+    Node(NodeEvent),
+    Instance(InstanceEvent),
+    ProviderIsBack,
+}
+
+impl Term {
+    /// Waits for both peers: without a provider's naming, no Node can be judged.
+    pub async fn start(service: &Service, authority: &Arc<Authority>) -> Self {
+        service.api_server.until_up().await;
+        loop {
+            if let Some(cloud) = service.nodes.cloud.until(Option::is_some).await {
+                return Self::spawn(service, authority, cloud);
+            }
+        }
+    }
+
+    fn spawn(service: &Service, authority: &Arc<Authority>, cloud: Arc<Cloud>) -> Self {
+        let Service {
+            flags,
+            peers,
+            nodes,
+            requests,
+            metrics,
+            ..
+        } = service;
+        let (announce, news) = mpsc::unbounded_channel();
+        let (of_nodes, of_instances) = (announce.clone(), announce.clone());
+        nodes.subscribe(move |event| drop(of_nodes.send(News::Node(event))));
+        let _ = announce.send(News::Node(NodeEvent::Listed));
+        let subscriber = move |event| drop(of_instances.send(News::Instance(event)));
+        let period = flags.node_monitor_period;
+        let instances = Instances::new(
+            peers.provider.clone(),
+            nodes.clone(),
+            period,
+            peers.clock,
+            subscriber,
+        );
+
+        let able = Vec::from_iter(
+            service
+                .controllers
+                .iter()
+                .filter(|one| is_able(one, &cloud)),
+        );
+        let view = Arc::new(View {
+            nodes: nodes.clone(),
+            reader: Reader::new(requests.clone()),
+            absences: AbsenceTracker::new(
+                instances.clone(),
+                cloud.clone(),
+                period,
+                flags.missing_instance_grace,
+            ),
+            instances: instances.clone(),
+            running: able.iter().map(|one| one.policy.clone()).collect(),
+            cloud,
+            clock: peers.clock,
+        });
+        let report = service.report.clone();
+        let write_path = WritePath::new(
+            requests.clone(),
+            nodes.clone(),
+            authority.clone(),
+            metrics.clone(),
+            report,
+        );
+        let controllers = Arc::<[_]>::from_iter(able.iter().map(|one| {
+            let pace = Pace::new(flags.kube_api_qps, flags.kube_api_burst);
+            (one.start)(
+                view.clone(),
+                write_path.writer(one.policy.name(), pace),
+                metrics.clone(),
+            )
+        }));
+        let names = Vec::from_iter(controllers.iter().map(|one| one.name()));
+        info!(controllers = names.join(","), "running");
+        metrics.leader.set(1);
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(dispatch(view.clone(), controllers.clone(), news));
+        tasks.spawn(announce_returns(service.provider.clone(), announce));
+        tasks.spawn(cloud::follow_inventory(instances.clone()));
+        tasks.spawn(cloud::refresh_every(
+            flags.node_status_update_frequency,
+            instances.clone(),
+        ));
+        tasks.spawn(cloud::keep_rechecking(instances));
+        for controller in controllers.iter() {
+            tasks.spawn(controller.clone().run());
+        }
+        Self {
+            view,
+            write_path,
+            controllers,
+            tasks,
+            leader: metrics.leader.clone(),
+        }
+    }
+
+    /// Ends when the provider's identity is no longer this term's, or with the death of a task.
+    pub async fn until_outlived(&mut self) -> anyhow::Result<()> {
+        let is_new = |cloud: &Option<_>| {
+            cloud
+                .as_ref()
+                .is_some_and(|it| !Arc::ptr_eq(it, &self.view.cloud))
+        };
+        tokio::select! {
+            biased;
+            died = first_death(&mut self.tasks) => Err(died),
+            _ = self.view.nodes.cloud.until(is_new) => Ok(()),
+        }
+    }
+
+    /// Lets the writes that are under way finish, and starts no others.
+    pub async fn finish(self) {
+        self.write_path.finish(FINISH_WRITES_WITHIN).await;
+    }
+
+    /// Ends once every Node has been looked at, and returns how many jobs still fail.
+    pub async fn settled(&mut self) -> anyhow::Result<usize> {
+        // A change may be on its way from one part to another, so once is not enough.
+        let mut quiet_checks = 0;
+        loop {
+            if let Ok(died) =
+                timeout(Duration::from_millis(200), first_death(&mut self.tasks)).await
+            {
+                return Err(died);
+            }
+            let failing: Option<usize> = self
+                .controllers
+                .iter()
+                .map(|one| one.failing_once_idle())
+                .sum();
+            let is_quiet = failing.is_some()
+                && self.view.nodes.current().is_some()
+                && self.view.instances.is_settled();
+            quiet_checks = if is_quiet { quiet_checks + 1 } else { 0 };
+            if quiet_checks == 3 {
+                return Ok(failing.unwrap_or_default() + self.view.instances.unknowns());
+            }
+        }
+    }
+}
+
+impl Drop for Term {
+    fn drop(&mut self) {
+        self.leader.set(0);
+    }
+}
+
+fn is_able(enabled: &Enabled, cloud: &Cloud) -> bool {
+    let (controller, lacking) = (enabled.policy.name(), cloud.lacks(enabled.policy.needs()));
+    if let Some(capability) = lacking {
+        error!(
+            controller,
+            capability, "not running a controller that this cloud cannot serve"
+        );
+    }
+    lacking.is_none()
+}
+
+/// Never waits for a controller, so a slow one holds up no other.
+async fn dispatch(
+    view: Arc<View>,
+    controllers: Arc<[Arc<dyn Running>]>,
+    mut news: UnboundedReceiver<News>,
+) {
+    let tell = |change: Change| controllers.iter().for_each(|one| one.notice(&change));
+    while let Some(next) = news.recv().await {
+        match next {
+            News::ProviderIsBack => tell(Change::Resumed),
+            News::Node(NodeEvent::Listed) => {
+                view.absences.forget_all();
+                tell(Change::Resumed);
+            }
+            News::Node(NodeEvent::Changed { old, new }) => {
+                let claim = |node: &Option<Arc<Node>>| node.as_ref().map(|node| node.claim.clone());
+                for node in old
+                    .iter()
+                    .chain(&new)
+                    .filter(|_| claim(&old) != claim(&new))
+                {
+                    let id = node
+                        .claim
+                        .clone()
+                        .or_else(|| Some(view.instances.of(node)?.id[..].into()));
+                    let claimants = id.iter().flat_map(|id| view.nodes.claimants(id));
+                    claimants
+                        .filter(|name| *name != node.name)
+                        .for_each(|name| tell(Change::Around(name)));
+                }
+                if let (Some(deleted), None) = (&old, &new) {
+                    view.instances.forget(deleted);
+                    view.absences.forget(deleted);
+                }
+                tell(Change::Node { old, new });
+            }
+            News::Instance(InstanceEvent::Changed { old, new }) => {
+                let rivals = Vec::from_iter(
+                    old.iter()
+                        .chain(&new)
+                        .flat_map(|one| view.nodes.rivals(one, "")),
+                );
+                if rivals.iter().any(|node| node.by_provider_id) {
+                    tell(Change::Instance { old, new });
+                }
+                rivals
+                    .into_iter()
+                    .for_each(|node| tell(Change::Around(node.name)));
+            }
+            News::Instance(InstanceEvent::Answered {
+                node,
+                controller,
+                batch,
+            }) => {
+                let asker = controllers.iter().find(|one| one.name() == controller);
+                asker
+                    .into_iter()
+                    .for_each(|one| one.notice(&Change::Answered(node.clone(), batch.clone())));
+            }
+        }
+    }
+}
+
+async fn announce_returns(provider: Arc<Connection>, announce: UnboundedSender<News>) {
+    loop {
+        provider.until_down().await;
+        provider.until_up().await;
+        let _ = announce.send(News::ProviderIsBack);
+    }
+}

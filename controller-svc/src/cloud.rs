@@ -1,0 +1,19 @@
+//! What the provider says about the machines. Nothing here writes.
+
+mod absence;
+mod absence_runs;
+mod answer;
+mod instances;
+mod listing_check;
+mod mirror;
+mod monitor;
+mod recheck;
+mod sync;
+
+pub(crate) use self::{
+    absence::AbsenceTracker,
+    answer::{InstanceEvent, Reading},
+    instances::Instances,
+    monitor::monitor,
+    sync::{follow_inventory, keep_rechecking, refresh_every},
+};

@@ -1,0 +1,63 @@
+//! The listing that confirms an absence. Nodes that fall due together share one call.
+
+use std::time::Duration;
+
+use bulkhead_client::{Client, Error};
+use bulkhead_proto::v1::ListInstancesRequest;
+use tokio::{sync::Mutex, time::Instant};
+
+const SHARED_FOR: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct ListingCheck(Mutex<Option<LastListing>>);
+
+struct LastListing {
+    /// The listing began no earlier.
+    listed_after: Instant,
+    heard_at: Instant,
+    epoch: u64,
+    sees_the_cluster: Option<bool>,
+}
+
+impl ListingCheck {
+    /// Whether a listing begun after `since` shows any instance of the cluster. `None` is unknown.
+    pub async fn sees_the_cluster(&self, provider: &Client, since: Instant) -> Option<bool> {
+        let mut last = self.0.lock().await;
+        if let Some(last) = &*last
+            && last.heard_at.elapsed() < SHARED_FOR
+            && last.epoch == provider.epoch()
+            && (last.listed_after >= since || last.sees_the_cluster.is_none())
+        {
+            return last.sees_the_cluster;
+        }
+        let (asked_at, epoch) = (Instant::now(), provider.epoch());
+        let listing = list(provider, asked_at - since).await;
+        let listing = listing.inspect_err(|error| tracing::debug!(?error, "the listing failed"));
+        let (sees_the_cluster, age) = listing.ok().unzip();
+        let began = age.flatten().and_then(|age| asked_at.checked_sub(age));
+        *last = Some(LastListing {
+            listed_after: began.map_or(since, |began| began.max(since)),
+            heard_at: Instant::now(),
+            epoch,
+            sees_the_cluster,
+        });
+        sees_the_cluster
+    }
+}
+
+/// Whether the listing has any instance, and its age.
+async fn list(provider: &Client, max_age: Duration) -> Result<(bool, Option<Duration>), Error> {
+    let mut request = ListInstancesRequest {
+        page_size: 1,
+        max_age: Some(max_age.try_into().unwrap_or_default()),
+        ..ListInstancesRequest::default()
+    };
+    loop {
+        let page = provider.list_instances(request.clone()).await?;
+        if !page.instances.is_empty() || page.next_page_token.is_empty() {
+            let age = page.age.and_then(|age| age.try_into().ok());
+            return Ok((!page.instances.is_empty(), age));
+        }
+        request.page_token = page.next_page_token;
+    }
+}

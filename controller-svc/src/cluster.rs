@@ -1,0 +1,27 @@
+//! Kubernetes: the view of the Nodes, the Lease, and the one writer.
+
+mod api;
+mod config;
+mod election;
+mod fence;
+mod lease;
+mod node_watch;
+mod nodes;
+mod reader;
+mod trimmed;
+mod writer;
+
+pub use self::api::{Connector, Retries};
+pub(crate) use self::{
+    api::ApiServer,
+    config::load_config,
+    election::Elector,
+    fence::Fence,
+    node_watch::NodeWatch,
+    nodes::{NodeEvent, Nodes},
+    reader::{Reader, Unknown, Watch},
+    writer::{Authority, Report, WriteError, WritePath, Writer},
+};
+
+/// Tells the time of day, by which only the age of an object is judged.
+pub type Clock = fn() -> k8s_openapi::jiff::Timestamp;

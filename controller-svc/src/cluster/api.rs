@@ -1,0 +1,187 @@
+//! kube's clients, and why a request to the API server failed.
+
+use std::{
+    error::Error,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use bytes::Bytes;
+use http::{Request, header};
+use http_body_util::BodyExt;
+use kube::{Client, Config, core::Status};
+use parking_lot::Mutex;
+
+/// Whether a client repeats by itself what a busy server turns away.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Retries {
+    Off,
+    On,
+}
+
+/// Makes clients, each with connections of its own.
+pub struct Connector {
+    connect: Box<dyn Fn(Retries) -> kube::Result<Client> + Send + Sync>,
+    /// A client made in an earlier generation is replaced before its next use.
+    generation: AtomicU64,
+}
+
+/// One client. Work that must never wait behind other work has its own.
+pub(crate) struct ApiServer {
+    connector: Arc<Connector>,
+    retries: Retries,
+    client: Mutex<(Client, u64)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ApiError {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Certificate(String),
+    #[error("the API server answered {code}: {message}")]
+    Refused {
+        code: u16,
+        message: String,
+        retry_after: Option<Duration>,
+    },
+}
+
+impl Connector {
+    pub fn new(
+        connect: impl Fn(Retries) -> kube::Result<Client> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            connect: Box::new(connect),
+            generation: AtomicU64::new(0),
+        })
+    }
+
+    pub(crate) fn to(config: Config) -> Arc<Self> {
+        Self::new(move |retries| {
+            let mut config = config.clone();
+            config.default_retry = retries == Retries::On;
+            config.try_into()
+        })
+    }
+}
+
+impl ApiServer {
+    pub fn new(connector: &Arc<Connector>, retries: Retries) -> anyhow::Result<Self> {
+        let client =
+            (connector.connect)(retries).context("cannot use the API server's credentials")?;
+        Ok(Self {
+            connector: connector.clone(),
+            retries,
+            client: Mutex::new((client, 0)),
+        })
+    }
+
+    pub(super) fn client(&self) -> Client {
+        let (client, made_in) = &mut *self.client.lock();
+        let generation = self.connector.generation.load(Relaxed);
+        if std::mem::replace(made_in, generation) != generation {
+            match (self.connector.connect)(self.retries) {
+                Ok(fresh) => *client = fresh,
+                Err(error) => tracing::debug!(?error, "keeping the old client"),
+            }
+        }
+        client.clone()
+    }
+
+    /// Forgets the idle connections of every client. Whatever broke one has likely broken them
+    /// all, and each would cost a deadline to find dead.
+    pub(super) fn reconnect(&self) {
+        self.connector.generation.fetch_add(1, Relaxed);
+    }
+
+    /// The body of the answer. kube's typed calls would drop a refusal's `Retry-After`.
+    pub(super) async fn send(
+        &self,
+        request: Request<Vec<u8>>,
+        deadline: Duration,
+    ) -> Result<Bytes, ApiError> {
+        let (head, body) = within(deadline, async {
+            let (head, body) = self
+                .client()
+                .send(request.map(Into::into))
+                .await?
+                .into_parts();
+            Ok((head, body.collect().await?.to_bytes()))
+        })
+        .await?;
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let (status, wait) = (
+            serde_json::from_slice::<Status>(&body),
+            head.headers.get(header::RETRY_AFTER),
+        );
+        let reason = head.status.canonical_reason().unwrap_or_default();
+        Err(ApiError::Refused {
+            code: head.status.as_u16(),
+            message: status.map_or_else(|_| reason.to_owned(), |status| status.message),
+            retry_after: wait
+                .and_then(|it| it.to_str().ok()?.parse().ok())
+                .map(Duration::from_secs),
+        })
+    }
+
+    pub(super) async fn get(&self, path: &str, deadline: Duration) -> Result<Bytes, ApiError> {
+        let request = Request::get(path).body(Vec::new());
+        self.send(request.map_err(kube::Error::HttpError)?, deadline)
+            .await
+    }
+}
+
+pub(super) async fn within<T>(
+    deadline: Duration,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ApiError> {
+    let late = |_| ApiError::Unreachable(format!("no answer within {deadline:.0?}"));
+    Ok(tokio::time::timeout(deadline, request)
+        .await
+        .map_err(late)??)
+}
+
+impl ApiError {
+    pub fn is(&self, status: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == status)
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = error {
+            return Self::Refused {
+                code: status.code,
+                message: status.message,
+                retry_after: None,
+            };
+        }
+        let mut cause: &(dyn Error + 'static) = &error;
+        // `io::Error::source` skips the error that it wraps.
+        while let Some(deeper) = (cause.downcast_ref().and_then(io::Error::get_ref))
+            .map(|inner| inner as _)
+            .or(cause.source())
+        {
+            cause = deeper;
+        }
+        // Other alerts, such as an internal error, come from servers that are still starting.
+        use rustls::{AlertDescription::*, Error as Tls};
+        match cause.downcast_ref() {
+            Some(
+                Tls::InvalidCertificate(_)
+                | Tls::AlertReceived(
+                    BadCertificate | CertificateExpired | CertificateRequired | UnknownCA,
+                ),
+            ) => Self::Certificate(cause.to_string()),
+            _ => Self::Unreachable(cause.to_string()),
+        }
+    }
+}

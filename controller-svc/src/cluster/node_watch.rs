@@ -1,0 +1,302 @@
+//! Runs kube's watcher on the Nodes, and decides when the view stops being current. It also owns
+//! the state of the connection to the API server.
+//!
+//! The watcher would resume by itself, but what it resumes from may be long past, or of a database
+//! that has been restored since. So after any break it is made anew, and lists.
+
+use std::{borrow::Cow, convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use bulkhead_decisions::model::Versioned;
+use bulkhead_service_kit::{admin::Check, backoff::Backoff};
+use futures::{StreamExt, TryFutureExt};
+use http_body_util::BodyExt;
+use k8s_openapi::ClusterResourceScope;
+use kube::{
+    Api, Client, Resource,
+    api::{ListParams, ObjectMeta},
+    runtime::watcher::{self, Event, watcher},
+};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{debug, info, warn};
+
+use super::{
+    api::{ApiError, ApiServer, within},
+    nodes::{Listing, Nodes},
+    trimmed::map_event,
+};
+use crate::{
+    connection::{Connection, Failure},
+    metrics::Metrics,
+};
+
+/// A page is held whole, and twice, until it is trimmed.
+const PAGE_SIZE: u32 = 250;
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+/// The server ends each watch after this, so a longer silence means a dead connection.
+const WATCH_SECONDS: u32 = 10;
+/// Just short of the watcher's own limit, at which it would resume and not tell.
+const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
+const PROBE_PERIOD: Duration = Duration::from_secs(3);
+const PROBE_DEADLINE: Duration = Duration::from_secs(4);
+const VERSION_CHECK_PERIOD: Duration = Duration::from_secs(10);
+/// A watch that lasts this long has been granted, and the failures before it are over.
+const SETTLED: Duration = Duration::from_secs(1);
+const RETRIES: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    longest: Duration::from_secs(2),
+};
+
+pub(crate) struct NodeWatch {
+    /// With retries, so that one page which a busy server turns away does not cost the listing.
+    pub api: ApiServer,
+    pub probes: ApiServer,
+    pub connection: Arc<Connection>,
+    pub nodes: Arc<Nodes>,
+    pub metrics: Arc<Metrics>,
+    pub readiness: Check,
+}
+
+/// What is known of one run of the watcher.
+struct Run {
+    listing: Listing,
+    /// Runs that have failed in a row before it.
+    failures: u32,
+    heard_at: Arc<Mutex<Instant>>,
+    /// The highest version that it has seen.
+    newest: Mutex<u64>,
+}
+
+/// A Node as the watcher reads it, trimmed while it is parsed.
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(from = "Versioned")]
+struct Arriving(ObjectMeta, Versioned);
+
+impl NodeWatch {
+    pub async fn run(self) {
+        let (mut failures, mut server_was_ready) = (0, false);
+        self.readiness.not_ready("not listed yet");
+        loop {
+            let run = Run {
+                listing: self.nodes.lose_currency(),
+                failures,
+                heard_at: Arc::new(Mutex::new(Instant::now())),
+                newest: Mutex::default(),
+            };
+            let Err(error) = tokio::select! {
+                biased;
+                () = self.nodes.outdated.notified() => continue,
+                ended = self.notice_silence(&run) => ended,
+                ended = self.follow(&run) => ended,
+                ended = self.keep_probing(&run) => ended,
+                ended = self.notice_restore(&run) => ended,
+            };
+            let was_current = self.nodes.current().is_some();
+            self.nodes.lose_currency();
+            self.readiness.not_ready("the watch broke");
+            let has_lasted =
+                was_current && self.connection.is_up() && run.listing.began.elapsed() > SETTLED;
+            failures = if has_lasted { 1 } else { failures + 1 };
+            debug!(?error, "the Node watch broke");
+            if error.is(410) {
+                info!("the Node watch has expired; listing again");
+                self.metrics.watch_restarted("expired");
+            } else if was_current {
+                self.metrics.watch_restarted("broken");
+            }
+            // A server that is still loading its roles forbids everything.
+            let rejected = error.is(401) || (error.is(403) && server_was_ready);
+            server_was_ready =
+                error.is(403) && self.probes.get("/readyz", PROBE_DEADLINE).await.is_ok();
+            if rejected || matches!(error, ApiError::Certificate(_)) {
+                self.connection
+                    .failed(&Failure::Rejected(error.to_string()));
+            } else if !has_lasted {
+                // One broken connection is no outage.
+                self.connection
+                    .failed(&Failure::Unreachable(error.to_string()));
+            }
+            self.api.reconnect();
+            sleep(RETRIES.after(failures)).await;
+        }
+    }
+
+    async fn follow(&self, run: &Run) -> Result<Infallible, ApiError> {
+        let config = watcher::Config::default()
+            .page_size(PAGE_SIZE)
+            .timeout(WATCH_SECONDS);
+        let api = Api::<Arriving>::all(overheard(self.api.client(), run.heard_at.clone()));
+        let mut events = pin!(watcher(api, config));
+        while let Some(event) = events.next().await {
+            let event = map_event(event.map_err(api_error)?, |Arriving(_, seen)| {
+                self.note(run, seen)
+            });
+            let has_listed = matches!(event, Event::InitDone);
+            if run.failures == 0 && !matches!(event, Event::Init) {
+                self.connection.succeeded();
+            }
+            if self.nodes.apply(event, run.listing) && run.failures > 0 {
+                self.metrics.watch_restarted("expired");
+            }
+            if has_listed {
+                self.readiness.ready();
+            }
+        }
+        Err(ApiError::Unreachable("the watcher ended".into()))
+    }
+
+    fn note(&self, run: &Run, seen: Versioned) -> Versioned {
+        let mut newest = run.newest.lock();
+        *newest = seen.version.max(*newest);
+        // Its heartbeats would repeat the line for ever.
+        if seen.node.unreadable && (self.metrics.undecodable_nodes.inc() + 1).is_power_of_two() {
+            warn!(
+                node = &*seen.node.name,
+                "leaving alone a Node that cannot be read"
+            );
+        }
+        seen
+    }
+
+    async fn notice_silence(&self, run: &Run) -> Result<Infallible, ApiError> {
+        loop {
+            let is_watching = self.nodes.current().is_some();
+            let silence = run.heard_at.lock().elapsed();
+            if silence
+                >= if is_watching {
+                    SILENCE_LIMIT
+                } else {
+                    PAGE_DEADLINE
+                }
+            {
+                return Err(ApiError::Unreachable("the watch went silent".into()));
+            }
+            sleep(SILENCE_LIMIT.saturating_sub(silence).max(SETTLED / 10)).await;
+        }
+    }
+
+    /// `/livez` is exempt from the server's queues, and busy or strict, any answer shows it there.
+    async fn keep_probing(&self, run: &Run) -> Result<Infallible, ApiError> {
+        let (mut missed, mut was_current) = (run.failures > 0, false);
+        loop {
+            let next = Instant::now()
+                + if self.connection.is_up() {
+                    PROBE_PERIOD
+                } else {
+                    SETTLED / 2
+                };
+            match self.probes.get("/livez", PROBE_DEADLINE).await {
+                Ok(_) | Err(ApiError::Refused { .. }) => missed = false,
+                Err(error) if missed || !self.connection.is_up() => return Err(error),
+                Err(_) => missed = true,
+            }
+            // After failures, a listing proves nothing until its watch has been granted too.
+            let is_current = self.nodes.current().is_some();
+            if std::mem::replace(&mut was_current, is_current) && is_current {
+                self.connection.succeeded();
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    /// A server whose database was restored grants a watch from a version that it has yet to
+    /// reach, and sends nothing. Only a listing's version shows that.
+    async fn notice_restore(&self, run: &Run) -> Result<Infallible, ApiError> {
+        loop {
+            sleep(VERSION_CHECK_PERIOD).await;
+            let (api, seen) = (
+                Api::<Arriving>::all(self.probes.client()),
+                *run.newest.lock(),
+            );
+            let page = within(
+                PAGE_DEADLINE,
+                api.list_metadata(&ListParams::default().limit(1)),
+            )
+            .await;
+            match page
+                .ok()
+                .and_then(|page| page.metadata.resource_version?.parse::<u64>().ok())
+            {
+                Some(version) if version < seen => {
+                    let message = "its versions have gone back".to_owned();
+                    return Err(ApiError::Refused {
+                        code: 410,
+                        message,
+                        retry_after: None,
+                    });
+                }
+                version => *run.newest.lock() = seen.max(version.unwrap_or_default()),
+            }
+        }
+    }
+}
+
+/// Notes each request and each piece of an answer, since the watcher hides the quiet ones.
+fn overheard(client: Client, heard_at: Arc<Mutex<Instant>>) -> Client {
+    let service = tower::service_fn(move |request| {
+        let (client, heard_at) = (client.clone(), heard_at.clone());
+        let hear = move || *heard_at.lock() = Instant::now();
+        hear();
+        async move { client.send(request).await }.map_ok(|response| {
+            hear();
+            response.map(|body| {
+                body.map_frame(move |frame| {
+                    hear();
+                    frame
+                })
+            })
+        })
+    });
+    Client::new(service, "default")
+}
+
+fn api_error(error: watcher::Error) -> ApiError {
+    use watcher::Error::*;
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => kube::Error::Api(status).into(),
+        NoResourceVersion => ApiError::Unreachable(error.to_string()),
+    }
+}
+
+impl From<Versioned> for Arriving {
+    fn from(seen: Versioned) -> Self {
+        let resource_version = Some(seen.version.to_string());
+        Self(
+            ObjectMeta {
+                resource_version,
+                ..ObjectMeta::default()
+            },
+            seen,
+        )
+    }
+}
+
+impl Resource for Arriving {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        "Node".into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        "nodes".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.0
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.0
+    }
+}

@@ -1,0 +1,272 @@
+//! Every Node of the cluster, who claims which instance, and whether that knowledge is current.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bulkhead_decisions::model::{Claims, Cloud, Node, NodeSelector, Rival, Versioned};
+use bulkhead_proto::v1::Instance;
+use kube::runtime::{
+    reflector::{self, Store, store},
+    watcher::Event,
+};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use super::trimmed::{Trimmed, map_event};
+use crate::signal::Signal;
+
+/// Far longer than a provider serves an answer from its cache.
+const REMEMBER_DELETIONS: Duration = Duration::from_secs(15 * 60);
+
+/// A Node, and its `resourceVersion`.
+type Stored = Trimmed<(Arc<Node>, u64)>;
+
+pub(crate) struct Nodes {
+    selector: NodeSelector,
+    store: Store<Stored>,
+    state: Mutex<State>,
+    /// The naming by which Nodes are classed.
+    pub cloud: Signal<Option<Arc<Cloud>>>,
+    /// The listing that the view rests on. `None` from a break of its watch until the next one ends.
+    pub(super) current: Signal<Option<Listing>>,
+    /// Rung for each change of a Node, but for heartbeats.
+    pub(super) changed: Notify,
+    /// Rung for the watch, which must then list again.
+    pub(super) outdated: Notify,
+}
+
+/// One listing of the Nodes, and the unbroken watch that follows it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Listing {
+    serial: u64,
+    pub began: Instant,
+}
+
+pub(crate) enum NodeEvent {
+    /// `old` is `None` for a Node that was added, `new` for one that was deleted.
+    Changed {
+        old: Option<Arc<Node>>,
+        new: Option<Arc<Node>>,
+    },
+    /// The view is current, after a time in which it was not.
+    Listed,
+}
+
+struct State {
+    writer: store::Writer<Stored>,
+    claims: Claims,
+    /// Only the listing of this number may make the view current.
+    serial: u64,
+    /// The names and the instances of Nodes that were deleted lately.
+    deleted: BTreeMap<Arc<str>, Instant>,
+    swept_at: Instant,
+    /// How many of those Nodes have come back with a pod CIDR.
+    comebacks: u64,
+    subscriber: Box<dyn Fn(NodeEvent) + Send>,
+}
+
+impl Nodes {
+    pub fn new(selector: NodeSelector) -> Self {
+        let (store, writer) = reflector::store();
+        Self {
+            selector,
+            store,
+            state: Mutex::new(State {
+                writer,
+                claims: Claims::default(),
+                serial: 0,
+                deleted: BTreeMap::new(),
+                swept_at: Instant::now(),
+                comebacks: 0,
+                subscriber: Box::new(drop),
+            }),
+            cloud: Signal::default(),
+            current: Signal::default(),
+            changed: Notify::new(),
+            outdated: Notify::new(),
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Node>> {
+        Some(self.get_versioned(name)?.0)
+    }
+
+    pub(super) fn get_versioned(&self, name: &str) -> Option<(Arc<Node>, u64)> {
+        Some(self.store.get(&Stored::reference(name))?.value.clone())
+    }
+
+    /// In order of name.
+    pub fn all(&self) -> Vec<Arc<Node>> {
+        let mut all = Vec::from_iter(self.store.state().iter().map(|one| one.value.0.clone()));
+        all.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        all
+    }
+
+    /// The names of the Nodes, of any class, whose providerID names this instance.
+    pub fn claimants(&self, instance_id: &str) -> Vec<Arc<str>> {
+        self.state.lock().claims.by_provider_id(instance_id)
+    }
+
+    /// Every Node that claims the instance in any way, but for the one of this name.
+    pub fn rivals(&self, instance: &Instance, except: &str) -> Vec<Rival> {
+        self.state.lock().claims.rivals(instance, except)
+    }
+
+    pub fn was_deleted_lately(&self, name: &str) -> bool {
+        self.state.lock().deleted.contains_key(name)
+    }
+
+    pub(super) fn comebacks(&self) -> u64 {
+        self.state.lock().comebacks
+    }
+
+    pub fn current(&self) -> Option<Listing> {
+        self.current.get()
+    }
+
+    pub async fn until_current(&self) {
+        self.current.until(Option::is_some).await;
+    }
+
+    /// Nothing that is known counts as current until a listing begun after this has ended.
+    pub fn list_again(&self) {
+        self.lose_currency();
+        self.outdated.notify_one();
+    }
+
+    /// Has every Node classed anew, if the provider's identity is new.
+    pub fn set_cloud(&self, cloud: Cloud) {
+        if (self.cloud.get()).is_none_or(|known| known.identity != cloud.identity) {
+            self.cloud.set(Some(Arc::new(cloud)));
+            self.list_again();
+        }
+    }
+
+    /// Replaces the last subscriber. It is called under a lock, so it must only pass the event on.
+    pub fn subscribe(&self, subscriber: impl Fn(NodeEvent) + Send + 'static) {
+        self.state.lock().subscriber = Box::new(subscriber);
+    }
+
+    /// Returns the listing that may make the view current again.
+    pub(super) fn lose_currency(&self) -> Listing {
+        let mut state = self.state.lock();
+        state.serial += 1;
+        self.current.set(None);
+        Listing {
+            serial: state.serial,
+            began: Instant::now(),
+        }
+    }
+
+    /// Takes in an event of the watcher. Says whether it ended a listing that found a Node added
+    /// or deleted.
+    pub(super) fn apply(&self, event: Event<Versioned>, listing: Listing) -> bool {
+        let state = &mut *self.state.lock();
+        match map_event(event, |seen| self.stored(seen)) {
+            Event::Apply(seen) => self.put(state, seen),
+            Event::Delete(seen) => {
+                let old = self.get(&seen.key);
+                state.writer.apply_watcher_event(&Event::Delete(seen));
+                self.announce(state, old, None);
+            }
+            Event::InitDone => return self.end_listing(state, listing),
+            partial => state.writer.apply_watcher_event(&partial),
+        }
+        false
+    }
+
+    /// Takes in the answer to a request of our own, so that nobody acts on the Node as it was
+    /// while the watch catches up. Only the watch adds and removes Nodes.
+    pub(super) fn refresh(&self, seen: Versioned, asked_under: Option<Listing>) -> Arc<Node> {
+        let state = &mut *self.state.lock();
+        let seen = self.stored(seen);
+        let node = seen.value.0.clone();
+        let is_known = self
+            .get(&node.name)
+            .is_some_and(|known| known.uid == node.uid);
+        // A version from before a listing may be of a database that has been restored since.
+        if is_known && asked_under.is_some() && asked_under == self.current() {
+            self.put(state, seen);
+        }
+        node
+    }
+
+    /// A Node that has not changed is shared with its last version.
+    fn stored(&self, Versioned { mut node, version }: Versioned) -> Stored {
+        node.classify(self.cloud.get().as_deref(), &self.selector);
+        let known = self.get(&node.name).filter(|known| **known == node);
+        let node = known.unwrap_or_else(|| Arc::new(node));
+        Trimmed {
+            key: node.name.clone(),
+            value: (node, version),
+        }
+    }
+
+    fn put(&self, state: &mut State, seen: Stored) {
+        let (old, known_version) = self.get_versioned(&seen.key).unzip();
+        let (new, version) = seen.value.clone();
+        if known_version <= Some(version) || new.unreadable {
+            state.writer.apply_watcher_event(&Event::Apply(seen));
+            self.announce(state, old, Some(new));
+        }
+    }
+
+    fn end_listing(&self, state: &mut State, listing: Listing) -> bool {
+        let by_name = self.all().into_iter().map(|node| (node.name.clone(), node));
+        let (mut before, mut differs) = (BTreeMap::from_iter(by_name), false);
+        state.writer.apply_watcher_event(&Event::InitDone);
+        for new in self.all() {
+            let old = before.remove(&new.name);
+            differs |= old.is_none();
+            self.announce(state, old, Some(new));
+        }
+        differs |= !before.is_empty();
+        before
+            .into_values()
+            .for_each(|old| self.announce(state, Some(old), None));
+        if listing.serial == state.serial {
+            self.current.set(Some(listing));
+            (state.subscriber)(NodeEvent::Listed);
+        }
+        differs
+    }
+
+    fn announce(&self, state: &mut State, old: Option<Arc<Node>>, new: Option<Arc<Node>>) {
+        match (&old, &new) {
+            _ if old == new => return,
+            (Some(before), Some(after)) if before.uid != after.uid => {
+                self.announce(state, old, None);
+                return self.announce(state, None, new);
+            }
+            (Some(deleted), None) => state.note_deletion(deleted),
+            (_, Some(node)) if old.as_ref().is_none_or(|old| old.pod_cidrs.is_empty()) => {
+                let was_deleted = traces_of(node).any(|key| state.deleted.contains_key(&key));
+                state.comebacks += u64::from(was_deleted && !node.pod_cidrs.is_empty());
+            }
+            _ => {}
+        }
+        old.iter().for_each(|node| state.claims.remove(node));
+        new.iter().for_each(|node| state.claims.add(node));
+        self.changed.notify_waiters();
+        (state.subscriber)(NodeEvent::Changed { old, new });
+    }
+}
+
+impl State {
+    fn note_deletion(&mut self, node: &Node) {
+        if self.swept_at.elapsed() >= REMEMBER_DELETIONS / 10 {
+            self.deleted
+                .retain(|_, at| at.elapsed() < REMEMBER_DELETIONS);
+            self.swept_at = Instant::now();
+        }
+        self.deleted
+            .extend(traces_of(node).map(|key| (key, Instant::now())));
+    }
+}
+
+/// What a Node that registers again is known by.
+fn traces_of(node: &Node) -> impl Iterator<Item = Arc<str>> {
+    [node.name.clone()].into_iter().chain(node.claim.clone())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,115 @@
+use std::sync::mpsc::{Receiver, channel};
+
+use super::*;
+
+fn view() -> (Nodes, Receiver<NodeEvent>) {
+    let nodes = Nodes::new(NodeSelector::default());
+    nodes.set_cloud(Cloud::for_tests());
+    let (sender, events) = channel();
+    nodes.subscribe(move |event| drop(sender.send(event)));
+    (nodes, events)
+}
+
+fn at(version: u64, node: &Node) -> Versioned {
+    let node = node.clone();
+    Versioned { node, version }
+}
+
+fn list(nodes: &Nodes, listed: &[&Node]) -> Listing {
+    let listing = nodes.lose_currency();
+    let pages = listed.iter().map(|node| Event::InitApply(at(1, node)));
+    for event in [Event::Init]
+        .into_iter()
+        .chain(pages)
+        .chain([Event::InitDone])
+    {
+        nodes.apply(event, listing);
+    }
+    listing
+}
+
+/// `+name` for an addition, `-name` for a deletion and `~name` for a change.
+fn announced(events: &Receiver<NodeEvent>) -> Vec<String> {
+    let spell = |event| match event {
+        NodeEvent::Changed { old: None, new } => format!("+{}", new.unwrap().name),
+        NodeEvent::Changed { old, new: None } => format!("-{}", old.unwrap().name),
+        NodeEvent::Changed { old, .. } => format!("~{}", old.unwrap().name),
+        NodeEvent::Listed => "listed".into(),
+    };
+    events.try_iter().map(spell).collect()
+}
+
+#[test]
+fn a_heartbeat_moves_the_version_and_is_not_announced() {
+    let ((nodes, events), node) = (view(), Node::named("a"));
+    let listing = list(&nodes, &[&node]);
+    nodes.apply(Event::Apply(at(3, &node)), listing);
+    assert_eq!(announced(&events), ["+a", "listed"]);
+    assert_eq!(nodes.get_versioned("a").unwrap().1, 3);
+}
+
+#[test]
+fn a_relist_announces_missed_deletions_and_reused_names() {
+    let (nodes, events) = view();
+    let [kept, gone, mut reused] =
+        ["kept", "gone", "reused"].map(|name| Node::named(name).claiming("m1"));
+    list(&nodes, &[&kept, &gone, &reused]);
+    announced(&events);
+
+    reused.uid = "another".into();
+    list(&nodes, &[&kept, &reused.claiming("m2")]);
+    assert_eq!(
+        announced(&events),
+        ["-reused", "+reused", "-gone", "listed"]
+    );
+    assert_eq!(nodes.claimants("m1"), ["kept".into()]);
+    assert!(nodes.was_deleted_lately("reused") && !nodes.was_deleted_lately("kept"));
+}
+
+#[test]
+fn a_listing_that_began_before_the_call_for_one_makes_nothing_current() {
+    let (nodes, _events) = view();
+    let earlier = nodes.lose_currency();
+    nodes.list_again();
+    nodes.apply(Event::InitDone, earlier);
+    assert_eq!(nodes.current(), None);
+    let later = list(&nodes, &[]);
+    assert_eq!(nodes.current(), Some(later));
+}
+
+#[test]
+fn a_lagging_watch_does_not_undo_a_write_but_a_new_listing_is_believed() {
+    let ((nodes, _events), written) = (view(), Node::named("a"));
+    let tainted = written.clone().tainted();
+    let listing = list(&nodes, &[&tainted]);
+    nodes.refresh(at(3, &written), Some(listing));
+    nodes.apply(Event::Apply(at(2, &tainted)), listing);
+    assert!(!nodes.get("a").unwrap().is_uninitialized());
+
+    list(&nodes, &[&tainted]);
+    nodes.refresh(at(4, &written), Some(listing));
+    assert!(nodes.get("a").unwrap().is_uninitialized());
+}
+
+#[test]
+fn a_late_answer_does_not_bring_a_deleted_node_back() {
+    let ((nodes, _events), node) = (view(), Node::named("a"));
+    let listing = list(&nodes, &[&node]);
+    nodes.apply(Event::Delete(at(3, &node)), listing);
+    nodes.refresh(at(2, &node), Some(listing));
+    assert!(nodes.get("a").is_none());
+}
+
+#[test]
+fn only_a_deleted_node_that_has_a_pod_cidr_again_is_a_comeback() {
+    let (nodes, _events) = view();
+    let routed = |name, id| Node {
+        pod_cidrs: vec!["10.0.0.0/24".into()],
+        ..Node::named(name).claiming(id)
+    };
+    list(&nodes, &[&routed("a", "m1")]);
+    list(&nodes, &[&routed("new", "m2")]);
+    assert_eq!(nodes.comebacks(), 0);
+    list(&nodes, &[&routed("renamed", "m1")]);
+    assert_eq!(nodes.comebacks(), 1);
+}

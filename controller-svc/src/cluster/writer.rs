@@ -1,0 +1,133 @@
+//! The one way out for every write, to Kubernetes or to the cloud. A controller holds no client,
+//! so it cannot pass by the dry run or the `rules`.
+
+mod authority;
+mod cloud;
+mod dry_run;
+mod error;
+mod events;
+mod nodes;
+mod patch;
+mod pods;
+mod repeats;
+mod request;
+mod rules;
+mod slots;
+
+use std::{sync::Arc, time::Duration};
+
+use bulkhead_decisions::model::Impact;
+use bulkhead_service_kit::telemetry::AUDIT;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::{authority::Authority, dry_run::Report, error::WriteError};
+use self::{events::Recorder, repeats::Repeats, slots::Slots};
+use super::{
+    api::ApiServer,
+    nodes::{Listing, Nodes},
+};
+use crate::{metrics::Metrics, pace::Pace};
+
+/// What the writers of one term share.
+pub(crate) struct WritePath {
+    api: Arc<ApiServer>,
+    nodes: Arc<Nodes>,
+    authority: Arc<Authority>,
+    metrics: Arc<Metrics>,
+    /// Set in a dry run.
+    report: Option<Arc<Report>>,
+    slots: Slots,
+    repeats: Repeats,
+    events: Recorder,
+    /// Closed when the term is ending.
+    under_way: TaskTracker,
+}
+
+/// One controller's way to write.
+#[derive(Clone)]
+pub(crate) struct Writer {
+    path: Arc<WritePath>,
+    controller: &'static str,
+    pace: Arc<Pace>,
+    /// What its job's decisions rest on. Without one it can make only Events.
+    listing: Option<Listing>,
+}
+
+impl WritePath {
+    pub fn new(
+        api: Arc<ApiServer>,
+        nodes: Arc<Nodes>,
+        authority: Arc<Authority>,
+        metrics: Arc<Metrics>,
+        report: Option<Arc<Report>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            api,
+            nodes,
+            authority,
+            metrics,
+            report,
+            slots: Slots::new(),
+            repeats: Repeats::default(),
+            events: Recorder::new(),
+            under_way: TaskTracker::new(),
+        })
+    }
+
+    pub fn writer(self: &Arc<Self>, controller: &'static str, pace: Pace) -> Writer {
+        Writer {
+            path: self.clone(),
+            controller,
+            pace: Arc::new(pace),
+            listing: None,
+        }
+    }
+
+    /// Refuses new writes, and gives those under way and the queued Events this long to end.
+    pub async fn finish(&self, within: Duration) {
+        self.under_way.close();
+        let _ = tokio::time::timeout(within, self.under_way.wait()).await;
+    }
+}
+
+impl Writer {
+    /// A writer for a job that begins now. It can write only while the view stays current.
+    pub fn for_job(&self) -> Self {
+        Self {
+            listing: self.path.nodes.current(),
+            ..self.clone()
+        }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.path.report.is_some()
+    }
+
+    /// In a dry run, records a change that would be made, and returns true.
+    pub fn report(
+        &self,
+        impact: Impact,
+        target: impl AsRef<str>,
+        change: impl Into<String>,
+    ) -> bool {
+        if let Some(report) = &self.path.report {
+            report.add(self.controller, impact, target.as_ref(), change.into());
+        }
+        self.is_dry_run()
+    }
+
+    /// Counts a write that was sent.
+    fn count<T>(&self, kind: &'static str, result: &Result<T, WriteError>) {
+        let result = result
+            .as_ref()
+            .map_or_else(WriteError::label, |_| Some("success"));
+        if let Some(result) = result {
+            self.path.metrics.wrote(self.controller, kind, result);
+        }
+    }
+
+    /// The log line that stands before each destructive write.
+    fn audit(&self, action: &str, target: &str, why: &str) {
+        tracing::info!(target: AUDIT, action, target, why, "audit");
+    }
+}

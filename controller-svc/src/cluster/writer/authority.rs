@@ -1,0 +1,135 @@
+//! Tells the provider for how long this process is sure to lead, so that it sends nothing later.
+
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+
+use bulkhead_client::{Client, Error};
+use bulkhead_proto::v1::{self, RenewAuthorityRequest};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tonic::Code;
+
+use crate::cluster::fence::Fence;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const END_DEADLINE: Duration = Duration::from_secs(1);
+
+/// The right to write, for one spell of leadership.
+pub(crate) struct Authority {
+    pub(super) fence: Fence,
+    term: String,
+    provider: Client,
+    /// How many calls have not been seen to end, by the client's epoch when they were made.
+    unfinished: Mutex<BTreeMap<u64, usize>>,
+}
+
+/// A reading of a provider's clock, and when it came.
+struct ClockReading(String, Instant);
+
+impl Authority {
+    pub fn new(fence: Fence, provider: Client) -> Self {
+        let term = format!("{:032x}", fastrand::u128(..));
+        Self {
+            fence,
+            term,
+            provider,
+            unfinished: Mutex::default(),
+        }
+    }
+
+    /// Makes a call that writes, and renews its authority for as long as it lasts.
+    pub(super) async fn lend<T, F>(
+        &self,
+        call: impl FnOnce(Client, Option<v1::Authority>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let provider = self.provider.clone();
+        // Without an election there is no successor, and an old provider can be told nothing.
+        let reading = match self.fence.deadline() {
+            None => return call(provider, None).await,
+            Some(_) => match self.renew(None).await {
+                Err(error) if error.code() == Code::Unimplemented => {
+                    return call(provider, None).await;
+                }
+                reading => reading?,
+            },
+        };
+        let epoch = provider.epoch();
+        *self.unfinished.lock().entry(epoch).or_default() += 1;
+        let result = tokio::select! {
+            biased;
+            result = call(provider, Some(self.counted_from(&reading))) => result,
+            never = self.keep_renewing(&reading) => match never {},
+        };
+        if matches!(result, Ok(_) | Err(Error::Provider(_))) {
+            self.unfinished
+                .lock()
+                .entry(epoch)
+                .and_modify(|calls| *calls -= 1);
+        }
+        result
+    }
+
+    /// Closes the fence, and says whether no provider can still be writing for this term. If one
+    /// can, the Lease must be left to expire.
+    pub async fn end(&self) -> bool {
+        self.fence.close();
+        let mut unfinished = std::mem::take(&mut *self.unfinished.lock());
+        unfinished.retain(|_, calls| *calls > 0);
+        if !unfinished.is_empty() {
+            let authority = v1::Authority {
+                term: self.term.clone(),
+                ..Default::default()
+            };
+            let request = RenewAuthorityRequest {
+                authority: Some(authority),
+                end: true,
+            };
+            let provider = self.provider.with_timeout(END_DEADLINE);
+            if provider.renew_authority(request).await.is_ok() {
+                unfinished.remove(&provider.epoch());
+            }
+        }
+        unfinished.is_empty()
+    }
+
+    async fn keep_renewing(&self, reading: &ClockReading) -> Infallible {
+        loop {
+            let left = self
+                .fence
+                .deadline()
+                .map(|until| until.duration_since(Instant::now()));
+            sleep((left.unwrap_or_default() / 3).max(SHORTEST_PAUSE)).await;
+            // If it fails, the authority runs out and the call says so.
+            let _ = self.renew(Some(self.counted_from(reading))).await;
+        }
+    }
+
+    async fn renew(&self, authority: Option<v1::Authority>) -> Result<ClockReading, Error> {
+        let request = RenewAuthorityRequest {
+            authority,
+            end: false,
+        };
+        let clock = self.provider.renew_authority(request).await?.clock;
+        Ok(ClockReading(clock, Instant::now()))
+    }
+
+    /// The provider read its clock before the reading came, so its deadline is never past ours.
+    fn counted_from(&self, ClockReading(clock, came_at): &ClockReading) -> v1::Authority {
+        let valid_for = self
+            .fence
+            .deadline()
+            .map(|until| until.duration_since(*came_at));
+        v1::Authority {
+            term: self.term.clone(),
+            since: clock.clone(),
+            valid_for: valid_for.and_then(|left| left.try_into().ok()),
+        }
+    }
+
+    /// For calls that only ask what a write would do.
+    pub(super) fn provider_for_dry_runs(&self) -> Client {
+        self.provider.clone()
+    }
+}

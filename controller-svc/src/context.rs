@@ -1,0 +1,13 @@
+//! What a controller is, and all that it can see and do.
+
+mod controller;
+mod driver;
+mod per_node;
+mod view;
+
+pub(crate) use self::{
+    controller::{Change, Context, Controller, Job, Next},
+    driver::{Driver, Running},
+    per_node::{NodeController, NodeNext, PerNode},
+    view::View,
+};

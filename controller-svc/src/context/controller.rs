@@ -1,0 +1,102 @@
+//! The trait that every controller implements, for a key of its own choice.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bulkhead_decisions::model::Node;
+use bulkhead_proto::v1::Instance;
+use tracing::Span;
+
+use super::view::View;
+use crate::{
+    cluster::Writer,
+    runtime::{Key, Queue, Tuning},
+};
+
+/// Made anew for each term. A job starts only while the view is current, and may be dropped at
+/// any await.
+#[async_trait]
+pub(crate) trait Controller: Send + Sync + 'static {
+    type Key: Key;
+
+    fn tuning(&self) -> Tuning {
+        Tuning::default()
+    }
+
+    /// The Node that a job is about, for its span.
+    fn node_of(key: &Self::Key) -> Option<&str>;
+
+    /// Wakes the keys that the change concerns. It must not wait.
+    fn notice(&self, cx: &Context<Self::Key>, change: &Change);
+
+    /// A cheap filter, ahead of any span or metric.
+    fn concerns(&self, _cx: &Context<Self::Key>, _key: &Self::Key) -> bool {
+        true
+    }
+
+    /// An error is retried with back-off.
+    async fn reconcile(&self, cx: &Context<Self::Key>, key: &Self::Key) -> anyhow::Result<Next>;
+}
+
+/// The key of a controller that looks at all Nodes together, and then writes to each alone, so
+/// that a write which hangs holds up no pass.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Job {
+    Pass,
+    Node(Arc<str>),
+}
+
+/// When to run again, if no change comes first.
+pub(crate) enum Next {
+    Done,
+    After(Duration),
+}
+
+/// What wakes controllers. A heartbeat is none of these.
+pub(crate) enum Change {
+    /// `old` is `None` for a Node that was added, `new` for one that was deleted.
+    Node {
+        old: Option<Arc<Node>>,
+        new: Option<Arc<Node>>,
+    },
+    /// One that a Node's providerID names.
+    Instance {
+        old: Option<Arc<Instance>>,
+        new: Option<Arc<Instance>>,
+    },
+    /// The instance of the Node of this name has changed, or who else claims it.
+    Around(Arc<str>),
+    /// The recheck that this controller asked for has its answer, from the batch of this span.
+    Answered(Arc<str>, Span),
+    /// The term has begun, or a peer is back: anything may need work.
+    Resumed,
+}
+
+/// One controller's handle on its term.
+#[derive(Clone)]
+pub(crate) struct Context<K = Job> {
+    pub controller: &'static str,
+    pub view: Arc<View>,
+    pub writer: Writer,
+    pub(super) queue: Arc<Queue<K>>,
+}
+
+impl<K: Key> Context<K> {
+    pub fn wake(&self, key: K) {
+        self.queue.wake(key, None);
+    }
+
+    /// The job's span becomes a child of `cause`.
+    pub fn wake_within(&self, key: K, cause: Span) {
+        self.queue.wake(key, Some(cause));
+    }
+}
+
+impl Job {
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::Pass => None,
+            Self::Node(name) => Some(name),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Takes in the results of one sync. Each Node's condition is written as soon as its own are in.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use bulkhead_decisions::{
+    controllers::route::condition::{self, RouteOutcome},
+    model::{Impact, Node},
+};
+use bulkhead_proto::v1::{RouteAction, RouteProblem, SyncRoutesResponse};
+use tracing::{Span, info, info_span, warn};
+
+use super::state::{ACTION_LABELS, Router};
+use crate::context::{Context, Job};
+
+pub(super) struct Results<'a> {
+    router: &'a Router,
+    cx: &'a Context,
+    /// The Nodes that asked for each pair of destination and providerID.
+    askers: HashMap<(String, String), Vec<&'a Arc<Node>>>,
+    /// By UID: the worst result so far, and how many are still to come.
+    open: HashMap<&'a str, (RouteOutcome, usize)>,
+    pub problems: Vec<RouteProblem>,
+    /// The destinations of unwanted routes that could not be removed.
+    pub stuck: HashSet<String>,
+}
+
+impl<'a> Results<'a> {
+    pub fn new(router: &'a Router, cx: &'a Context, routed: &[&'a Arc<Node>]) -> Self {
+        let (mut askers, mut open) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        for &node in routed {
+            open.insert(
+                node.uid.as_str(),
+                (RouteOutcome::Routed, node.pod_cidrs.len()),
+            );
+            for cidr in &node.pod_cidrs {
+                let key = (cidr.clone(), node.provider_id.clone().unwrap_or_default());
+                askers.entry(key).or_default().push(node);
+            }
+        }
+        Self {
+            router,
+            cx,
+            askers,
+            open,
+            problems: Vec::new(),
+            stuck: HashSet::new(),
+        }
+    }
+
+    pub fn take_in(&mut self, result: &SyncRoutesResponse) {
+        let problem = result.error.as_ref().map(|_| result.problem());
+        let cause = result.error.as_ref().map_or("", |error| &error.message);
+        self.problems.extend(problem);
+        let destination = &result.destination;
+        let key = (destination.clone(), result.provider_id.clone());
+        let node = self.askers.get_mut(&key).and_then(Vec::pop);
+        self.tell_of_changes(node.map(|node| &*node.name), result);
+
+        let Some(node) = node else {
+            if problem == Some(RouteProblem::WriteFailed) {
+                self.stuck.insert(destination.clone());
+                if self.router.memory.lock().stuck.insert(destination.clone()) {
+                    warn!(
+                        destination,
+                        cause, "failed to delete a route that no Node wants"
+                    );
+                }
+            }
+            return;
+        };
+        let outcome = RouteOutcome::of(problem);
+        if outcome >= RouteOutcome::Refused {
+            let advice = match problem {
+                Some(RouteProblem::Contested) => "; no two Nodes may have overlapping pod CIDRs",
+                Some(RouteProblem::NotAllowed) => "; check the Node, and --cluster-cidr",
+                _ => "",
+            };
+            let (uid, name) = (&node.uid, &node.name);
+            let message = format!(
+                "Could not create route {uid} {destination} for node {name}: {cause}{advice}"
+            );
+            self.cx.writer.warn(node, "FailedToCreateRoute", message);
+        }
+        if let Some((worst, left)) = self.open.get_mut(node.uid.as_str()) {
+            (*worst, *left) = (outcome.max(*worst), left.saturating_sub(1));
+            if let (worst, 0) = (*worst, *left) {
+                self.settle(node, worst);
+            }
+        }
+    }
+
+    fn settle(&self, node: &Arc<Node>, outcome: RouteOutcome) {
+        let Some(latest) = self
+            .cx
+            .view
+            .nodes
+            .get(&node.name)
+            .filter(|now| now.uid == node.uid)
+        else {
+            return;
+        };
+        self.router
+            .note_write(node, outcome >= RouteOutcome::Refused);
+        let outcomes = &mut self.router.memory.lock().outcomes;
+        // A write that is under way may be about to change the Node.
+        if condition::change(&latest, outcome).is_some() || outcomes.contains_key(&node.name) {
+            outcomes.insert(node.name.clone(), (node.clone(), outcome));
+            self.cx
+                .wake_within(Job::Node(node.name.clone()), Span::current());
+        }
+    }
+
+    fn tell_of_changes(&self, name: Option<&str>, result: &SyncRoutesResponse) {
+        let (destination, writer) = (&result.destination, &self.cx.writer);
+        let target = name.unwrap_or(destination);
+        if result.forwarding_enabled {
+            writer.report(
+                Impact::Change,
+                target,
+                "turn off the instance's source/destination check",
+            );
+        }
+        for change in &result.changes {
+            let known = ACTION_LABELS
+                .iter()
+                .find(|(one, _)| *one == change.action());
+            let (action, table) = (known.map_or("change", |(_, label)| label), &change.table_id);
+            let impact = match change.action() {
+                RouteAction::Create => Impact::Change,
+                _ => Impact::Deletion,
+            };
+            if !writer.report(
+                impact,
+                target,
+                format!("{action} the route to {destination} in {table}"),
+            ) {
+                let _span = info_span!("changed", node = name, destination, action).entered();
+                info!(table, "changed a route");
+                self.router
+                    .metrics
+                    .changes
+                    .get_or_create(&[("action", action)])
+                    .inc();
+            }
+        }
+    }
+}

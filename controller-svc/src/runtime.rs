@@ -1,0 +1,9 @@
+//! Queues, workers and back-off, for any key.
+
+mod queue;
+mod workers;
+
+pub(crate) use self::{
+    queue::{Key, Queue, Turn},
+    workers::{Outcome, Tuning, work},
+};
