@@ -4,6 +4,7 @@ mod audit;
 mod history;
 mod identity;
 mod nodes;
+mod snapshot;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -15,16 +16,19 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
 use rcgen::KeyPair;
 use tempfile::TempDir;
+use tokio::net::TcpStream;
 
 use crate::{Authority, Port, Process, Tool, scratch_dir};
 
 pub use audit::ApiRequest;
 pub use history::{NodeHistory, NodeVersion};
 pub use identity::Identity;
+pub use snapshot::Snapshot;
 
 /// The users in the API server's token file: the lab itself, and the default for controllers.
 const ADMIN: &str = "lab-admin";
 const CONTROLLER: &str = "system:serviceaccount:kube-system:lab-controller";
+const ETCD_DATA: &str = "etcd";
 
 #[derive(Clone, Debug)]
 pub struct ClusterOptions {
@@ -47,13 +51,13 @@ impl Default for ClusterOptions {
 /// nor asks a Pod for a service account.
 pub struct Cluster {
     api_server: Process,
-    _etcd: Process,
+    etcd: Process,
     client: Client,
     admin: Identity,
     controller: Identity,
     authority: Authority,
     port: Port,
-    _etcd_ports: [Port; 2],
+    etcd_ports: [Port; 2],
     dir: TempDir,
 }
 
@@ -91,23 +95,16 @@ impl Cluster {
         }
         command.args(options.args);
 
-        // The API server would sleep for a second after finding etcd not yet there.
-        let etcd_address = etcd_ports[0].address();
-        let listening = async || {
-            Ok(tokio::net::TcpStream::connect(etcd_address)
-                .await
-                .map(drop)?)
-        };
-        etcd.wait_until_up(listening).await?;
+        wait_for_etcd(&etcd, &etcd_ports[0]).await?;
         let cluster = Self {
             api_server: Process::spawn_server(command)?,
-            _etcd: etcd,
+            etcd,
             client: admin.client().await?,
             admin,
             controller,
             authority,
             port,
-            _etcd_ports: etcd_ports,
+            etcd_ports,
             dir,
         };
         cluster.wait_until_ready().await?;
@@ -161,6 +158,12 @@ impl Cluster {
     }
 }
 
+/// The API server would sleep for a second after finding etcd not yet there.
+async fn wait_for_etcd(etcd: &Process, port: &Port) -> Result<()> {
+    let listening = async || Ok(TcpStream::connect(port.address()).await.map(drop)?);
+    etcd.wait_until_up(listening).await
+}
+
 fn random_token() -> Result<String> {
     let mut bytes = [0; 16];
     let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
@@ -173,7 +176,7 @@ fn random_token() -> Result<String> {
 fn etcd_command(dir: &Path, [client, peer]: &[Port; 2]) -> Result<Command> {
     let mut command = Tool::Etcd.command()?;
     command.env_clear().current_dir(dir).args([
-        "--data-dir=etcd",
+        format!("--data-dir={ETCD_DATA}").as_str(),
         &format!("--listen-client-urls=http://{client}"),
         &format!("--advertise-client-urls=http://{client}"),
         &format!("--listen-peer-urls=http://{peer}"),

@@ -14,7 +14,15 @@ use crate::service::{Places, Service};
 use crate::{Cluster, Jaeger, Output, Process};
 
 /// The path of one of the workspace's binaries, built with the same profile as this program.
+/// The two services come from `BULKHEAD_BIN_DIR` instead, if that is set.
 pub fn binary(name: &str) -> Result<PathBuf> {
+    if let Some(dir) = env::var_os("BULKHEAD_BIN_DIR")
+        && matches!(name, "controller-svc" | "provider-svc")
+    {
+        let path = PathBuf::from(dir).join(name);
+        return fs::canonicalize(&path)
+            .with_context(|| format!("BULKHEAD_BIN_DIR is set, but there is no {path:?}"));
+    }
     let this = env::current_exe()?;
     // A test is in `<profile>/deps`, the benchmark in `<profile>`.
     let mut beside = this.ancestors().skip(1).take(2).map(|dir| dir.join(name));

@@ -31,6 +31,7 @@ mod proxy;
 mod reaper;
 mod service;
 mod wait;
+mod webhook;
 
 #[cfg(test)]
 mod tests;
@@ -42,7 +43,9 @@ use anyhow::Result;
 pub use bulkhead_ec2_sim as ec2;
 pub use bulkhead_oci_sim as oci;
 pub use bulkhead_tools::{Tool, go_command, workspace_root};
-pub use cluster::{ApiRequest, Cluster, ClusterOptions, Identity, NodeHistory, NodeVersion};
+pub use cluster::{
+    ApiRequest, Cluster, ClusterOptions, Identity, NodeHistory, NodeVersion, Snapshot,
+};
 pub use jaeger::{Jaeger, JaegerUi, Span, Trace};
 pub use launch::{Launch, binary};
 pub use metrics::Metrics;
@@ -55,6 +58,7 @@ pub use proxy::{Proxy, ProxyMode};
 pub use reaper::scratch_dir;
 pub use service::Service;
 pub use wait::{PATIENCE, eventually, eventually_within, stays, until};
+pub use webhook::{Admission, WEBHOOK_LABEL, Webhook};
 
 /// An API server and a simulated EC2: what most end-to-end tests begin with.
 pub struct Lab {
