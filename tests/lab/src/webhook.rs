@@ -35,6 +35,8 @@ pub enum Admission {
     HangThenFail { seconds: u8 },
     /// Never answers. After `seconds`, 30 at most, the API server lets the write through.
     HangThenIgnore { seconds: u8 },
+    /// As `HangThenFail` with 30 s, for deletions only.
+    HangOnDeletion,
     /// Puts the uninitialized taint back.
     RestoreTaint,
     /// Also sets an annotation to a new value, so that each write makes a new version.
@@ -83,7 +85,11 @@ impl Webhook {
         let (policy, seconds) = match admission {
             Admission::HangThenFail { seconds } => ("Fail", seconds),
             Admission::HangThenIgnore { seconds } => ("Ignore", seconds),
-            Admission::RestoreTaint | Admission::RestoreTaintAndStamp => ("Fail", 30),
+            _ => ("Fail", 30),
+        };
+        let operations: &[&str] = match admission {
+            Admission::HangOnDeletion => &["CREATE", "DELETE"],
+            _ => &["CREATE", "UPDATE", "DELETE"],
         };
         let covered = format!(
             "request.operation == 'CREATE' ? request.name == '{PROBE}' \
@@ -99,7 +105,7 @@ impl Webhook {
                 "rules": [{
                     "apiGroups": [""],
                     "apiVersions": ["v1"],
-                    "operations": ["CREATE", "UPDATE", "DELETE"],
+                    "operations": operations,
                     "resources": ["nodes", "nodes/status"],
                 }],
                 "objectSelector": { "matchLabels": { WEBHOOK_LABEL: group } },
@@ -220,9 +226,7 @@ async fn review(request: Request<Incoming>, state: Arc<State>) -> Result<Respons
         let stamp = match state.admission {
             Admission::RestoreTaint => None,
             Admission::RestoreTaintAndStamp => Some(serial),
-            Admission::HangThenFail { .. } | Admission::HangThenIgnore { .. } => {
-                std::future::pending().await
-            }
+            _ => std::future::pending().await,
         };
         if request["operation"] == "UPDATE" {
             let patch = json!(restoring_patch(&request["object"], stamp));
