@@ -1,7 +1,7 @@
 //! The controller as a process: its flags, its outages, its Lease and its dry run.
 
 mod dry_run;
-mod election;
+pub mod election;
 mod flags;
 mod outages;
 
@@ -10,13 +10,13 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use bulkhead_lab::{Identity, Lab, TestNode};
 
-fn kubeconfig_via(identity: &Identity, address: SocketAddr) -> Result<String> {
+pub fn kubeconfig_via(identity: &Identity, address: SocketAddr) -> Result<String> {
     let path = identity.kubeconfig_via(address)?;
     Ok(format!("--kubeconfig={}", path.display()))
 }
 
 /// Registers the Node of a new instance, and returns its name.
-async fn register(lab: &Lab, edit: impl FnOnce(TestNode) -> TestNode) -> Result<String> {
+pub async fn register(lab: &Lab, edit: impl FnOnce(TestNode) -> TestNode) -> Result<String> {
     let instance = lab.ec2.launch();
     lab.cluster
         .create(edit(TestNode::joining(&instance)))

@@ -12,18 +12,21 @@ use kube::ResourceExt;
 
 const FINALIZER: &str = "bulkhead.internal/termination";
 const OPT_IN: &str = "bulkhead.internal/terminate-on-delete";
-const TAINT: &str = "bulkhead.internal/terminating";
+pub const TAINT: &str = "bulkhead.internal/terminating";
 
-fn is_held(node: &Node) -> bool {
+pub fn is_held(node: &Node) -> bool {
     node.finalizers().iter().any(|name| name == FINALIZER)
 }
 
-fn is_running(lab: &Lab, instance: &Instance) -> bool {
+pub fn is_running(lab: &Lab, instance: &Instance) -> bool {
     (lab.ec2.instance(&instance.id)).is_some_and(|now| now.state == State::Running)
 }
 
 /// An opted-in instance, and its Node as `edit` leaves it.
-async fn machine(lab: &Lab, edit: impl FnOnce(TestNode) -> TestNode) -> Result<(Instance, String)> {
+pub async fn machine(
+    lab: &Lab,
+    edit: impl FnOnce(TestNode) -> TestNode,
+) -> Result<(Instance, String)> {
     let instance = lab.ec2.launch_with(|instance| instance.tag(OPT_IN, "true"));
     let node = lab
         .cluster

@@ -20,11 +20,11 @@ use crate::ask::Asker;
 const SCOPE: &str = "10.128.0.0/9";
 const SCOPE_V6: &str = "fd00:1::/48";
 
-fn cidr(serial: usize) -> String {
+pub fn cidr(serial: usize) -> String {
     format!("10.{}.{}.0/24", 128 + serial / 256, serial % 256)
 }
 
-fn node(instance: &Instance, serial: usize) -> TestNode {
+pub fn node(instance: &Instance, serial: usize) -> TestNode {
     TestNode::joined(instance).pod_cidr(cidr(serial))
 }
 
@@ -61,7 +61,7 @@ async fn sync(client: &Client, request: SyncRoutesRequest) -> Result<Outcomes, E
     Ok(outcomes)
 }
 
-fn target_of(ec2: &Ec2, table: &str, destination: &str) -> Option<String> {
+pub fn target_of(ec2: &Ec2, table: &str, destination: &str) -> Option<String> {
     ec2.routes(table).remove(destination)?.instance_id
 }
 
@@ -88,14 +88,14 @@ fn faster(ec2: &Ec2, mut provider: Launch, times: f64) -> Launch {
     provider
 }
 
-fn with_routes(controller: Launch) -> Launch {
+pub fn with_routes(controller: Launch) -> Launch {
     controller
         .arg(format!("--cluster-cidr={SCOPE},{SCOPE_V6}"))
         .arg("--route-reconciliation-period=300ms")
 }
 
 /// Waits until at least this many more passes have both begun and ended.
-async fn passes(ec2: &Ec2, count: usize) -> Result<()> {
+pub async fn passes(ec2: &Ec2, count: usize) -> Result<()> {
     let reads = ec2.calls("DescribeRouteTables") + count;
     until("more passes", || ec2.calls("DescribeRouteTables") > reads).await
 }
@@ -104,7 +104,11 @@ fn network(node: &Node) -> Option<&str> {
     node.condition_status("NetworkUnavailable")
 }
 
-async fn wait_for_network(cluster: &Cluster, instance: &Instance, status: &str) -> Result<Node> {
+pub async fn wait_for_network(
+    cluster: &Cluster,
+    instance: &Instance,
+    status: &str,
+) -> Result<Node> {
     let what = format!("NetworkUnavailable={status}");
     let name = &instance.private_dns_name;
     (cluster.wait_for(name, &what, |node| network(node) == Some(status))).await

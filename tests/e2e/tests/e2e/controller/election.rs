@@ -13,15 +13,15 @@ use serde_json::{Value, from_value, json};
 
 use super::{kubeconfig_via, register};
 
-const LEASE: &str = "cloud-controller-manager";
+pub const LEASE: &str = "cloud-controller-manager";
 const LEADER: &str = "bulkhead_leader";
-const SHORT_LEASE: [&str; 3] = [
+pub const SHORT_LEASE: [&str; 3] = [
     "--leader-elect-lease-duration=6s",
     "--leader-elect-renew-deadline=4s",
     "--leader-elect-retry-period=500ms",
 ];
 
-fn candidate(lab: &Lab, provider: &Service) -> Launch {
+pub fn candidate(lab: &Lab, provider: &Service) -> Launch {
     lab.controller(provider).without("--leader-elect")
 }
 
@@ -33,11 +33,11 @@ async fn lease(lab: &Lab) -> Result<LeaseSpec> {
     Ok(leases(lab).get(LEASE).await?.spec.unwrap_or_default())
 }
 
-async fn leads(controller: &Service) -> Result<()> {
+pub async fn leads(controller: &Service) -> Result<()> {
     controller.wait_for_metric(LEADER, &[], 1.0).await
 }
 
-async fn start_standby(launch: Launch) -> Result<Service> {
+pub async fn start_standby(launch: Launch) -> Result<Service> {
     let standby = launch.start().await?;
     standby.wait_for_log("standing by").await?;
     standby.wait_until_ready().await?;
