@@ -176,9 +176,10 @@ fn configurations(cluster: &Cluster) -> Api<MutatingWebhookConfiguration> {
 }
 
 fn acceptor(authority: &Authority) -> Result<TlsAcceptor> {
-    crate::install_crypto();
+    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let files = authority.server()?;
-    let config = ServerConfig::builder()
+    let config = ServerConfig::builder_with_provider(crypto)
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(
             vec![CertificateDer::from_pem_file(files.cert)?],
