@@ -20,10 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 pub use self::service::Peers;
-use self::{
-    service::Service,
-    term::Term,
-};
+use self::{service::Service, term::Term};
 use crate::cluster::{ApiServer, Authority, Connector, Elector, Fence, Retries, load_config};
 
 /// How long `--once` waits for a peer.
