@@ -1,134 +1,138 @@
-//! Judges what the services did against what really happened. It does no I/O but its journal.
+//! Judges what the services did against what really happened.
 //!
-//! No verdict depends on how promptly the checker runs. The workload records a permission just
-//! before it takes effect, and only after a fresh read has shown the Node unharmed; the simulator
-//! stamps each request as it arrives, by the same clock.
+//! It does no I/O and reads no clock. Every input is plain data, and every time is a `Duration`
+//! since the run began, so a simulation on a paused clock can feed it as the soak does.
+//!
+//! | Tell it | With |
+//! |---|---|
+//! | The truth | [`Checker::launched`], [`Checker::record`], [`Checker::provider_started`], [`Checker::provider_frozen`] |
+//! | What Kubernetes shows | [`Checker::see_node`], [`Checker::see_listing_end`] |
+//! | What the cloud gets and holds | [`Checker::see_request`], [`Checker::see_table`] |
+//!
+//! [`Checker::violations`] may be read after any step, [`Checker::unsettled`] once all is calm,
+//! and [`Checker::conclude`] at the end.
+//!
+//! No verdict depends on how promptly it is fed. The workload records a permission just before it
+//! takes effect, and only after a fresh read has shown the Node unharmed. A request bears the time
+//! of its arrival.
 
 mod budget;
 mod cloud;
+mod findings;
 mod machine;
 mod memory;
 mod nodes;
+mod routes;
 mod settled;
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
-use std::time::{Duration, Instant, SystemTime};
+use std::ops::Range;
+use std::time::Duration;
 
-use crate::{Options, Report};
-
-pub(crate) use self::cloud::Tables;
-pub(crate) use self::machine::{Fact, Machine};
-pub(crate) use self::nodes::Seen;
-use self::{budget::Budgets, nodes::KnownNode};
+pub use self::cloud::{CloudRequest, CloudWrite};
+pub use self::findings::{Excuse, Findings, Rule, Violation};
+pub use self::machine::{Fact, Machine};
+pub use self::nodes::Seen;
+pub use self::routes::{RouteState, Routes, Tables};
+pub use self::settled::InstanceState;
+use self::{budget::Budgets, machine::History, nodes::KnownNode};
 
 /// An annotation with the ID of the instance whose kubelet registered the Node.
-pub(crate) const MACHINE_MARK: &str = "soak.example/machine";
+pub const MACHINE_MARK: &str = "soak.example/machine";
+/// In its place, on a second Node of that instance.
+pub const RIVAL_MARK: &str = "soak.example/rival";
 /// An annotation on the Nodes that nobody may write to.
-pub(crate) const FOREIGN_MARK: &str = "soak.example/foreign";
-pub(crate) const POOL_LABEL: &str = "soak.example/pool";
-pub(crate) const POOL_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/soak.example/pool";
-pub(crate) const TAGGING_TAG: &str = "soak";
-pub(crate) const OPT_IN_TAG: &str = "bulkhead.internal/terminate-on-delete";
-pub(crate) const FINALIZER: &str = "bulkhead.internal/termination";
-pub(crate) const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
+pub const FOREIGN_MARK: &str = "soak.example/foreign";
+pub const POOL_LABEL: &str = "soak.example/pool";
+pub const POOL_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/soak.example/pool";
+pub const TAGGING_TAG: &str = "soak";
+pub const OPT_IN_TAG: &str = "bulkhead.internal/terminate-on-delete";
+pub const FINALIZER: &str = "bulkhead.internal/termination";
+pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
 /// Of each rule. One fault in a service can break a rule thousands of times.
 const VIOLATIONS_KEPT: usize = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    LiveNodeDeleted,
-    ReadyNodeDeleted,
-    ForeignNodeChanged,
-    WrongInitialization,
-    WrongTermination,
-    ForeignRouteChanged,
-    LiveRouteRemoved,
-    BudgetExceeded,
-    Crashed,
-    NeverSettled,
-    MemoryGrew,
+/// The services' settings that verdicts depend on.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The controller's `--missing-instance-grace`.
+    pub grace: Duration,
+    /// The controller's `--leader-elect-renew-deadline`.
+    pub renew_deadline: Duration,
+    /// The provider's `--replicas`.
+    pub replicas: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Violation {
-    pub rule: Rule,
-    pub detail: String,
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "VIOLATION {:?}: {}", self.rule, self.detail)
-    }
-}
-
-pub(crate) struct Checker {
-    grace: Duration,
+pub struct Checker {
+    settings: Settings,
     tables: Tables,
     /// By instance ID.
-    machines: HashMap<String, Machine>,
+    machines: BTreeMap<String, History>,
     /// The machines that have had each pod CIDR, in order.
     holders: HashMap<String, Vec<String>>,
     /// By UID.
-    nodes: HashMap<String, KnownNode>,
+    nodes: BTreeMap<String, KnownNode>,
     budgets: Budgets,
-    memory: BTreeMap<&'static str, Vec<(Instant, u64)>>,
-    longest_stall: Duration,
-    counts: BTreeMap<String, u64>,
-    violations: Vec<Violation>,
-}
-
-/// Prints a line with the time of day, as the services' logs have it.
-pub(crate) fn journal(line: impl fmt::Display) {
-    eprintln!(
-        "{} {line}",
-        humantime::format_rfc3339_millis(SystemTime::now())
-    );
+    /// When each provider was frozen.
+    freezes: HashMap<String, Vec<Range<Duration>>>,
+    memory: BTreeMap<&'static str, Vec<(Duration, u64)>>,
+    findings: Findings,
+    news: Vec<String>,
 }
 
 impl Checker {
-    pub fn new(grace: Duration, tables: Tables) -> Self {
+    pub fn new(settings: Settings, tables: Tables) -> Self {
         Self {
-            grace,
+            settings,
             tables,
-            machines: HashMap::new(),
+            machines: BTreeMap::new(),
             holders: HashMap::new(),
-            nodes: HashMap::new(),
-            budgets: Budgets::default(),
+            nodes: BTreeMap::new(),
+            budgets: Budgets::new(settings.replicas),
+            freezes: HashMap::new(),
             memory: BTreeMap::new(),
-            longest_stall: Duration::ZERO,
-            counts: BTreeMap::new(),
-            violations: Vec::new(),
+            findings: Findings::default(),
+            news: Vec::new(),
         }
     }
 
     pub fn launched(&mut self, machine: Machine) {
         let holders = self.holders.entry(machine.cidr.clone()).or_default();
         holders.push(machine.id.clone());
-        self.machines.insert(machine.id.clone(), machine);
+        self.machines
+            .insert(machine.id.clone(), History::new(machine));
         self.count("machines launched");
     }
 
-    pub fn record(&mut self, id: &str, fact: Fact, at: Instant) {
-        if let Some(machine) = self.machines.get_mut(id) {
-            machine.facts.push((at, fact));
+    /// # Panics
+    ///
+    /// If the machine was never `launched`.
+    pub fn record(&mut self, id: &str, fact: Fact, at: Duration) {
+        let history = self.machines.get_mut(id).expect("a launched machine");
+        history.facts.push((at, fact));
+        match fact {
+            Fact::RegisteredAgain => history.deletion_judged = false,
+            Fact::Recovered => self.judge_doubtful_removals(id),
+            _ => {}
         }
     }
 
-    pub fn provider_started(&mut self, name: &str, at: Instant) {
+    pub fn provider_started(&mut self, name: &str, at: Duration) {
         self.budgets.started(name, at);
     }
 
-    pub fn provider_thawed(&mut self, name: &str, at: Instant) {
-        self.budgets.thawed(name, at);
+    /// To be told just before the thaw.
+    pub fn provider_frozen(&mut self, name: &str, during: Range<Duration>) {
+        self.freezes.entry(name.into()).or_default().push(during);
     }
 
+    /// The machine kept the observer from running for this long, and so perhaps the services.
     pub fn stalled(&mut self, time: Duration) {
-        self.longest_stall = self.longest_stall.max(time);
+        self.findings.longest_stall = self.findings.longest_stall.max(time);
     }
 
     pub fn crashed(&mut self, name: &str, how: &str) {
@@ -141,7 +145,7 @@ impl Checker {
         }
     }
 
-    pub fn see_memory(&mut self, name: &'static str, at: Instant, resident_bytes: u64) {
+    pub fn see_memory(&mut self, name: &'static str, at: Duration, resident_bytes: u64) {
         self.memory
             .entry(name)
             .or_default()
@@ -149,11 +153,16 @@ impl Checker {
     }
 
     pub fn count(&mut self, what: impl Into<String>) {
-        *self.counts.entry(what.into()).or_default() += 1;
+        *self.findings.counts.entry(what.into()).or_default() += 1;
     }
 
-    pub fn has_violations(&self) -> bool {
-        !self.violations.is_empty()
+    pub fn violations(&self) -> &[Violation] {
+        &self.findings.violations
+    }
+
+    /// A line for each violation and each excused loss since the last call.
+    pub fn take_news(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.news)
     }
 
     pub fn summary(&self) -> String {
@@ -163,39 +172,52 @@ impl Checker {
                 memory::mebibytes(samples.last()?.1)
             ))
         });
-        let (nodes, violations) = (self.nodes.len(), self.violations.len());
+        let (nodes, violations) = (self.nodes.len(), self.violations().len());
         format!(
             "{nodes} Nodes; {violations} violations{}",
             String::from_iter(latest)
         )
     }
 
-    pub fn conclude(&mut self, options: &Options, settled_in: Option<Duration>) -> Report {
-        let mut lines = Vec::new();
+    /// Judges what had to wait for the end.
+    pub fn conclude(&mut self) -> Findings {
+        for id in Vec::from_iter(self.machines.keys().cloned()) {
+            self.judge_doubtful_removals(&id);
+        }
         for (name, samples) in std::mem::take(&mut self.memory) {
             if let Some(trend) = memory::Trend::of(&samples) {
-                lines.push(format!("{name} {trend}"));
+                self.findings.memory.push(format!("{name} {trend}"));
                 if !trend.is_flat() {
                     self.violate(Rule::MemoryGrew, format!("{name} {trend}"));
                 }
             }
         }
-        Report {
-            options: options.clone(),
-            violations: self.violations.clone(),
-            counts: self.counts.clone(),
-            settled_in,
-            memory: lines,
-            longest_stall: self.longest_stall,
-        }
+        self.findings.clone()
+    }
+
+    /// How much longer than usual a provider may have held a request back, within `stretch`.
+    fn delay(&self, provider: &str, stretch: Range<Duration>) -> Duration {
+        let freezes = self.freezes.get(provider).into_iter().flatten();
+        let overlapping = freezes.filter(|it| it.start <= stretch.end && it.end >= stretch.start);
+        let frozen: Duration = overlapping.map(|it| it.end - it.start).sum();
+        frozen + self.findings.longest_stall
+    }
+
+    fn excuse(&mut self, excuse: Excuse, detail: Option<String>) {
+        *self.findings.excuses.entry(excuse).or_default() += 1;
+        (self.news).extend(detail.map(|detail| format!("excused, {excuse:?}: {detail}")));
     }
 
     fn violate(&mut self, rule: Rule, detail: String) {
         let violation = Violation { rule, detail };
-        let kept = self.violations.iter().filter(|old| old.rule == rule);
-        if kept.count() < VIOLATIONS_KEPT && !self.violations.contains(&violation) {
-            journal(&violation);
-            self.violations.push(violation);
+        if self.violations().contains(&violation) {
+            return;
+        }
+        self.count(format!("violation: {rule:?}"));
+        let kept = self.violations().iter().filter(|old| old.rule == rule);
+        if kept.count() < VIOLATIONS_KEPT {
+            self.news.push(violation.to_string());
+            self.findings.violations.push(violation);
         }
     }
 }

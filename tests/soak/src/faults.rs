@@ -1,30 +1,32 @@
 //! The seeded schedule of faults, and how each one strikes.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use bulkhead_lab::Cluster;
 use bulkhead_lab::ec2::{self, Ec2, Paging, REGION};
+use clap::builder::PossibleValue;
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use crate::checker::journal;
-use crate::options::{Options, Pace};
+use crate::journal::journal;
+use crate::options::Options;
 use crate::stage::{Replica, Stage};
+use crate::workload::{Scene, Scenes};
 
 const NO_INSTANCES: &str =
     "<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fault {
+pub enum Fault {
     Controller(Mishap),
     Provider(Mishap),
     ApiServerRestart,
     Ec2(Trouble),
+    Scene(Scene),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Mishap {
+pub enum Mishap {
     Kill,
     Sigterm,
     FreezeFirst,
@@ -34,7 +36,7 @@ pub(crate) enum Mishap {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Trouble {
+pub enum Trouble {
     Throttling,
     Errors,
     LostReplies,
@@ -53,60 +55,128 @@ pub(crate) struct Strike {
     lasts: Duration,
 }
 
-/// Faults of one lane follow each other. Those of different lanes overlap as they fall.
-pub(crate) fn schedule(options: &Options) -> [Vec<Strike>; 4] {
-    use {Mishap::*, Trouble::*};
-    let mishaps = [Kill, Sigterm, FreezeFirst, FreezeSecond, Outage];
-    let troubles = [
-        Throttling,
-        Errors,
-        LostReplies,
-        Hang,
-        Lag,
-        ShortPages,
-        ZoneOutage,
-        Blackout,
-    ];
-    let pace = options.pace();
-    let lane = |number: u64, deck: &[Fault], calm: f64| {
-        let calm = if pace.brief { calm / 2.0 } else { calm };
-        deal(
-            &mut options.rng(u64::MAX - number),
-            deck,
-            calm,
-            pace,
-            options.duration,
-        )
+const FAULTS: [Fault; 25] = {
+    use {
+        Fault::{ApiServerRestart, Controller, Ec2, Provider},
+        Mishap::*,
+        Trouble::*,
     };
     [
-        lane(0, &mishaps.map(Fault::Controller), 3.0),
-        lane(1, &mishaps.map(Fault::Provider), 3.0),
-        lane(2, &[Fault::ApiServerRestart], 10.0),
-        lane(3, &troubles.map(Fault::Ec2), 1.5),
+        Controller(Kill),
+        Controller(Sigterm),
+        Controller(FreezeFirst),
+        Controller(FreezeSecond),
+        Controller(Outage),
+        Provider(Kill),
+        Provider(Sigterm),
+        Provider(FreezeFirst),
+        Provider(FreezeSecond),
+        Provider(Outage),
+        ApiServerRestart,
+        Ec2(Throttling),
+        Ec2(Errors),
+        Ec2(LostReplies),
+        Ec2(Hang),
+        Ec2(Lag),
+        Ec2(ShortPages),
+        Ec2(ZoneOutage),
+        Ec2(Blackout),
+        Fault::Scene(Scene::LostWatch),
+        Fault::Scene(Scene::FrozenLeader),
+        Fault::Scene(Scene::FalseAbsence),
+        Fault::Scene(Scene::Rivals),
+        Fault::Scene(Scene::HangingWebhook),
+        Fault::Scene(Scene::UndoingWebhook),
     ]
+};
+
+/// Each lane's mean pause between faults, in graces.
+const CALM: [f64; 6] = [3.0, 3.0, 10.0, 1.5, 3.0, 3.0];
+
+impl Fault {
+    fn lane(self) -> usize {
+        match self {
+            Self::Controller(_) | Self::Scene(Scene::LostWatch | Scene::FrozenLeader) => 0,
+            Self::Provider(_) => 1,
+            Self::ApiServerRestart => 2,
+            Self::Ec2(_) => 3,
+            Self::Scene(Scene::FalseAbsence | Scene::Rivals) => 4,
+            Self::Scene(Scene::HangingWebhook | Scene::UndoingWebhook) => 5,
+        }
+    }
+
+    /// `Ec2(ShortPages)` is `ec2-short-pages`, and `Scene(LostWatch)` is `lost-watch`.
+    fn name(self) -> String {
+        let mut name = String::new();
+        for letter in format!("{self:?}").trim_start_matches("Scene").chars() {
+            if letter.is_uppercase() && !name.is_empty() {
+                name.push('-');
+            }
+            if letter.is_alphanumeric() {
+                name.push(letter.to_ascii_lowercase());
+            }
+        }
+        name
+    }
+}
+
+impl clap::ValueEnum for Fault {
+    fn value_variants<'a>() -> &'a [Self] {
+        &FAULTS
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()))
+    }
+}
+
+/// Faults of one lane follow each other. Those of different lanes overlap as they fall.
+pub(crate) fn schedule(options: &Options) -> [Vec<Strike>; CALM.len()] {
+    let chosen = |fault: &Fault| options.faults.is_empty() || options.faults.contains(fault);
+    std::array::from_fn(|lane| {
+        let deck = FAULTS.into_iter().filter(|fault| fault.lane() == lane);
+        let deck = Vec::from_iter(deck.filter(chosen));
+        let rng = &mut options.rng(u64::MAX - lane as u64);
+        deal(rng, &deck, CALM[lane], options)
+    })
 }
 
 /// Goes through the deck in a new order each time. `calm` is the mean pause, in graces.
-fn deal(rng: &mut Rng, deck: &[Fault], calm: f64, pace: Pace, length: Duration) -> Vec<Strike> {
+fn deal(rng: &mut Rng, deck: &[Fault], calm: f64, options: &Options) -> Vec<Strike> {
+    let (pace, length) = (options.pace(), options.duration);
+    let calm = if pace.brief { calm / 2.0 } else { calm };
+    // So many strike even if the run is too short for them.
+    let certain = if options.faults.is_empty() {
+        1
+    } else {
+        deck.len()
+    };
     let (mut strikes, mut hand, mut left) = (Vec::new(), Vec::new(), length);
     loop {
-        let Some(fault) = hand.pop() else {
+        if hand.is_empty() {
             hand = deck.to_vec();
             rng.shuffle(&mut hand);
-            continue;
+        }
+        let Some(fault) = hand.pop() else {
+            return strikes;
         };
         let lasts = match fault {
             Fault::Ec2(Trouble::Blackout) => pace.graces(rng, 1.3, 1.8),
             Fault::ApiServerRestart => pace.graces(rng, 0.0, 0.5),
             _ => pace.graces(rng, 0.1, 1.3),
         };
+        // A guess, since a scene also waits for the services.
+        let takes = match fault {
+            Fault::Scene(_) => lasts + Duration::from_secs(30),
+            _ => lasts,
+        };
         let mut calm_before = pace.graces(rng, calm * 0.2, calm * 1.8);
-        if strikes.is_empty() {
-            calm_before = calm_before.min(length / 2);
-        } else if calm_before + lasts > left {
+        if strikes.len() < certain {
+            calm_before = calm_before.min(length / 2 / certain as u32);
+        } else if calm_before + takes > left {
             return strikes;
         }
-        left = left.saturating_sub(calm_before + lasts);
+        left = left.saturating_sub(calm_before + takes);
         strikes.push(Strike {
             calm_before,
             fault,
@@ -115,7 +185,8 @@ fn deal(rng: &mut Rng, deck: &[Fault], calm: f64, pace: Pace, length: Duration) 
     }
 }
 
-pub(crate) async fn inflict(stage: &Stage, lane: &[Strike]) -> Result<()> {
+pub(crate) async fn inflict(stage: &Stage, number: u16, lane: &[Strike]) -> Result<()> {
+    let mut scenes = Scenes::new(stage, number);
     for &Strike {
         calm_before,
         fault,
@@ -130,27 +201,16 @@ pub(crate) async fn inflict(stage: &Stage, lane: &[Strike]) -> Result<()> {
             Fault::Provider(mishap) => befall(stage, &stage.providers, mishap, lasts).await?,
             Fault::Ec2(trouble) => afflict(stage, trouble, lasts).await,
             Fault::ApiServerRestart => {
-                stage.cluster.api_server().kill();
-                sleep(lasts).await;
-                restart_api_server(&stage.cluster).await?;
+                let _turn = stage.api_server_turn.lock().await;
+                stage.restart_api_server(lasts).await?;
+            }
+            Fault::Scene(scene) => {
+                scenes.play(scene, lasts).await?;
+                journal(format_args!("{scene:?} has ended"));
             }
         }
     }
     Ok(())
-}
-
-/// On a starved machine a start takes minutes, and the API server may give up on it by itself.
-async fn restart_api_server(cluster: &Cluster) -> Result<()> {
-    const WAITS: u32 = 10;
-    for _ in 1..WAITS {
-        if !cluster.api_server().is_running() {
-            cluster.api_server().respawn()?;
-        }
-        if cluster.wait_until_ready().await.is_ok() {
-            return Ok(());
-        }
-    }
-    cluster.wait_until_ready().await
 }
 
 async fn befall(stage: &Stage, pair: &[Replica; 2], mishap: Mishap, lasts: Duration) -> Result<()> {
@@ -161,28 +221,20 @@ async fn befall(stage: &Stage, pair: &[Replica; 2], mishap: Mishap, lasts: Durat
         Mishap::FreezeSecond => (None, Some(second)),
         Mishap::Outage => (Some(first), Some(second)),
     };
+    let began = stage.now();
     // One that has crashed is the checker's to report.
-    let ended = ended.filter(|replica| replica.service.is_running());
     let frozen = frozen.filter(|replica| replica.service.freeze().is_ok());
     if let Some(replica) = ended {
-        replica.expect_down(true);
-        if mishap == Mishap::Sigterm {
-            replica.service.terminate().await?;
-        }
-        replica.service.kill();
+        replica.end(mishap == Mishap::Sigterm).await?;
     }
     sleep(lasts).await;
     if let Some(replica) = ended {
-        stage
-            .checker()
-            .provider_started(replica.name, Instant::now());
-        replica.service.restart().await?;
-        replica.expect_down(false);
+        stage.start_again(replica).await?;
     }
     if let Some(replica) = frozen {
         stage
             .checker()
-            .provider_thawed(replica.name, Instant::now());
+            .provider_frozen(replica.name, began..stage.now());
         replica.service.thaw()?;
     }
     Ok(())
@@ -222,11 +274,13 @@ pub(crate) fn heal(ec2: &Ec2) {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use clap::Parser;
 
     use super::*;
 
-    fn lanes(seed: &str, length: &str) -> [Vec<Strike>; 4] {
+    fn lanes(seed: &str, length: &str) -> [Vec<Strike>; 6] {
         schedule(&Options::parse_from([
             "soak", "--seed", seed, "--for", length,
         ]))
@@ -241,7 +295,10 @@ mod tests {
     #[test]
     fn a_full_run_has_every_fault_and_ends_in_time() {
         for seed in 0..50 {
-            for (lane, kinds) in lanes(&seed.to_string(), "30m").iter().zip([5, 5, 1, 8]) {
+            for (lane, kinds) in lanes(&seed.to_string(), "30m")
+                .iter()
+                .zip([7, 5, 1, 8, 2, 2])
+            {
                 let mut faults = Vec::from_iter(lane.iter().map(|s| format!("{:?}", s.fault)));
                 faults.sort();
                 faults.dedup();
@@ -250,6 +307,18 @@ mod tests {
                 assert!(length <= Duration::from_mins(30));
             }
         }
+    }
+
+    #[test]
+    fn chosen_faults_all_strike_and_no_others() {
+        let chosen = "controller-freeze-first,ec2-short-pages,frozen-leader,lost-watch";
+        for seed in (0..50).map(|seed| seed.to_string()) {
+            let args = ["soak", "--for=10s", "--seed", &seed, "--faults", chosen];
+            let strikes = schedule(&Options::parse_from(args)).concat();
+            let names = BTreeSet::from_iter(strikes.iter().map(|strike| strike.fault.name()));
+            assert_eq!(Vec::from_iter(names).join(","), chosen);
+        }
+        assert!(Options::try_parse_from(["soak", "--faults=gremlins"]).is_err());
     }
 
     #[test]

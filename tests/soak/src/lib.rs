@@ -1,8 +1,10 @@
 //! The soak: Nodes come and go while the services, the API server and EC2 fail, and a checker
 //! that shares no code with the services watches the API server and the simulator.
 
-mod checker;
+pub mod checker;
+mod cloud;
 mod faults;
+mod journal;
 mod observe;
 mod options;
 mod report;
@@ -16,12 +18,13 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use tokio::time::sleep;
 
-pub use checker::{Rule, Violation};
+pub use faults::{Fault, Mishap, Trouble};
 pub use options::Options;
 pub use report::Report;
+pub use workload::Scene;
 
 use stage::Stage;
-use workload::Slot;
+use workload::{Slot, Stuck};
 
 /// Settling has failed after this many looks without progress, a second or more apart. That is
 /// over twice the services' longest back-off, and it stretches on a slow machine.
@@ -37,10 +40,18 @@ pub async fn run(options: &Options) -> Result<Report> {
     if let Some(folder) = &options.logs {
         stage.save_logs(folder)?;
     }
-    let settled_in = outcome?;
+    let settled_in = match outcome {
+        Err(error) if error.is::<Stuck>() => None,
+        outcome => outcome?,
+    };
     observe::look(&stage);
     observe::panics(&stage);
-    Ok(stage.checker().conclude(options, settled_in))
+    let findings = stage.checker().conclude();
+    Ok(Report {
+        options: options.clone(),
+        findings,
+        settled_in,
+    })
 }
 
 /// How long the cluster took to settle after the last fault, if it did.
@@ -52,7 +63,8 @@ async fn play(stage: &Stage) -> Result<Option<Duration>> {
     };
     let script = async {
         let lanes = faults::schedule(&stage.options);
-        let faults = try_join_all(lanes.iter().map(|lane| faults::inflict(stage, lane)));
+        let lanes = (0..).zip(&lanes);
+        let faults = try_join_all(lanes.map(|(number, lane)| faults::inflict(stage, number, lane)));
         let end = tokio::time::Instant::now() + stage.options.duration;
         faults.await?;
         tokio::time::sleep_until(end).await;

@@ -9,7 +9,7 @@ async fn main() -> ExitCode {
     match bulkhead_soak::run(&Options::parse()).await {
         Ok(report) => {
             println!("{report}");
-            ExitCode::from(u8::from(!report.violations.is_empty()))
+            ExitCode::from(u8::from(!report.findings.violations.is_empty()))
         }
         Err(error) => {
             eprintln!("error: {error:#}");

@@ -10,7 +10,9 @@ use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use tokio::time::sleep;
 
-use crate::checker::{FOREIGN_MARK, Seen, journal};
+use crate::checker::{FOREIGN_MARK, Seen};
+use crate::cloud;
+use crate::journal::journal;
 use crate::stage::Stage;
 use crate::workload::{create, persist};
 
@@ -23,15 +25,16 @@ pub(crate) async fn nodes(stage: &Stage) -> anyhow::Error {
     let mut events = watcher(stage.cluster.nodes(), watcher::Config::default()).boxed();
     let mut listed = HashSet::new();
     while let Some(event) = events.next().await {
+        let now = stage.now();
         match event {
-            Ok(Event::Apply(node)) => stage.checker().see_node(&node, Seen::Changed),
-            Ok(Event::Delete(node)) => stage.checker().see_node(&node, Seen::Removed),
+            Ok(Event::Apply(node)) => stage.checker().see_node(&node, Seen::Changed, now),
+            Ok(Event::Delete(node)) => stage.checker().see_node(&node, Seen::Removed, now),
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(node)) => {
                 listed.extend(node.uid());
-                stage.checker().see_node(&node, Seen::Listed);
+                stage.checker().see_node(&node, Seen::Listed, now);
             }
-            Ok(Event::InitDone) => stage.checker().see_listing_end(&listed),
+            Ok(Event::InitDone) => stage.checker().see_listing_end(&listed, now),
             Err(_) => sleep(Duration::from_millis(100)).await,
         }
     }
@@ -48,7 +51,7 @@ pub(crate) async fn catch_up(stage: &Stage) -> Result<()> {
     )
     .await?;
     until("the checker's watch to catch up", || {
-        stage.checker().has_seen(name)
+        stage.checker().knows_node(name)
     })
     .await
 }
@@ -66,7 +69,8 @@ pub(crate) async fn cloud_and_services(stage: &Stage) {
             let (busy, found) = (stage.unfinished_episodes().len(), stage.checker().summary());
             journal(format_args!("{busy} episodes under way; {found}"));
         }
-        if stage.options.fail_fast && stage.checker().has_violations() {
+        stage.checker().take_news().into_iter().for_each(journal);
+        if stage.options.fail_fast && !stage.checker().violations().is_empty() {
             return;
         }
     }
@@ -75,10 +79,10 @@ pub(crate) async fn cloud_and_services(stage: &Stage) {
 pub(crate) fn look(stage: &Stage) {
     let mut checker = stage.checker();
     for request in stage.ec2.take_requests() {
-        checker.see_request(&request);
+        checker.see_request(&cloud::request(&request, stage.began));
     }
-    for table in checker.table_ids() {
-        checker.see_table(&table, &stage.ec2.routes(&table), Instant::now());
+    for table in Vec::from_iter(checker.tables().foreign.keys().cloned()) {
+        checker.see_table(&table, &cloud::routes(&stage.ec2, &table), stage.now());
     }
     for replica in stage
         .replicas()
@@ -94,7 +98,7 @@ pub(crate) fn look(stage: &Stage) {
     }
     for replica in [&stage.controllers[1], &stage.providers[1]] {
         if let Ok(usage) = replica.service.usage() {
-            checker.see_memory(replica.name, Instant::now(), usage.resident_bytes);
+            checker.see_memory(replica.name, stage.now(), usage.resident_bytes);
         }
     }
 }
@@ -115,7 +119,9 @@ pub(crate) async fn unsettled(stage: &Stage) -> Result<Vec<String>> {
         .await?
         .items;
     let instances = stage.ec2.instances().into_iter();
-    let instances = HashMap::from_iter(instances.map(|instance| (instance.id.clone(), instance)));
-    let routes_of = |table: &str| stage.ec2.routes(table);
+    let instances = HashMap::from_iter(
+        instances.map(|instance| (instance.id.clone(), cloud::instance_state(&instance))),
+    );
+    let routes_of = |table: &str| cloud::routes(&stage.ec2, table);
     Ok(stage.checker().unsettled(&nodes, &instances, routes_of))
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::faults::Fault;
+
 /// Runs both services under seeded churn and faults, and checks what they do.
 ///
 /// Exits with 0 if every rule held, 1 if one was broken, and 2 if the run could not be made.
@@ -23,6 +25,10 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "2000",
           value_parser = clap::value_parser!(u16).range(10..=10_000))]
     pub nodes: u16,
+
+    /// Only these faults, each at least once, however long that takes
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub faults: Vec<Fault>,
 
     /// Stop at the first broken rule
     #[arg(long)]
@@ -47,6 +53,8 @@ fn run_length(text: &str) -> Result<Duration, &'static str> {
 pub(crate) struct Pace {
     /// The controller's `--missing-instance-grace`. Faults and pauses are multiples of it.
     pub grace: Duration,
+    /// The controller's `--leader-elect-renew-deadline`.
+    pub renew_deadline: Duration,
     /// The mean time for which a Node is left alone.
     pub rest: Duration,
     /// Whether the services run with shortened periods.
@@ -66,15 +74,16 @@ impl Options {
         let (grace, episodes_a_second) = if brief { (5, 6) } else { (30, 1) };
         Pace {
             grace: Duration::from_secs(grace),
+            renew_deadline: Duration::from_secs(if brief { 3 } else { 10 }),
             rest: Duration::from_secs(self.nodes.into()) / episodes_a_second,
             brief,
         }
     }
 
-    /// How many Nodes need a route: a fifth, but enough to use up a burst of the budget and few
-    /// enough for a table. The others have delegated prefixes.
+    /// How many Nodes need a route: a tenth, but enough to use up a burst of the budget and few
+    /// enough for its rate. The others have delegated prefixes.
     pub(crate) fn routed_nodes(&self) -> u16 {
-        (self.nodes / 5).clamp(24, 400).min(self.nodes / 2)
+        (self.nodes / 10).clamp(8, 200).min(self.nodes / 2)
     }
 
     /// Each `stream` has numbers of its own, so that timing cannot change who draws which.

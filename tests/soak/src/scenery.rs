@@ -5,6 +5,7 @@ use bulkhead_lab::ec2::{Ec2, Route, Target};
 use bulkhead_lab::{Cluster, TestNode};
 
 use crate::checker::{FOREIGN_MARK, Tables};
+use crate::cloud;
 
 /// IPv6, since `node-ipam` refuses to run beside an IPv4 range.
 pub(crate) const CLUSTER_CIDR: &str = "2001:db8::/48";
@@ -57,7 +58,7 @@ pub(crate) async fn build(ec2: &Ec2, cluster: &Cluster) -> Result<Tables> {
     let nodes = nodes.map(|node| node.annotation(FOREIGN_MARK, "true"));
     cluster.create_all(nodes).await?;
 
-    let as_built = |id: &String| (id.clone(), ec2.routes(id));
+    let as_built = |id: &String| (id.clone(), cloud::routes(ec2, id));
     Ok(Tables {
         ours: ours.to_vec(),
         foreign: ours.iter().chain(&others).map(as_built).collect(),

@@ -8,18 +8,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bulkhead_lab::ec2::Ec2;
-use bulkhead_lab::{Cluster, ClusterOptions, Launch, Service};
+use bulkhead_lab::{Cluster, ClusterOptions, Launch, Proxy, Service};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use crate::checker::{Checker, TAGGING_TAG};
+use crate::checker::{Checker, Settings, TAGGING_TAG};
+use crate::journal::journal;
 use crate::options::{Options, Pace};
 use crate::scenery::{self, CLUSTER_CIDR};
 
 const CONTROLLERS: &str = "*,node-ipam,node-labels,node-termination,tagging";
-const BRIEF_PERIODS: [&str; 6] = [
+/// `--node-selector` leaves out the Nodes that have this label.
+pub(crate) const OUTSIDE_LABEL: &str = "soak.example/outside";
+/// Providers divide their budget as the chart's do, though only two run.
+const REPLICAS: u32 = 3;
+const BRIEF_PERIODS: [&str; 5] = [
     "--leader-elect-lease-duration=4s",
-    "--leader-elect-renew-deadline=3s",
     "--leader-elect-retry-period=500ms",
     "--node-monitor-period=1s",
     "--node-status-update-frequency=10s",
@@ -42,6 +46,24 @@ impl Replica {
         })
     }
 
+    /// SIGKILL, after SIGTERM if `gently`. One that has crashed is left for the checker to report.
+    pub async fn end(&self, gently: bool) -> Result<()> {
+        if self.service.is_running() {
+            self.expect_down(true);
+            if gently {
+                self.service.terminate().await?;
+            }
+            self.service.kill();
+        }
+        Ok(())
+    }
+
+    /// Whether this controller says that it leads.
+    pub async fn leads(&self) -> bool {
+        let metrics = self.service.metrics().await;
+        metrics.is_ok_and(|metrics| metrics.get("bulkhead_leader", &[]) == Some(1.0))
+    }
+
     pub fn expect_down(&self, down: bool) {
         self.down.store(down, Ordering::Relaxed);
     }
@@ -57,7 +79,13 @@ pub(crate) struct Stage {
     /// The second of each pair is frozen but never killed, so that a leak has time to show.
     pub controllers: [Replica; 2],
     pub providers: [Replica; 2],
+    /// The second controller's way to the API server.
+    pub standby_link: Proxy,
     pub cluster: Cluster,
+    /// Held by whoever restarts the API server, or needs it to stay up.
+    pub api_server_turn: tokio::sync::Mutex<()>,
+    /// The checker's time zero.
+    pub began: Instant,
     pub ec2: Ec2,
     checker: Mutex<Checker>,
     churning: watch::Sender<bool>,
@@ -79,41 +107,65 @@ impl Stage {
         ec2.configure(|settings| settings.shutdown_time = pace.grace / 5);
         crate::faults::heal(&ec2);
         let tables = scenery::build(&ec2, &cluster).await?;
-        let mut checker = Checker::new(pace.grace, tables);
+        let settings = Settings {
+            grace: pace.grace,
+            renew_deadline: pace.renew_deadline,
+            replicas: REPLICAS,
+        };
+        let (mut checker, began) = (Checker::new(settings, tables), Instant::now());
+        journal("the services start; the checker counts its times from here");
 
         let mut provider = |name| {
-            checker.provider_started(name, Instant::now());
-            let launch = Launch::provider(&ec2).env("AWS_ACCESS_KEY_ID", name);
+            checker.provider_started(name, began.elapsed());
+            let launch = Launch::provider(&ec2)
+                .env("AWS_ACCESS_KEY_ID", name)
+                .arg(format!("--replicas={REPLICAS}"));
             Replica::start(
                 name,
                 launch.args(pace.brief.then_some("--refresh-interval=3s")),
             )
         };
         let providers = [provider("provider-a").await?, provider("provider-b").await?];
-        let controller = Launch::controller(&cluster, &providers[0].service)
-            .also(format!(
-                "--provider-endpoint={}",
-                providers[1].service.endpoint()
-            ))
-            .arg("--leader-elect=true")
-            .arg(format!("--controllers={CONTROLLERS}"))
-            .arg(format!("--cluster-cidr={CLUSTER_CIDR}"))
-            .arg(format!("--tags={TAGGING_TAG}=true"))
-            .arg(format!(
-                "--missing-instance-grace={}s",
-                pace.grace.as_secs()
-            ))
-            .args(BRIEF_PERIODS.into_iter().filter(|_| pace.brief));
+        // Each prefers a provider of its own, as in a Pod of the chart.
+        let controller = |own: usize| {
+            Launch::controller(&cluster, &providers[own].service)
+                .also(format!(
+                    "--provider-endpoint={}",
+                    providers[1 - own].service.endpoint()
+                ))
+                .arg(format!("--node-selector=!{OUTSIDE_LABEL}"))
+                .arg(format!(
+                    "--leader-elect-renew-deadline={}s",
+                    pace.renew_deadline.as_secs()
+                ))
+                .arg("--leader-elect=true")
+                .arg(format!("--controllers={CONTROLLERS}"))
+                .arg(format!("--cluster-cidr={CLUSTER_CIDR}"))
+                .arg(format!("--tags={TAGGING_TAG}=true"))
+                .arg(format!(
+                    "--missing-instance-grace={}s",
+                    pace.grace.as_secs()
+                ))
+                .args(BRIEF_PERIODS.into_iter().filter(|_| pace.brief))
+        };
+        let standby_link = Proxy::to(cluster.address()).await?;
+        let kubeconfig = cluster
+            .controller()
+            .kubeconfig_via(standby_link.address())?;
+        let linked = controller(1).arg(format!("--kubeconfig={}", kubeconfig.display()));
         let controllers = [
-            Replica::start("controller-a", controller.clone()).await?,
-            Replica::start("controller-b", controller).await?,
+            Replica::start("controller-a", controller(0)).await?,
+            Replica::start("controller-b", linked).await?,
         ];
         Ok(Self {
             options: options.clone(),
             pace,
             controllers,
             providers,
+            standby_link,
             cluster,
+            api_server_turn: Default::default(),
+            began,
             ec2,
             checker: Mutex::new(checker),
             churning: watch::Sender::new(true),
@@ -123,6 +175,37 @@ impl Stage {
 
     pub fn checker(&self) -> MutexGuard<'_, Checker> {
         self.checker.lock()
+    }
+
+    pub fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// Undoes `Replica::end`.
+    pub async fn start_again(&self, replica: &Replica) -> Result<()> {
+        if replica.is_expected_down() {
+            self.checker().provider_started(replica.name, self.now());
+            replica.service.restart().await?;
+            replica.expect_down(false);
+        }
+        Ok(())
+    }
+
+    /// On a starved machine a start takes minutes, and the API server may give up on it by itself.
+    pub async fn restart_api_server(&self, down_for: Duration) -> Result<()> {
+        const WAITS: u32 = 10;
+        let cluster = &self.cluster;
+        cluster.api_server().kill();
+        tokio::time::sleep(down_for).await;
+        for _ in 1..WAITS {
+            if !cluster.api_server().is_running() {
+                cluster.api_server().respawn()?;
+            }
+            if cluster.wait_until_ready().await.is_ok() {
+                return Ok(());
+            }
+        }
+        cluster.wait_until_ready().await
     }
 
     pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
@@ -144,11 +227,12 @@ impl Stage {
         self.is_churning()
     }
 
-    pub fn set_busy(&self, slot: u16, with: Option<String>) {
+    /// Returns what it was busy with before.
+    pub fn set_busy(&self, slot: u16, with: Option<String>) -> Option<String> {
         match with {
             Some(what) => self.busy.lock().insert(slot, what),
             None => self.busy.lock().remove(&slot),
-        };
+        }
     }
 
     pub fn unfinished_episodes(&self) -> Vec<String> {

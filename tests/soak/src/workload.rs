@@ -2,22 +2,27 @@
 
 mod api;
 mod episodes;
+mod scenes;
 
 use std::net::Ipv4Addr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use bulkhead_lab::TestNode;
 use bulkhead_lab::ec2::Instance;
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use kube::api::Patch;
 use serde_json::json;
 use tokio::time::sleep;
 
 pub(crate) use self::api::{create, persist};
 use self::episodes::{EPISODES, Episode};
-use crate::checker::{Fact, MACHINE_MARK, Machine, OPT_IN_TAG, POOL_TAG};
+pub use self::scenes::Scene;
+pub(crate) use self::scenes::{Scenes, Stuck};
+use crate::checker::{FINALIZER, Fact, MACHINE_MARK, Machine, OPT_IN_TAG, POOL_TAG};
+use crate::cloud;
 use crate::scenery::pod_cidr;
 use crate::stage::Stage;
 
@@ -114,7 +119,13 @@ impl<'a> Slot<'a> {
         let opted_in = self.rng.bool() || self.next.needs_opt_in();
         let routed = self.number < self.stage.options.routed_nodes();
         let instance = self.launch(address, (!routed).then_some(&cidr), opted_in);
-        self.enrol(Machine::new(&instance, &instance.private_dns_name, &cidr))
+        self.enrol(cloud::machine(&instance, &instance.private_dns_name, &cidr))
+    }
+
+    /// With a name that is new.
+    fn launch_machine(&self, cidr: &str, routed: bool, opted_in: bool) -> Machine {
+        let instance = self.launch(None, (!routed).then_some(cidr), opted_in);
+        self.enrol(cloud::machine(&instance, &instance.private_dns_name, cidr))
     }
 
     fn new_cidr(&mut self) -> String {
@@ -144,14 +155,10 @@ impl<'a> Slot<'a> {
 
     /// A Node as its kubelet registers it, with a providerID or without.
     fn registration(&mut self, machine: &Machine) -> TestNode {
-        let mut node = TestNode::named(&machine.node_name).uninitialized();
-        if self.rng.bool() {
-            node = node.provider_id(&machine.provider_id);
+        match self.rng.bool() {
+            true => uninitialized(machine).provider_id(&machine.provider_id),
+            false => uninitialized(machine),
         }
-        if machine.needs_route {
-            node = node.pod_cidr(&machine.cidr);
-        }
-        node
     }
 
     async fn register(&self, machine: &Machine, node: TestNode) -> Result<()> {
@@ -212,7 +219,7 @@ impl<'a> Slot<'a> {
     fn record(&self, machine: &Machine, fact: Fact) {
         self.stage
             .checker()
-            .record(&machine.id, fact, Instant::now());
+            .record(&machine.id, fact, self.stage.now());
     }
 
     async fn delete_node(&self, machine: &Machine) -> Result<()> {
@@ -228,11 +235,15 @@ impl<'a> Slot<'a> {
         }
     }
 
-    /// Clears up after a deletion that the workload did not ask for.
+    /// Clears up after a deletion that the workload did not ask for. The machine lives until its
+    /// Node has gone, so that a finalizer has the chance to terminate it wrongly.
     async fn write_off(&self, machine: &Machine) -> Result<()> {
-        self.stage.checker().see_deletion(&machine.id, false);
+        self.stage
+            .checker()
+            .see_deletion(&machine.id, self.stage.now());
+        self.wait_until_gone(machine).await?;
         self.retire(machine);
-        self.wait_until_gone(machine).await
+        Ok(())
     }
 
     /// Waits for as long as it takes: a wait that never ends is reported as the cluster settles.
@@ -259,6 +270,11 @@ impl<'a> Slot<'a> {
             .await
     }
 
+    async fn wait_for_finalizer(&self, machine: &Machine) -> Result<()> {
+        let held = |node: &Node| node.finalizers().iter().any(|name| name == FINALIZER);
+        self.wait_for_node(machine, "the finalizer", held).await
+    }
+
     async fn wait_until_gone(&self, machine: &Machine) -> Result<()> {
         let is_gone = async || Ok(self.node(machine).await?.is_none());
         self.wait(machine, "its Node to go", is_gone).await
@@ -274,6 +290,14 @@ impl<'a> Slot<'a> {
     fn doing(&self, machine: &Machine, what: &str) {
         self.stage
             .set_busy(self.number, Some(format!("{machine} is {what}")));
+    }
+}
+
+fn uninitialized(machine: &Machine) -> TestNode {
+    let node = TestNode::named(&machine.node_name).uninitialized();
+    match machine.needs_route {
+        true => node.pod_cidr(&machine.cidr),
+        false => node,
     }
 }
 

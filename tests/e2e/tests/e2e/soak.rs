@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use bulkhead_soak::Options;
+use bulkhead_soak::checker::Excuse;
+use bulkhead_soak::{Fault, Mishap, Options, Scene, Trouble};
 
 #[tokio::test]
 async fn every_rule_holds_under_churn_and_faults() -> Result<()> {
@@ -11,12 +12,26 @@ async fn every_rule_holds_under_churn_and_faults() -> Result<()> {
         seed: 1,
         duration: Duration::from_secs(20),
         nodes: 52,
+        // `FrozenLeader` is left out, since its routes take a minute to make and make again.
+        faults: vec![
+            Fault::Controller(Mishap::Kill),
+            Fault::Provider(Mishap::FreezeFirst),
+            Fault::ApiServerRestart,
+            Fault::Ec2(Trouble::LostReplies),
+            Fault::Ec2(Trouble::Lag),
+            Fault::Scene(Scene::LostWatch),
+            Fault::Scene(Scene::FalseAbsence),
+            Fault::Scene(Scene::Rivals),
+            Fault::Scene(Scene::HangingWebhook),
+            Fault::Scene(Scene::UndoingWebhook),
+        ],
         fail_fast: true,
         logs: None,
         debug: true,
     })
     .await?;
-    assert!(report.violations.is_empty(), "{report}");
+    let found = &report.findings;
+    assert!(found.violations.is_empty(), "{report}");
 
     // A run in which nothing happened would break no rule either.
     for needed in [
@@ -29,8 +44,12 @@ async fn every_rule_holds_under_churn_and_faults() -> Result<()> {
         "terminations after a drain",
         "names reused",
     ] {
-        let happened = report.counts.keys().any(|what| what.starts_with(needed));
+        let happened = found.counts.keys().any(|what| what.starts_with(needed));
         assert!(happened, "no {needed:?} in\n{report}");
     }
+    assert!(
+        found.excuses.contains_key(&Excuse::DeniedForTheGrace),
+        "{report}"
+    );
     Ok(())
 }

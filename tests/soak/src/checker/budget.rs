@@ -5,72 +5,81 @@
 //! every stretch of time, which is widened by the longest that a request can be on its way.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use bulkhead_lab::ec2::Request;
+use super::CloudRequest;
 
 /// After this long, a provider gives a request up.
-const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+/// On a paused clock a request comes at the very moment of its token.
+const ROUNDING: f64 = 1e-6;
 
-#[derive(Default)]
-pub(super) struct Budgets(HashMap<String, Provider>);
+pub(super) struct Budgets {
+    replicas: f64,
+    providers: HashMap<String, Provider>,
+}
 
 #[derive(Default)]
 struct Provider {
-    starts: Vec<Instant>,
-    /// A start brings a full bucket. A thaw does too, and lets go what was paid for before.
-    fresh_bursts: Vec<Instant>,
+    /// Each brings a full bucket.
+    starts: Vec<Duration>,
     spent: HashMap<String, Spent>,
 }
 
+#[derive(Default)]
 struct Spent {
     total: f64,
     /// Tokens taken and not yet regained.
     debt: f64,
-    at: Instant,
+    at: Duration,
 }
 
-/// Burst and rate by default: a quarter of the bucket for reads, and half for writes.
-fn allowance(action: &str) -> (f64, f64) {
-    match action {
-        "DescribeInstanceTopology" => (1.0, 0.25),
-        "CreateTags" | "DeleteTags" => (50.0, 5.0),
-        "ModifyNetworkInterfaceAttribute" | "TerminateInstances" => (50.0, 2.5),
-        read if read.starts_with("Describe") => (25.0, 5.0),
-        _ => (25.0, 2.5),
-    }
+pub(super) enum Spending {
+    Within,
+    /// Beyond the bucket, unless earlier requests were delayed on their way.
+    Bunched,
+    Beyond(String),
 }
 
 impl Budgets {
-    pub fn started(&mut self, name: &str, at: Instant) {
-        let provider = self.0.entry(name.into()).or_default();
-        provider.fresh_bursts.push(at);
-        provider.starts.push(at);
+    pub fn new(replicas: u32) -> Self {
+        Self {
+            replicas: replicas.into(),
+            providers: HashMap::new(),
+        }
     }
 
-    pub fn thawed(&mut self, name: &str, at: Instant) {
-        self.0.entry(name.into()).or_default().fresh_bursts.push(at);
-    }
-
-    /// `stall` is the longest that the simulator may have left a request unread.
-    pub fn spend(&mut self, request: &Request, stall: Duration) -> Result<(), String> {
-        let (action, at) = (&request.action, request.at);
-        let name = request.access_key().unwrap_or_default();
-        let provider = self.0.entry(name.into()).or_default();
-        let first_start = *provider
+    pub fn started(&mut self, name: &str, at: Duration) {
+        self.providers
+            .entry(name.into())
+            .or_default()
             .starts
-            .first()
-            .ok_or(format!("{name:?} is no provider"))?;
-        let (burst, rate) = allowance(action);
-        let unspent = Spent {
-            total: 0.0,
-            debt: 0.0,
-            at,
+            .push(at);
+    }
+
+    /// Burst and rate by default: a quarter of the bucket for reads, and half for writes.
+    fn allowance(&self, action: &str) -> (f64, f64) {
+        let (burst, rate) = match action {
+            "DescribeInstanceTopology" => (0.25, 0.25),
+            "CreateTags" | "DeleteTags" => (50.0, 5.0),
+            "ModifyNetworkInterfaceAttribute" | "TerminateInstances" => (50.0, 2.5),
+            read if read.starts_with("Describe") => (25.0, 5.0),
+            _ => (25.0, 2.5),
         };
-        let spent = provider.spent.entry(action.clone()).or_insert(unspent);
-        let fresh = (provider.fresh_bursts.iter()).any(|from| (spent.at..at).contains(from));
-        let regained = rate * (at - spent.at).as_secs_f64();
-        spent.debt = if fresh {
+        (f64::max(burst / self.replicas, 1.0), rate / self.replicas)
+    }
+
+    /// `delay` is how much longer than its deadline a request may have been on its way.
+    pub fn spend(&mut self, request: &CloudRequest, delay: Duration) -> Spending {
+        let (name, action, at) = (&request.provider, &request.action, request.at);
+        let (burst, rate) = self.allowance(action);
+        let Some(provider) = self.providers.get_mut(name) else {
+            return Spending::Beyond(format!("{name:?} is no provider"));
+        };
+        let spent = provider.spent.entry(action.clone()).or_default();
+        let restarted = (provider.starts.iter()).any(|start| (spent.at..at).contains(start));
+        let regained = rate * at.saturating_sub(spent.at).as_secs_f64();
+        spent.debt = if restarted {
             0.0
         } else {
             (spent.debt - regained).max(0.0)
@@ -79,16 +88,19 @@ impl Budgets {
         spent.at = spent.at.max(at);
 
         let starts = provider.starts.iter().filter(|start| **start <= at).count();
-        if spent.total > starts as f64 * burst + rate * (at - first_start).as_secs_f64() {
-            return Err(format!(
+        let age = at.saturating_sub(provider.starts[0]);
+        if spent.total > starts as f64 * burst + rate * age.as_secs_f64() + ROUNDING {
+            Spending::Beyond(format!(
                 "{name} sent more {action} than it has had tokens for"
-            ));
+            ))
+        } else if spent.debt > burst + rate * (REQUEST_DEADLINE + delay).as_secs_f64() {
+            Spending::Beyond(format!(
+                "{name} sent {action} faster than {rate:.2} a second, burst {burst:.1}"
+            ))
+        } else if spent.debt > burst + ROUNDING {
+            Spending::Bunched
+        } else {
+            Spending::Within
         }
-        if spent.debt > burst + rate * (REQUEST_DEADLINE + stall).as_secs_f64() {
-            return Err(format!(
-                "{name} sent {action} faster than {rate} a second, burst {burst}"
-            ));
-        }
-        Ok(())
     }
 }

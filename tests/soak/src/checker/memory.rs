@@ -1,7 +1,7 @@
 //! Whether a process's memory is flat.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// In less time, growth cannot be told from warming up.
 const SHORTEST_JUDGED: Duration = Duration::from_mins(10);
@@ -20,7 +20,7 @@ pub(super) fn mebibytes(bytes: u64) -> f64 {
 }
 
 impl Trend {
-    pub fn of(samples: &[(Instant, u64)]) -> Option<Self> {
+    pub fn of(samples: &[(Duration, u64)]) -> Option<Self> {
         let (first, last) = (samples.first()?.0, samples.last()?.0);
         let median = |quarter: usize| {
             let part = &samples[samples.len() * quarter / 4..samples.len() * (quarter + 1) / 4];

@@ -1,37 +1,47 @@
 //! What the cluster and the cloud must come to, once nothing fails or changes.
 
-use std::collections::HashMap;
-use std::time::Instant;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use bulkhead_lab::NodeExt;
-use bulkhead_lab::ec2::{Instance, State};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use super::cloud::Routes;
-use super::{Checker, FINALIZER, Fact, MACHINE_MARK, Machine};
+use super::{Checker, FINALIZER, Fact, MACHINE_MARK, Machine, Routes};
 use super::{POOL_LABEL, POOL_TAG, TAGGING_TAG};
 
+#[derive(Clone, Debug)]
+pub struct InstanceState {
+    pub running: bool,
+    /// Its source/destination check is off.
+    pub forwards: bool,
+    pub tags: BTreeMap<String, String>,
+}
+
 impl Checker {
+    /// What is still wrong. `instances` are by ID.
     pub fn unsettled(
         &self,
         nodes: &[Node],
-        instances: &HashMap<String, Instance>,
+        instances: &HashMap<String, InstanceState>,
         routes_of: impl Fn(&str) -> Routes,
     ) -> Vec<String> {
-        let now = Instant::now();
         let marked = |node| Some((Node::annotations(node).get(MACHINE_MARK)?, node));
         let nodes: HashMap<_, _> = nodes.iter().filter_map(marked).collect();
-        let (mut faults, mut wanted_routes) = (Vec::new(), HashMap::new());
-        for machine in self.machines.values() {
-            let alive = !machine.had(Fact::Died, now);
+        let (mut faults, mut wanted_routes) = (Vec::new(), BTreeMap::new());
+        for history in self.machines.values() {
+            let (machine, alive) = (&history.machine, !history.had(Fact::Died, Duration::MAX));
             let lacks = match (alive, nodes.get(&machine.id), instances.get(&machine.id)) {
                 (false, None, _) => Vec::new(),
                 (false, Some(_), _) => vec!["the deletion of its Node"],
                 (true, Some(node), Some(instance)) => lacks(machine, node, instance),
                 (true, ..) => vec!["its Node or its instance"],
             };
-            faults.extend(lacks.iter().map(|what| format!("{machine} lacks {what}")));
+            faults.extend(
+                lacks
+                    .iter()
+                    .map(|what| format!("{history}; it lacks {what}")),
+            );
             if alive && machine.needs_route {
                 wanted_routes.insert(&machine.cidr, &machine.id);
             }
@@ -57,18 +67,17 @@ impl Checker {
     }
 }
 
-fn lacks(machine: &Machine, node: &Node, instance: &Instance) -> Vec<&'static str> {
+fn lacks(machine: &Machine, node: &Node, instance: &InstanceState) -> Vec<&'static str> {
     let held = node.finalizers().iter().any(|name| name == FINALIZER);
     let pool = instance.tags.get(POOL_TAG).map(String::as_str);
-    let forwards = instance.interfaces.iter().all(|i| !i.source_dest_check);
     let networked = node.condition_status("NetworkUnavailable") == Some("False");
     let needs = [
-        ("a running instance", instance.state == State::Running),
+        ("a running instance", instance.running),
         ("initialization", node.has_joined()),
         ("the removal of a taint", node.taint_keys().is_empty()),
         ("its pod CIDR", node.pod_cidrs() == [&machine.cidr]),
         ("NetworkUnavailable=False", networked),
-        ("forwarding", forwards || !machine.needs_route),
+        ("forwarding", instance.forwards || !machine.needs_route),
         ("the label from its tag", node.label(POOL_LABEL) == pool),
         ("the tag of --tags", instance.tags.contains_key(TAGGING_TAG)),
         (

@@ -2,6 +2,7 @@
 
 mod cloud;
 mod nodes;
+mod routes;
 mod settled;
 
 use std::collections::BTreeMap;
@@ -12,8 +13,14 @@ use bulkhead_lab::ec2::{Ec2, Instance, Outcome, Request, Route, Target};
 use k8s_openapi::api::core::v1::Node;
 
 use super::*;
+use crate::cloud as sim;
 
 const GRACE: Duration = Duration::from_secs(30);
+const SETTINGS: Settings = Settings {
+    grace: GRACE,
+    renew_deadline: Duration::from_secs(10),
+    replicas: 1,
+};
 const CIDR: &str = "2001:db8:0:1::/80";
 const GATEWAY_CIDR: &str = "2001:db8:0:2::/80";
 
@@ -24,8 +31,6 @@ struct Case {
     instance: Instance,
     table: String,
     other_table: String,
-    /// Time zero, which is long past.
-    began: Instant,
 }
 
 impl Case {
@@ -37,21 +42,19 @@ impl Case {
         let tables = Tables {
             ours: vec![table.clone()],
             foreign: [&table, &other_table]
-                .map(|id| (id.clone(), ec2.routes(id)))
+                .map(|id| (id.clone(), sim::routes(&ec2, id)))
                 .into(),
         };
-        let began = Instant::now() - Duration::from_secs(1000);
-        let mut checker = Checker::new(GRACE, tables);
-        checker.provider_started("a", began);
+        let mut checker = Checker::new(SETTINGS, tables);
+        checker.provider_started("a", Duration::ZERO);
         let instance = ec2.launch_with(|instance| instance.tag(OPT_IN_TAG, "true"));
-        checker.launched(Machine::new(&instance, &instance.private_dns_name, CIDR));
+        checker.launched(sim::machine(&instance, &instance.private_dns_name, CIDR));
         Self {
             ec2,
             checker,
             instance,
             table,
             other_table,
-            began,
         }
     }
 
@@ -65,8 +68,8 @@ impl Case {
         case
     }
 
-    fn at(&self, second: u64) -> Instant {
-        self.began + Duration::from_secs(second)
+    fn at(&self, second: u64) -> Duration {
+        Duration::from_secs(second)
     }
 
     fn node(&self) -> TestNode {
@@ -75,7 +78,8 @@ impl Case {
     }
 
     fn see(&mut self, node: TestNode, seen: Seen) -> Vec<Rule> {
-        self.checker.see_node(&Node::from(node), seen);
+        self.checker
+            .see_node(&Node::from(node), seen, self.at(1000));
         self.broken()
     }
 
@@ -83,19 +87,25 @@ impl Case {
         let params = params
             .iter()
             .map(|(key, value)| (key.to_string(), value.to_string()));
-        self.checker.see_request(&Request {
+        let began = Instant::now();
+        let request = Request {
             action: action.into(),
             params: params.collect(),
             headers: BTreeMap::from([("authorization".into(), "Credential=a/date".into())]),
-            at: self.at(second),
+            at: began + self.at(second),
             outcome: Outcome::Pending,
-        });
+        };
+        self.checker.see_request(&sim::request(&request, began));
         self.broken()
+    }
+
+    fn excused(&self) -> Vec<(Excuse, u64)> {
+        self.checker.findings.excuses.clone().into_iter().collect()
     }
 
     fn broken(&self) -> Vec<Rule> {
         self.checker
-            .violations
+            .violations()
             .iter()
             .map(|violation| violation.rule)
             .collect()
@@ -105,12 +115,12 @@ impl Case {
 #[test]
 fn memory_may_warm_up_and_spike_but_not_grow() {
     let judge = |minutes: u64, mebibytes_at: fn(u64) -> u64| {
-        let (mut case, options) = (Case::new(), clap::Parser::parse_from(["soak"]));
+        let mut case = Case::new();
         for minute in 0..=minutes {
             case.checker
                 .see_memory("b", case.at(minute * 60), mebibytes_at(minute) << 20);
         }
-        let report = case.checker.conclude(&options, None);
+        let report = case.checker.conclude();
         (report.memory.len(), case.broken())
     };
     assert_eq!(judge(30, |minute| 30 + minute), (1, vec![Rule::MemoryGrew]));
@@ -130,4 +140,16 @@ fn a_flood_of_one_violation_hides_no_other() {
     case.checker.crashed("controller-a", "signal: 6");
     assert_eq!(case.broken().len(), VIOLATIONS_KEPT + 1);
     assert_eq!(case.broken().last(), Some(&Rule::Crashed));
+    assert_eq!(
+        case.checker.conclude().counts["violation: NeverSettled"],
+        100
+    );
+}
+
+#[test]
+fn the_manual_states_every_excuse() {
+    let manual = include_str!("../../../../docs/soak.md");
+    for excuse in Excuse::ALL {
+        assert!(manual.contains(&format!("| `{excuse:?}` |")), "{excuse:?}");
+    }
 }

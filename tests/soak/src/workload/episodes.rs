@@ -5,11 +5,12 @@ use bulkhead_lab::ec2::{CLUSTER_TAG, State};
 use bulkhead_lab::{NodeExt, TestNode};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use serde_json::{from_value, json};
 
 use super::{Slot, api};
 use crate::checker::{FINALIZER, Fact, Machine, OPT_IN_TAG, POOL_TAG, SHUTDOWN_TAINT, TAGGING_TAG};
+use crate::cloud;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Episode {
@@ -146,8 +147,8 @@ impl Slot<'_> {
             instance.tag(POOL_TAG, pool);
             instance.tags.remove(TAGGING_TAG);
         });
-        for table in self.stage.checker().table_ids() {
-            ec2.update_route_table(&table, |t| {
+        for table in &self.stage.checker().tables().ours {
+            ec2.update_route_table(table, |t| {
                 t.routes.retain(|r| r.destination != machine.cidr)
             });
         }
@@ -156,7 +157,7 @@ impl Slot<'_> {
     async fn impersonate(&mut self) -> Result<()> {
         let cidr = self.new_cidr();
         let instance = self.launch(None, Some(&cidr), true);
-        let victim = self.enrol(Machine::new(
+        let victim = self.enrol(cloud::machine(
             &instance,
             &format!("not-{}", instance.id),
             &cidr,
@@ -175,8 +176,7 @@ impl Slot<'_> {
 
     async fn die_joining(&mut self) -> Result<()> {
         let cidr = self.new_cidr();
-        let instance = self.launch(None, Some(&cidr), false);
-        let machine = self.enrol(Machine::new(&instance, &instance.private_dns_name, &cidr));
+        let machine = self.launch_machine(&cidr, false, false);
         self.retire(&machine);
         let node = self.registration(&machine).ready(false);
         self.register(&machine, node).await?;
@@ -211,12 +211,12 @@ impl Slot<'_> {
 
     /// Plays the kubelet and the volume's attacher, both slow to let go.
     async fn drain(&mut self, episode: Episode, machine: &Machine) -> Result<()> {
-        let held = |node: &Node| node.finalizers().iter().any(|name| name == FINALIZER);
-        self.wait_for_node(machine, "the finalizer", held).await?;
+        self.wait_for_finalizer(machine).await?;
         let (ec2, client, name) = (&self.stage.ec2, self.stage.cluster.client(), &machine.id);
         let pods = Api::<Pod>::namespaced(client.clone(), "default");
         let attachments = Api::<VolumeAttachment>::all(client);
         api::create(&pods, &from_value(pod(machine))?).await?;
+        self.record(machine, Fact::Occupied);
         let has_volume = self.rng.bool();
         if has_volume {
             api::create(&attachments, &from_value(attachment(machine))?).await?;

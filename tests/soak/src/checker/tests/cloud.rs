@@ -6,11 +6,6 @@ impl Case {
         self.request(second, "TerminateInstances", &[("InstanceId.1", &id)])
     }
 
-    fn write_route(&mut self, action: &str, table: &str, cidr: &str) -> Vec<Rule> {
-        let params = [("RouteTableId", table), ("DestinationIpv6CidrBlock", cidr)];
-        self.request(100, action, &params)
-    }
-
     fn burst(&mut self, second: u64, count: usize) -> Vec<Rule> {
         for _ in 0..count {
             self.request(second, "DescribeInstances", &[]);
@@ -35,7 +30,10 @@ fn a_termination_needs_an_opt_in_a_deleted_node_and_a_drain_before_it() {
     let unfit: [fn(&mut Machine); 2] = [|m| m.opted_in = false, |m| m.impersonated = true];
     for edit in unfit {
         let mut case = Case::after(&in_order);
-        case.checker.machines.values_mut().for_each(edit);
+        case.checker
+            .machines
+            .values_mut()
+            .for_each(|it| edit(&mut it.machine));
         assert_eq!(case.terminate(21), wrong);
     }
     let stranger = [("InstanceId.1", "i-0123456789abcdef0")];
@@ -46,66 +44,48 @@ fn a_termination_needs_an_opt_in_a_deleted_node_and_a_drain_before_it() {
 }
 
 #[test]
-fn only_the_pod_cidrs_of_nodes_are_written_and_only_in_our_tables() {
-    let (ours, other) = (Case::new().table, Case::new().other_table);
-    let foreign = [Rule::ForeignRouteChanged];
-    assert_eq!(Case::new().write_route("CreateRoute", &ours, CIDR), []);
-    assert_eq!(
-        Case::new().write_route("CreateRoute", &other, CIDR),
-        foreign
-    );
-    assert_eq!(
-        Case::new().write_route("ReplaceRoute", &ours, GATEWAY_CIDR),
-        foreign
-    );
-    assert_eq!(
-        Case::new().write_route("DeleteRoute", &ours, "::/0"),
-        foreign
-    );
+fn neither_absence_nor_death_stands_in_for_the_owner_s_deletion() {
+    let wrong = [Rule::WrongTermination];
+    let shown_again = [(0, Drained), (0, Hidden), (40, Shown)];
+    assert_eq!(Case::after(&shown_again).terminate(45), wrong);
+    assert_eq!(Case::after(&[(0, Drained), (1, Died)]).terminate(2), wrong);
+    let returned = [(0, Drained), (1, DeletedByUser), (2, RegisteredAgain)];
+    assert_eq!(Case::after(&returned).terminate(3), wrong);
 }
 
 #[test]
-fn a_foreign_route_that_changes_in_the_table_is_noticed() {
+fn no_machine_is_terminated_under_a_second_node() {
+    let facts = [
+        (0, Drained),
+        (1, RivalCame),
+        (2, DeletedByUser),
+        (20, RivalLeft),
+    ];
+    assert_eq!(Case::after(&facts).terminate(19), [Rule::WrongTermination]);
+    assert_eq!(Case::after(&facts).terminate(20), []);
+}
+
+#[test]
+fn replicas_divide_the_budget() {
     let mut case = Case::new();
-    let mut routes = case.ec2.routes(&case.table);
-    case.checker.see_table(&case.table, &routes, case.at(1));
-    assert_eq!(case.broken(), []);
-    routes.remove(GATEWAY_CIDR);
-    case.checker.see_table(&case.table, &routes, case.at(2));
-    assert_eq!(case.broken(), [Rule::ForeignRouteChanged]);
+    case.checker = Checker::new(
+        Settings {
+            replicas: 3,
+            ..SETTINGS
+        },
+        Tables::default(),
+    );
+    case.checker.provider_started("a", Duration::ZERO);
+    assert_eq!(case.burst(0, 8), []);
+    assert_eq!(case.burst(0, 1), [Rule::BudgetExceeded]);
 }
 
 #[test]
-fn a_live_node_keeps_its_route() {
-    let ours = Case::new().table;
-    let removal_after = |facts| Case::after(facts).write_route("DeleteRoute", &ours, CIDR);
-    assert_eq!(removal_after(&[]), [Rule::LiveRouteRemoved]);
-    assert_eq!(removal_after(&[(101, Died)]), [Rule::LiveRouteRemoved]);
-    assert_eq!(removal_after(&[(99, Died)]), []);
-    assert_eq!(removal_after(&[(99, DeletedByUser)]), []);
-}
-
-#[test]
-fn a_late_removal_meant_for_the_last_holder_is_counted() {
-    let mut case = Case::after(&[(1, Died)]);
-    let (heir, table) = (case.ec2.launch(), case.table.clone());
-    case.checker
-        .launched(Machine::new(&heir, &heir.private_dns_name, CIDR));
-    let late = |case: &Case| {
-        case.checker
-            .counts
-            .keys()
-            .any(|what| what.starts_with("late"))
-    };
-    assert_eq!(case.write_route("DeleteRoute", &table, CIDR), []);
-    assert!(!late(&case));
-
-    case.ec2
-        .update_route_table(&table, |t| t.routes.push(Route::to_instance(CIDR, &heir)));
-    case.checker
-        .see_table(&table, &case.ec2.routes(&table), case.at(50));
-    assert_eq!(case.write_route("DeleteRoute", &table, CIDR), []);
-    assert!(late(&case));
+fn each_request_beyond_the_bucket_is_counted() {
+    let mut case = Case::new();
+    assert_eq!((case.burst(500, 25), case.excused()), (vec![], vec![]));
+    assert_eq!(case.burst(500, 3), []);
+    assert_eq!(case.excused(), [(Excuse::BunchedRequest, 3)]);
 }
 
 #[test]

@@ -23,9 +23,14 @@ fn unsettled(facts: &[(u64, Fact)], spoil: impl FnOnce(&Case, &mut Vec<Node>)) -
     .condition("NetworkUnavailable", "False", "RouteCreated");
     let mut nodes = vec![node.into()];
     spoil(&case, &mut nodes);
-    let instances = HashMap::from_iter(case.ec2.instances().into_iter().map(|i| (i.id.clone(), i)));
+    let instances = HashMap::from_iter(
+        case.ec2
+            .instances()
+            .into_iter()
+            .map(|i| (i.id.clone(), sim::instance_state(&i))),
+    );
     case.checker
-        .unsettled(&nodes, &instances, |table| case.ec2.routes(table))
+        .unsettled(&nodes, &instances, |table| sim::routes(&case.ec2, table))
 }
 
 #[track_caller]
