@@ -9,7 +9,8 @@ use kube::Api;
 use serde_json::{from_value, json};
 
 use super::{Slot, api};
-use crate::checker::{FINALIZER, Fact, Machine, OPT_IN_TAG, POOL_TAG, SHUTDOWN_TAINT, TAGGING_TAG};
+use crate::checker::{FINALIZER, Fact, Machine, SHUTDOWN_TAINT};
+use crate::checker::{OPT_IN_TAG, POOL_LABEL, POOL_TAG, TAGGING_TAG};
 use crate::cloud;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,8 +93,15 @@ impl Slot<'_> {
                     .await?;
                 ec2.update(id, |instance| drop(instance.tags.remove(CLUSTER_TAG)));
                 self.fall_silent(machine).await?;
-                ec2.update(id, |instance| instance.tag(CLUSTER_TAG, "owned"));
-                Ok(())
+                // Until the services see the tag again they may release the finalizer, which a
+                // later episode counts on. A new label shows that they have.
+                let pool = format!("pool-{}", self.rng.u32(..));
+                ec2.update(id, |instance| {
+                    instance.tag(CLUSTER_TAG, "owned");
+                    instance.tag(POOL_TAG, &pool);
+                });
+                let labelled = |node: &Node| node.label(POOL_LABEL) == Some(&*pool);
+                self.wait_for_node(machine, "its new label", labelled).await
             }
             HiddenBriefly => {
                 self.set_ready(machine, false).await?;

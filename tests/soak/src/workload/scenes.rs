@@ -17,6 +17,7 @@ use crate::stage::{OUTSIDE_LABEL, Replica, Stage};
 const PATIENCE: u32 = 60;
 /// Longer than the shortest drain, and than an authority's excuse for a late write.
 const TIME_TO_ERR: Duration = Duration::from_secs(10);
+const DRAIN_TAINT: &str = "bulkhead.internal/terminating";
 const NEWCOMERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -217,6 +218,14 @@ impl<'a> Scenes<'a> {
         slot.record(machine, Fact::Drained);
         slot.delete_node(machine).await?;
         sleep(TIME_TO_ERR + lasts).await;
+        // A drain that has begun gets the time to end, also on a starved machine.
+        for _ in 0..30 {
+            let node = slot.node(machine).await?;
+            if !node.is_some_and(|node| node.has_taint(DRAIN_TAINT)) {
+                break;
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
 
         slot.record(machine, Fact::RivalLeft);
         api::delete(&nodes, name).await?;
