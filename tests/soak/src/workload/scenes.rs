@@ -259,7 +259,7 @@ impl<'a> Scenes<'a> {
     }
 
     async fn undoing_webhook(&mut self, lasts: Duration) -> Result<()> {
-        for admission in [Admission::RestoreTaint, Admission::RestoreTaintAndStamp] {
+        for admission in [Admission::RestoreTaintAndStamp, Admission::RestoreTaint] {
             let (covered, began) = (self.launch(1, false, false), self.stage.now());
             let webhook = self.cover(&covered, admission).await?;
             sleep(self.stage.pace.grace / 2 + lasts / 2).await;
