@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, channel::mpsc, stream};
+use http::HeaderValue;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Incoming;
@@ -16,14 +17,16 @@ use super::{
     memory::{Held, KIB, MIB},
 };
 
-/// A call's task and buffers, and the block of the connection's input that its headers pin.
-const CALL_BYTES: usize = 24 * KIB;
+/// A call's task and buffers.
+const CALL_BYTES: usize = 10 * KIB;
 /// The descriptors that wait inside the reflection service for a slow reader.
 const REFLECTION_BYTES: usize = 128 * KIB;
-/// What a header or an item of a list costs once it is decoded, beside its text.
+/// What an item of a list costs once it is decoded, beside its text.
 const ITEM_BYTES: usize = 192;
 /// Above the three full lists of a sync. Two bytes on the wire can make an item.
 const MAX_ITEMS: usize = 100_000;
+/// Of a method or an encoding.
+const MAX_NAME: usize = 128;
 /// A flag and a length come before each message.
 const PREFIX: usize = 5;
 
@@ -45,19 +48,11 @@ pub(super) fn count(
     request: http::Request<Incoming>,
     client: &Arc<Client>,
 ) -> Result<(http::Request<Body>, CallMemory), Status> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    let_go_of_headers(&mut head)?;
     let path = head.uri.path();
     let is_reflection = path.starts_with("/grpc.reflection.");
-    let headers =
-        (head.headers.iter()).map(|(name, value)| ITEM_BYTES + name.as_str().len() + value.len());
-    let target = head
-        .uri
-        .path_and_query()
-        .map_or(0, |target| target.as_str().len());
-    let bytes = CALL_BYTES
-        + target
-        + headers.sum::<usize>()
-        + usize::from(is_reflection) * REFLECTION_BYTES;
+    let bytes = CALL_BYTES + usize::from(is_reflection) * REFLECTION_BYTES;
     let memory = Arc::new(Mutex::new(vec![client.memory.hold(bytes)?]));
     let reader = MessageReader {
         body,
@@ -77,6 +72,23 @@ pub(super) fn count(
         Body::new(StreamBody::new(messages))
     };
     Ok((http::Request::from_parts(head, body), memory))
+}
+
+/// Headers can take many times their size on the wire, and each pins the block of input that it
+/// came in. So only copies of the two things that the services read are kept.
+fn let_go_of_headers(head: &mut http::request::Parts) -> Result<(), Status> {
+    const ENCODING: &str = "grpc-encoding";
+    let path = Some(head.uri.path()).filter(|path| path.len() <= MAX_NAME);
+    head.uri = (path.and_then(|path| path.parse().ok()))
+        .ok_or_else(|| Status::unimplemented("no such method"))?;
+    let headers = std::mem::take(&mut head.headers);
+    let encoding = headers.get(ENCODING).map(HeaderValue::as_bytes);
+    if let Some(Ok(copy)) =
+        encoding.map(|name| HeaderValue::from_bytes(&name[..name.len().min(MAX_NAME)]))
+    {
+        head.headers.insert(ENCODING, copy);
+    }
+    Ok(())
 }
 
 struct MessageReader {
@@ -145,4 +157,23 @@ fn count_fields(mut message: &[u8]) -> usize {
         skip_field(wire_type, tag, &mut message, DecodeContext::default()).ok()
     };
     std::iter::from_fn(skip_one).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_keeps_only_its_method_and_encoding() {
+        let mut request =
+            http::Request::post("http://host/a.B/C?padding").header("grpc-encoding", "gzip");
+        for _ in 0..400 {
+            request = request.header("a", "b");
+        }
+        let (mut head, ()) = request.body(()).unwrap().into_parts();
+        let_go_of_headers(&mut head).unwrap();
+        assert_eq!(head.uri, "/a.B/C");
+        assert_eq!(head.headers.len(), 1);
+        assert_eq!(head.headers["grpc-encoding"], "gzip");
+    }
 }

@@ -4,7 +4,7 @@
 use anyhow::{Context, Result};
 use bulkhead_lab::{
     Authority, Launch, PATIENCE,
-    ec2::{Ec2, Fault},
+    ec2::Ec2,
     eventually,
     hoard::{self, BATCH_GET, HEALTH_CHECK, LIST},
 };
@@ -14,7 +14,7 @@ use bulkhead_proto::v1::{
 };
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::{io::AsyncReadExt, net::TcpStream, time::timeout};
-use tonic::{Code, Request, Status, codegen::Bytes, transport::Channel};
+use tonic::{Code, Status, codegen::Bytes, transport::Channel};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{assert_refused, connect, instances};
@@ -52,7 +52,7 @@ async fn a_certificate_with_no_access_can_hold_next_to_nothing() -> Result<()> {
         .await?;
 
     let mut calls = FuturesUnordered::new();
-    for _ in 0..2 {
+    for _ in 0..5 {
         let channel = hoard::connect_as(&provider, &ca, "intruder").await?;
         calls.extend(
             (0..100).map(|_| hoard::withhold_last_byte(channel.clone(), HEALTH_CHECK, 1024)),
@@ -137,21 +137,6 @@ async fn a_reader_that_hoards_is_refused_and_the_others_are_served() -> Result<(
             .contains("200000 items; the limit is 100000"),
         "{status}"
     );
-
-    // Many headers, on calls that wait for the cloud. Without the headers these would fit.
-    ec2.inject(Fault::hang());
-    let with_headers = async |_| {
-        let mut request = Request::new(super::by_id("i-0123456789abcdef0"));
-        for _ in 0..400 {
-            request.metadata_mut().append("a", "b".parse().unwrap());
-        }
-        InstanceServiceClient::new(reader.clone())
-            .get_instance(request)
-            .await
-    };
-    let mut calls = FuturesUnordered::from_iter((0..90).map(with_headers));
-    assert_refused(&first(&mut calls).await?.unwrap_err(), "one client");
-    assert_eq!(listed(&writer).await?, 20);
     Ok(())
 }
 
