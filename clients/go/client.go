@@ -37,7 +37,8 @@ type Client struct {
 	bulkheadv1.RouteServiceClient
 	bulkheadv1.IdentityServiceClient
 
-	conn *grpc.ClientConn
+	conn        *grpc.ClientConn
+	connections *connectionCounter
 }
 
 // New checks the options. It connects at the first call, and again after a failure.
@@ -59,6 +60,7 @@ func New(options Options) (*Client, error) {
 	}
 	// gRPC's own back-off reaches two minutes, and a provider restarts in a second.
 	reconnect := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second}
+	connections := &connectionCounter{}
 	conn, err := grpc.NewClient(target,
 		grpc.WithTransportCredentials(transport),
 		grpc.WithNoProxy(),
@@ -67,6 +69,7 @@ func New(options Options) (*Client, error) {
 		// A page of a thousand instances with many tags passes gRPC's default of 4 MiB.
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)),
 		grpc.WithStatsHandler(otelgrpc.NewClientHandler(otelgrpc.WithPropagators(propagation.TraceContext{}))),
+		grpc.WithStatsHandler(connections),
 		grpc.WithUnaryInterceptor(unary),
 		grpc.WithStreamInterceptor(stream),
 	)
@@ -78,6 +81,7 @@ func New(options Options) (*Client, error) {
 		RouteServiceClient:    bulkheadv1.NewRouteServiceClient(conn),
 		IdentityServiceClient: bulkheadv1.NewIdentityServiceClient(conn),
 		conn:                  conn,
+		connections:           connections,
 	}, nil
 }
 

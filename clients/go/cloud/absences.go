@@ -15,13 +15,15 @@ import (
 const absenceMemory = 2 * time.Minute
 
 // The oldest listing that says whether the provider sees the cluster.
-const witnessMaxAge = 30 * time.Second
+const listingMaxAge = 30 * time.Second
 
 var errBlind = errors.New("nor any other of the cluster: check the provider's account, region and policy")
 
 // absences times each Node's unbroken run of absent answers.
 type absences struct {
 	grace time.Duration
+	// epoch tells one connection to the provider from the next.
+	epoch func() uint64
 
 	mutex  sync.Mutex
 	runs   map[types.UID]run
@@ -30,19 +32,23 @@ type absences struct {
 
 type run struct {
 	first, last time.Time
+	// The connection that gave every answer of the run.
+	epoch uint64
 	// The latest listing showed no instance of the cluster, so the run proves nothing.
 	blind bool
 }
 
-// witness says whether a listing no older than maxAge shows any instance of the cluster.
-type witness func(maxAge time.Duration) (bool, error)
+// clusterCheck says whether a listing no older than maxAge shows any instance of the cluster.
+type clusterCheck func(maxAge time.Duration) (bool, error)
 
-func newAbsences(grace time.Duration) *absences {
-	return &absences{grace: grace, runs: map[types.UID]run{}}
+func newAbsences(grace time.Duration, epoch func() uint64) *absences {
+	return &absences{grace: grace, epoch: epoch, runs: map[types.UID]run{}}
 }
 
-// confirm records one more absence. It returns nil if the instance now counts as gone.
-func (a *absences) confirm(node types.UID, now time.Time, seesCluster witness) error {
+// confirm records one more absence. It returns nil if the instance now counts as gone. Every
+// absence so far may date from before the provider could see the cluster, so the last word goes to
+// stillAbsent, which reads the instance after the listing.
+func (a *absences) confirm(node types.UID, now time.Time, seesCluster clusterCheck, stillAbsent func() bool) error {
 	lagging := fmt.Errorf("but it may be lagging: waiting for %v in all", a.grace)
 	current := a.add(node, now)
 	overdue := now.Sub(current.first) - a.grace
@@ -50,14 +56,14 @@ func (a *absences) confirm(node types.UID, now time.Time, seesCluster witness) e
 		return lagging
 	}
 	// A listing from within the grace would vouch for a provider that has gone blind since.
-	sees, err := seesCluster(min(overdue, witnessMaxAge))
+	sees, err := seesCluster(min(overdue, listingMaxAge))
 	switch {
 	case err != nil:
 		return fmt.Errorf("and the cluster cannot be listed: %w", err)
 	case !sees:
 		a.markBlind(node)
 		return errBlind
-	case current.blind:
+	case current.blind || !stillAbsent() || a.epoch() != current.epoch:
 		a.reset(node)
 		return lagging
 	}
@@ -73,8 +79,8 @@ func (a *absences) add(node types.UID, now time.Time) run {
 		a.pruned = now
 	}
 	current, ok := a.runs[node]
-	if !ok || lapsed(node, current) {
-		current = run{first: now}
+	if epoch := a.epoch(); !ok || lapsed(node, current) || current.epoch != epoch {
+		current = run{first: now, epoch: epoch}
 	}
 	current.last = now
 	a.runs[node] = current

@@ -14,6 +14,7 @@ import (
 
 	"k8s.io/client-go/informers"
 	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
 	cloudprovider "k8s.io/cloud-provider"
 
 	"bulkhead.internal/client"
@@ -25,6 +26,9 @@ type Options struct {
 	// MissingInstanceGrace is how long an instance must stay absent before InstanceExists says
 	// that it does not exist. Zero means 5 minutes.
 	MissingInstanceGrace time.Duration
+	// Kubernetes lists the Nodes before a route is changed. Initialize supplies one too. With
+	// neither, routes are changed on the word of the informer, which may lag.
+	Kubernetes kubernetes.Interface
 }
 
 // Cloud has InstancesV2 and Routes. Routes needs SetInformers, which a cloud-controller-manager
@@ -35,6 +39,8 @@ type Cloud struct {
 	naming   *naming
 	absences *absences
 	nodes    coreinformers.NodeInformer
+	// Nil without a Kubernetes client.
+	liveNodes *liveNodes
 }
 
 var (
@@ -53,7 +59,11 @@ func New(ctx context.Context, provider *client.Client, options Options) (*Cloud,
 		return nil, err
 	}
 	grace := cmp.Or(options.MissingInstanceGrace, 5*time.Minute)
-	return &Cloud{provider: provider, identity: identity, naming: naming, absences: newAbsences(grace)}, nil
+	cloud := &Cloud{provider: provider, identity: identity, naming: naming, absences: newAbsences(grace, provider.Epoch)}
+	if options.Kubernetes != nil {
+		cloud.liveNodes = newLiveNodes(options.Kubernetes)
+	}
+	return cloud, nil
 }
 
 // SetInformers must be called before the factory starts.
@@ -76,8 +86,12 @@ func (c *Cloud) ProviderName() string { return c.identity.GetCloud() }
 // HasClusterID tells whether the provider was given one.
 func (c *Cloud) HasClusterID() bool { return c.identity.GetClusterId() != "" }
 
-// Initialize has nothing to do.
-func (*Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {}
+// Initialize takes the route controller's client, unless Options gave one.
+func (c *Cloud) Initialize(builder cloudprovider.ControllerClientBuilder, _ <-chan struct{}) {
+	if _, hasRoutes := c.Routes(); hasRoutes && c.liveNodes == nil && builder != nil {
+		c.liveNodes = newLiveNodes(builder.ClientOrDie("route-controller"))
+	}
+}
 
 // LoadBalancer is not supported.
 func (*Cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return nil, false }

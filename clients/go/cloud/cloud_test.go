@@ -54,7 +54,7 @@ func TestOnlyOurNodesAreJudged(t *testing.T) {
 }
 
 func TestARunOfAbsencesIsBrokenByAnAnswerOrAGap(t *testing.T) {
-	absences, start := newAbsences(time.Hour), time.Now()
+	absences, start := newAbsences(time.Hour, func() uint64 { return 1 }), time.Now()
 	expect := func(at, want time.Duration) {
 		t.Helper()
 		if got := start.Add(at).Sub(absences.add("uid", start.Add(at)).first); got != want {
@@ -69,7 +69,7 @@ func TestARunOfAbsencesIsBrokenByAnAnswerOrAGap(t *testing.T) {
 }
 
 func TestAbsenceDoesNotCountWhileTheProviderIsBlind(t *testing.T) {
-	absences, start := newAbsences(time.Minute), time.Now()
+	absences, start := newAbsences(time.Minute, func() uint64 { return 1 }), time.Now()
 	for _, step := range []struct {
 		at, maxAge        time.Duration
 		sees, blind, gone bool
@@ -85,7 +85,7 @@ func TestAbsenceDoesNotCountWhileTheProviderIsBlind(t *testing.T) {
 		err := absences.confirm("uid", start.Add(step.at*time.Second), func(asked time.Duration) (bool, error) {
 			maxAge = asked
 			return step.sees, nil
-		})
+		}, func() bool { return true })
 		if (err == nil) != step.gone || errors.Is(err, errBlind) != step.blind || maxAge != step.maxAge*time.Second {
 			t.Errorf("after %d s: %v, by a listing of up to %v", step.at, err, maxAge)
 		}

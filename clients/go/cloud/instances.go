@@ -52,8 +52,14 @@ func (c instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, err
 
 func (c instances) confirmAbsence(ctx context.Context, node *v1.Node, absent error) error {
 	seesCluster := func(maxAge time.Duration) (bool, error) { return c.seesCluster(ctx, maxAge) }
-	if doubt := c.absences.confirm(node.UID, time.Now(), seesCluster); doubt != nil {
-		return fmt.Errorf("%w, %w", absent, doubt)
+	stillAbsent := func() bool {
+		request := requestFor(node)
+		request.MaxAge = durationpb.New(0)
+		_, err := c.provider.Lookup(ctx, request)
+		return errors.Is(err, client.ErrAbsent)
+	}
+	if unsure := c.absences.confirm(node.UID, time.Now(), seesCluster, stillAbsent); unsure != nil {
+		return fmt.Errorf("%w, %w", absent, unsure)
 	}
 	return nil
 }

@@ -16,6 +16,9 @@ import (
 	"bulkhead.internal/client/bulkheadv1"
 )
 
+// The provider takes no longer ID, so no instance has one.
+const maxIDLength = 512
+
 // routes shows all the cluster's tables as the one that cloudprovider.Routes knows. The cluster
 // is the provider's, so the name that each method is given is not used.
 type routes struct{ *Cloud }
@@ -33,7 +36,7 @@ func (c routes) ListRoutes(ctx context.Context, _ string) ([]*cloudprovider.Rout
 }
 
 func (c routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovider.Route) error {
-	nodes, err := c.allNodes()
+	nodes, err := c.currentNodes(ctx)
 	if err != nil {
 		return err
 	}
@@ -46,7 +49,7 @@ func (c routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovid
 }
 
 func (c routes) DeleteRoute(ctx context.Context, _ string, route *cloudprovider.Route) error {
-	nodes, err := c.allNodes()
+	nodes, err := c.currentNodes(ctx)
 	if err != nil {
 		return err
 	}
@@ -67,13 +70,22 @@ func (c routes) sync(ctx context.Context, destination string, bystanders []*v1.N
 				request.Keep = append(request.Keep, cidr)
 			}
 		}
-		if c.naming.isForeign(node) && c.naming.instanceID(node.Spec.ProviderID) != "" {
-			request.KeepProviderIds = append(request.KeepProviderIds, node.Spec.ProviderID)
+		// The bare ID, since a providerID may be padded to any length.
+		if id := c.naming.instanceID(node.Spec.ProviderID); id != "" && len(id) <= maxIDLength && c.naming.isForeign(node) {
+			request.KeepProviderIds = append(request.KeepProviderIds, id)
 		}
 	}
 	return c.provider.Sync(ctx, request, func(result *bulkheadv1.SyncRoutesResponse) error {
 		return client.ItemErr(result.GetError())
 	})
+}
+
+// currentNodes are the Nodes that a change must spare.
+func (c routes) currentNodes(ctx context.Context) ([]*v1.Node, error) {
+	if c.liveNodes == nil {
+		return c.allNodes()
+	}
+	return c.liveNodes.get(ctx)
 }
 
 func (c routes) allNodes() ([]*v1.Node, error) {

@@ -52,16 +52,16 @@ func run(options client.Options) error {
 		return err
 	}
 	defer provider.Close()
-	bulkhead, err := cloud.New(ctx, provider, cloud.Options{MissingInstanceGrace: *grace})
-	if err != nil {
-		return err
-	}
 	config, err := clientcmd.BuildConfigFromFlags("", *kubeconfig)
 	if err != nil {
 		return err
 	}
 	config.QPS, config.Burst = 100, 200
 	kube, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	bulkhead, err := cloud.New(ctx, provider, cloud.Options{MissingInstanceGrace: *grace, Kubernetes: kube})
 	if err != nil {
 		return err
 	}
