@@ -869,11 +869,111 @@ func (x *PermissionCheck) GetFix() string {
 	return ""
 }
 
+type RenewAuthorityRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset only asks for a reading of the clock. So does one with another provider's reading.
+	Authority *Authority `protobuf:"bytes,1,opt,name=authority,proto3" json:"authority,omitempty"`
+	// Ends the term for good. Once this is answered, no further request of the term is sent to
+	// the cloud. Only authority.term counts then.
+	End           bool `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewAuthorityRequest) Reset() {
+	*x = RenewAuthorityRequest{}
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewAuthorityRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewAuthorityRequest) ProtoMessage() {}
+
+func (x *RenewAuthorityRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewAuthorityRequest.ProtoReflect.Descriptor instead.
+func (*RenewAuthorityRequest) Descriptor() ([]byte, []int) {
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RenewAuthorityRequest) GetAuthority() *Authority {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
+func (x *RenewAuthorityRequest) GetEnd() bool {
+	if x != nil {
+		return x.End
+	}
+	return false
+}
+
+type RenewAuthorityResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For Authority.since. Opaque, and valid only on the provider process that gave it.
+	Clock         string `protobuf:"bytes,1,opt,name=clock,proto3" json:"clock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewAuthorityResponse) Reset() {
+	*x = RenewAuthorityResponse{}
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewAuthorityResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewAuthorityResponse) ProtoMessage() {}
+
+func (x *RenewAuthorityResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewAuthorityResponse.ProtoReflect.Descriptor instead.
+func (*RenewAuthorityResponse) Descriptor() ([]byte, []int) {
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RenewAuthorityResponse) GetClock() string {
+	if x != nil {
+		return x.Clock
+	}
+	return ""
+}
+
 var File_bulkhead_v1_identity_proto protoreflect.FileDescriptor
 
 const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\n" +
-	"\x1abulkhead/v1/identity.proto\x12\vbulkhead.v1\x1a\x1egoogle/protobuf/duration.proto\"\x14\n" +
+	"\x1abulkhead/v1/identity.proto\x12\vbulkhead.v1\x1a\x1abulkhead/v1/instance.proto\x1a\x1egoogle/protobuf/duration.proto\"\x14\n" +
 	"\x12GetIdentityRequest\"\x85\x03\n" +
 	"\x13GetIdentityResponse\x12\x14\n" +
 	"\x05cloud\x18\x01 \x01(\tR\x05cloud\x12\x16\n" +
@@ -928,7 +1028,12 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"permission\x18\x03 \x01(\x0e2\x17.bulkhead.v1.PermissionR\n" +
 	"permission\x12\x16\n" +
 	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix*\xb2\x01\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\"_\n" +
+	"\x15RenewAuthorityRequest\x124\n" +
+	"\tauthority\x18\x01 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end\".\n" +
+	"\x16RenewAuthorityResponse\x12\x14\n" +
+	"\x05clock\x18\x01 \x01(\tR\x05clock*\xb2\x01\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x1a\n" +
@@ -945,11 +1050,12 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"Permission\x12\x1a\n" +
 	"\x16PERMISSION_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12PERMISSION_ALLOWED\x10\x01\x12\x15\n" +
-	"\x11PERMISSION_DENIED\x10\x022\x90\x02\n" +
+	"\x11PERMISSION_DENIED\x10\x022\xeb\x02\n" +
 	"\x0fIdentityService\x12P\n" +
 	"\vGetIdentity\x12\x1f.bulkhead.v1.GetIdentityRequest\x1a .bulkhead.v1.GetIdentityResponse\x12J\n" +
 	"\tGetStatus\x12\x1d.bulkhead.v1.GetStatusRequest\x1a\x1e.bulkhead.v1.GetStatusResponse\x12_\n" +
-	"\x10CheckPermissions\x12$.bulkhead.v1.CheckPermissionsRequest\x1a%.bulkhead.v1.CheckPermissionsResponseB\x92\x01\n" +
+	"\x10CheckPermissions\x12$.bulkhead.v1.CheckPermissionsRequest\x1a%.bulkhead.v1.CheckPermissionsResponse\x12Y\n" +
+	"\x0eRenewAuthority\x12\".bulkhead.v1.RenewAuthorityRequest\x1a#.bulkhead.v1.RenewAuthorityResponseB\x92\x01\n" +
 	"\x0fcom.bulkhead.v1B\rIdentityProtoP\x01Z#bulkhead.internal/client/bulkheadv1\xa2\x02\x03BXX\xaa\x02\vBulkhead.V1\xca\x02\vBulkhead\\V1\xe2\x02\x17Bulkhead\\V1\\GPBMetadata\xea\x02\fBulkhead::V1b\x06proto3"
 
 var (
@@ -965,7 +1071,7 @@ func file_bulkhead_v1_identity_proto_rawDescGZIP() []byte {
 }
 
 var file_bulkhead_v1_identity_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_bulkhead_v1_identity_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_bulkhead_v1_identity_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_bulkhead_v1_identity_proto_goTypes = []any{
 	(Capability)(0),                  // 0: bulkhead.v1.Capability
 	(Access)(0),                      // 1: bulkhead.v1.Access
@@ -980,29 +1086,35 @@ var file_bulkhead_v1_identity_proto_goTypes = []any{
 	(*CheckPermissionsRequest)(nil),  // 10: bulkhead.v1.CheckPermissionsRequest
 	(*CheckPermissionsResponse)(nil), // 11: bulkhead.v1.CheckPermissionsResponse
 	(*PermissionCheck)(nil),          // 12: bulkhead.v1.PermissionCheck
-	(*durationpb.Duration)(nil),      // 13: google.protobuf.Duration
+	(*RenewAuthorityRequest)(nil),    // 13: bulkhead.v1.RenewAuthorityRequest
+	(*RenewAuthorityResponse)(nil),   // 14: bulkhead.v1.RenewAuthorityResponse
+	(*durationpb.Duration)(nil),      // 15: google.protobuf.Duration
+	(*Authority)(nil),                // 16: bulkhead.v1.Authority
 }
 var file_bulkhead_v1_identity_proto_depIdxs = []int32{
 	0,  // 0: bulkhead.v1.GetIdentityResponse.capabilities:type_name -> bulkhead.v1.Capability
 	5,  // 1: bulkhead.v1.GetIdentityResponse.naming:type_name -> bulkhead.v1.Naming
 	1,  // 2: bulkhead.v1.GetIdentityResponse.access:type_name -> bulkhead.v1.Access
 	8,  // 3: bulkhead.v1.GetStatusResponse.budgets:type_name -> bulkhead.v1.BudgetStatus
-	13, // 4: bulkhead.v1.GetStatusResponse.listing_age:type_name -> google.protobuf.Duration
+	15, // 4: bulkhead.v1.GetStatusResponse.listing_age:type_name -> google.protobuf.Duration
 	9,  // 5: bulkhead.v1.GetStatusResponse.clients:type_name -> bulkhead.v1.ClientStatus
 	1,  // 6: bulkhead.v1.ClientStatus.access:type_name -> bulkhead.v1.Access
 	12, // 7: bulkhead.v1.CheckPermissionsResponse.checks:type_name -> bulkhead.v1.PermissionCheck
 	2,  // 8: bulkhead.v1.PermissionCheck.permission:type_name -> bulkhead.v1.Permission
-	3,  // 9: bulkhead.v1.IdentityService.GetIdentity:input_type -> bulkhead.v1.GetIdentityRequest
-	6,  // 10: bulkhead.v1.IdentityService.GetStatus:input_type -> bulkhead.v1.GetStatusRequest
-	10, // 11: bulkhead.v1.IdentityService.CheckPermissions:input_type -> bulkhead.v1.CheckPermissionsRequest
-	4,  // 12: bulkhead.v1.IdentityService.GetIdentity:output_type -> bulkhead.v1.GetIdentityResponse
-	7,  // 13: bulkhead.v1.IdentityService.GetStatus:output_type -> bulkhead.v1.GetStatusResponse
-	11, // 14: bulkhead.v1.IdentityService.CheckPermissions:output_type -> bulkhead.v1.CheckPermissionsResponse
-	12, // [12:15] is the sub-list for method output_type
-	9,  // [9:12] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	16, // 9: bulkhead.v1.RenewAuthorityRequest.authority:type_name -> bulkhead.v1.Authority
+	3,  // 10: bulkhead.v1.IdentityService.GetIdentity:input_type -> bulkhead.v1.GetIdentityRequest
+	6,  // 11: bulkhead.v1.IdentityService.GetStatus:input_type -> bulkhead.v1.GetStatusRequest
+	10, // 12: bulkhead.v1.IdentityService.CheckPermissions:input_type -> bulkhead.v1.CheckPermissionsRequest
+	13, // 13: bulkhead.v1.IdentityService.RenewAuthority:input_type -> bulkhead.v1.RenewAuthorityRequest
+	4,  // 14: bulkhead.v1.IdentityService.GetIdentity:output_type -> bulkhead.v1.GetIdentityResponse
+	7,  // 15: bulkhead.v1.IdentityService.GetStatus:output_type -> bulkhead.v1.GetStatusResponse
+	11, // 16: bulkhead.v1.IdentityService.CheckPermissions:output_type -> bulkhead.v1.CheckPermissionsResponse
+	14, // 17: bulkhead.v1.IdentityService.RenewAuthority:output_type -> bulkhead.v1.RenewAuthorityResponse
+	14, // [14:18] is the sub-list for method output_type
+	10, // [10:14] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_bulkhead_v1_identity_proto_init() }
@@ -1010,13 +1122,14 @@ func file_bulkhead_v1_identity_proto_init() {
 	if File_bulkhead_v1_identity_proto != nil {
 		return
 	}
+	file_bulkhead_v1_instance_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bulkhead_v1_identity_proto_rawDesc), len(file_bulkhead_v1_identity_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

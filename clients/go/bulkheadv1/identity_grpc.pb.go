@@ -22,6 +22,7 @@ const (
 	IdentityService_GetIdentity_FullMethodName      = "/bulkhead.v1.IdentityService/GetIdentity"
 	IdentityService_GetStatus_FullMethodName        = "/bulkhead.v1.IdentityService/GetStatus"
 	IdentityService_CheckPermissions_FullMethodName = "/bulkhead.v1.IdentityService/CheckPermissions"
+	IdentityService_RenewAuthority_FullMethodName   = "/bulkhead.v1.IdentityService/RenewAuthority"
 )
 
 // IdentityServiceClient is the client API for IdentityService service.
@@ -38,6 +39,11 @@ type IdentityServiceClient interface {
 	// Asks the cloud, by dry runs inside the budget, which of its actions the provider may use.
 	// Changes nothing and is safe to repeat. For writers only, since it spends the write budgets.
 	CheckPermissions(ctx context.Context, in *CheckPermissionsRequest, opts ...grpc.CallOption) (*CheckPermissionsResponse, error)
+	// Extends or ends a term's authority, and gives a reading of this provider's clock for the
+	// next Authority. For writers only. Costs no cloud call, and is safe to repeat.
+	//
+	//	UNIMPLEMENTED  This provider version ignores Authority. Write without one.
+	RenewAuthority(ctx context.Context, in *RenewAuthorityRequest, opts ...grpc.CallOption) (*RenewAuthorityResponse, error)
 }
 
 type identityServiceClient struct {
@@ -78,6 +84,16 @@ func (c *identityServiceClient) CheckPermissions(ctx context.Context, in *CheckP
 	return out, nil
 }
 
+func (c *identityServiceClient) RenewAuthority(ctx context.Context, in *RenewAuthorityRequest, opts ...grpc.CallOption) (*RenewAuthorityResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewAuthorityResponse)
+	err := c.cc.Invoke(ctx, IdentityService_RenewAuthority_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // IdentityServiceServer is the server API for IdentityService service.
 // All implementations must embed UnimplementedIdentityServiceServer
 // for forward compatibility.
@@ -92,6 +108,11 @@ type IdentityServiceServer interface {
 	// Asks the cloud, by dry runs inside the budget, which of its actions the provider may use.
 	// Changes nothing and is safe to repeat. For writers only, since it spends the write budgets.
 	CheckPermissions(context.Context, *CheckPermissionsRequest) (*CheckPermissionsResponse, error)
+	// Extends or ends a term's authority, and gives a reading of this provider's clock for the
+	// next Authority. For writers only. Costs no cloud call, and is safe to repeat.
+	//
+	//	UNIMPLEMENTED  This provider version ignores Authority. Write without one.
+	RenewAuthority(context.Context, *RenewAuthorityRequest) (*RenewAuthorityResponse, error)
 	mustEmbedUnimplementedIdentityServiceServer()
 }
 
@@ -110,6 +131,9 @@ func (UnimplementedIdentityServiceServer) GetStatus(context.Context, *GetStatusR
 }
 func (UnimplementedIdentityServiceServer) CheckPermissions(context.Context, *CheckPermissionsRequest) (*CheckPermissionsResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method CheckPermissions not implemented")
+}
+func (UnimplementedIdentityServiceServer) RenewAuthority(context.Context, *RenewAuthorityRequest) (*RenewAuthorityResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method RenewAuthority not implemented")
 }
 func (UnimplementedIdentityServiceServer) mustEmbedUnimplementedIdentityServiceServer() {}
 func (UnimplementedIdentityServiceServer) testEmbeddedByValue()                         {}
@@ -186,6 +210,24 @@ func _IdentityService_CheckPermissions_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _IdentityService_RenewAuthority_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewAuthorityRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(IdentityServiceServer).RenewAuthority(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: IdentityService_RenewAuthority_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(IdentityServiceServer).RenewAuthority(ctx, req.(*RenewAuthorityRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // IdentityService_ServiceDesc is the grpc.ServiceDesc for IdentityService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -204,6 +246,10 @@ var IdentityService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CheckPermissions",
 			Handler:    _IdentityService_CheckPermissions_Handler,
+		},
+		{
+			MethodName: "RenewAuthority",
+			Handler:    _IdentityService_RenewAuthority_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -23,6 +23,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Who manages an instance. Treat a value that you do not know as some other manager.
+type Manager int32
+
+const (
+	// The provider is too old to say.
+	Manager_MANAGER_UNSPECIFIED Manager = 0
+	// It carries no manager's mark.
+	Manager_MANAGER_NONE        Manager = 1
+	Manager_MANAGER_KARPENTER   Manager = 2
+	Manager_MANAGER_CLUSTER_API Manager = 3
+	// An installer has marked it as part of the control plane.
+	Manager_MANAGER_CONTROL_PLANE Manager = 4
+)
+
+// Enum value maps for Manager.
+var (
+	Manager_name = map[int32]string{
+		0: "MANAGER_UNSPECIFIED",
+		1: "MANAGER_NONE",
+		2: "MANAGER_KARPENTER",
+		3: "MANAGER_CLUSTER_API",
+		4: "MANAGER_CONTROL_PLANE",
+	}
+	Manager_value = map[string]int32{
+		"MANAGER_UNSPECIFIED":   0,
+		"MANAGER_NONE":          1,
+		"MANAGER_KARPENTER":     2,
+		"MANAGER_CLUSTER_API":   3,
+		"MANAGER_CONTROL_PLANE": 4,
+	}
+)
+
+func (x Manager) Enum() *Manager {
+	p := new(Manager)
+	*p = x
+	return p
+}
+
+func (x Manager) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Manager) Descriptor() protoreflect.EnumDescriptor {
+	return file_bulkhead_v1_instance_proto_enumTypes[0].Descriptor()
+}
+
+func (Manager) Type() protoreflect.EnumType {
+	return &file_bulkhead_v1_instance_proto_enumTypes[0]
+}
+
+func (x Manager) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Manager.Descriptor instead.
+func (Manager) EnumDescriptor() ([]byte, []int) {
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{0}
+}
+
 // Where an instance is in its life. Treat a value that you do not know as alive.
 type InstanceState int32
 
@@ -73,11 +132,11 @@ func (x InstanceState) String() string {
 }
 
 func (InstanceState) Descriptor() protoreflect.EnumDescriptor {
-	return file_bulkhead_v1_instance_proto_enumTypes[0].Descriptor()
+	return file_bulkhead_v1_instance_proto_enumTypes[1].Descriptor()
 }
 
 func (InstanceState) Type() protoreflect.EnumType {
-	return &file_bulkhead_v1_instance_proto_enumTypes[0]
+	return &file_bulkhead_v1_instance_proto_enumTypes[1]
 }
 
 func (x InstanceState) Number() protoreflect.EnumNumber {
@@ -86,7 +145,7 @@ func (x InstanceState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use InstanceState.Descriptor instead.
 func (InstanceState) EnumDescriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{0}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{1}
 }
 
 // How an instance is paid for, and so whether the cloud may take it back.
@@ -124,11 +183,11 @@ func (x CapacityType) String() string {
 }
 
 func (CapacityType) Descriptor() protoreflect.EnumDescriptor {
-	return file_bulkhead_v1_instance_proto_enumTypes[1].Descriptor()
+	return file_bulkhead_v1_instance_proto_enumTypes[2].Descriptor()
 }
 
 func (CapacityType) Type() protoreflect.EnumType {
-	return &file_bulkhead_v1_instance_proto_enumTypes[1]
+	return &file_bulkhead_v1_instance_proto_enumTypes[2]
 }
 
 func (x CapacityType) Number() protoreflect.EnumNumber {
@@ -137,7 +196,7 @@ func (x CapacityType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CapacityType.Descriptor instead.
 func (CapacityType) EnumDescriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{1}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{2}
 }
 
 // The Kubernetes NodeAddressType. Skip an address whose type you do not know.
@@ -183,11 +242,11 @@ func (x AddressType) String() string {
 }
 
 func (AddressType) Descriptor() protoreflect.EnumDescriptor {
-	return file_bulkhead_v1_instance_proto_enumTypes[2].Descriptor()
+	return file_bulkhead_v1_instance_proto_enumTypes[3].Descriptor()
 }
 
 func (AddressType) Type() protoreflect.EnumType {
-	return &file_bulkhead_v1_instance_proto_enumTypes[2]
+	return &file_bulkhead_v1_instance_proto_enumTypes[3]
 }
 
 func (x AddressType) Number() protoreflect.EnumNumber {
@@ -196,7 +255,7 @@ func (x AddressType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AddressType.Descriptor instead.
 func (AddressType) EnumDescriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{2}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{3}
 }
 
 // Who goes first when the cloud budget is short.
@@ -232,11 +291,11 @@ func (x Priority) String() string {
 }
 
 func (Priority) Descriptor() protoreflect.EnumDescriptor {
-	return file_bulkhead_v1_instance_proto_enumTypes[3].Descriptor()
+	return file_bulkhead_v1_instance_proto_enumTypes[4].Descriptor()
 }
 
 func (Priority) Type() protoreflect.EnumType {
-	return &file_bulkhead_v1_instance_proto_enumTypes[3]
+	return &file_bulkhead_v1_instance_proto_enumTypes[4]
 }
 
 func (x Priority) Number() protoreflect.EnumNumber {
@@ -245,7 +304,7 @@ func (x Priority) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Priority.Descriptor instead.
 func (Priority) EnumDescriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{3}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{4}
 }
 
 // A machine, as the cloud last showed it.
@@ -288,7 +347,9 @@ type Instance struct {
 	Interfaces   []*NetworkInterface `protobuf:"bytes,18,rep,name=interfaces,proto3" json:"interfaces,omitempty"`
 	CapacityType CapacityType        `protobuf:"varint,19,opt,name=capacity_type,json=capacityType,proto3,enum=bulkhead.v1.CapacityType" json:"capacity_type,omitempty"`
 	// Unset if the cloud does not say.
-	LaunchedAt    *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=launched_at,json=launchedAt,proto3" json:"launched_at,omitempty"`
+	LaunchedAt *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=launched_at,json=launchedAt,proto3" json:"launched_at,omitempty"`
+	// What else ends this instance's life, by the marks that it leaves in the cloud.
+	ManagedBy     Manager `protobuf:"varint,21,opt,name=managed_by,json=managedBy,proto3,enum=bulkhead.v1.Manager" json:"managed_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,6 +522,13 @@ func (x *Instance) GetLaunchedAt() *timestamppb.Timestamp {
 		return x.LaunchedAt
 	}
 	return nil
+}
+
+func (x *Instance) GetManagedBy() Manager {
+	if x != nil {
+		return x.ManagedBy
+	}
+	return Manager_MANAGER_UNSPECIFIED
 }
 
 // One entry of a Node's status.addresses.
@@ -653,6 +721,77 @@ func (x *ItemError) GetRetryAfter() *durationpb.Duration {
 	return nil
 }
 
+// For how long a caller that was elected is sure to lead. A write that carries one sends nothing
+// to the cloud after that, unless IdentityService.RenewAuthority has extended it: the call, or
+// each item still open, then ends with ABORTED. So does a write whose `since` is another
+// provider's. A write that carries none goes on for as long as its caller waits.
+//
+// The time is counted on the provider's own clock, from a reading that the caller was given
+// earlier. So clocks need not agree, and a request that is held up on its way gains nothing.
+type Authority struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names one spell of leadership. At most 128 bytes. Its writes share one deadline, the latest
+	// that was given for it.
+	Term string `protobuf:"bytes,1,opt,name=term,proto3" json:"term,omitempty"`
+	// A RenewAuthorityResponse.clock.
+	Since string `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
+	// How long the caller leads, counted from when it received that reading. At most a day counts.
+	ValidFor      *durationpb.Duration `protobuf:"bytes,3,opt,name=valid_for,json=validFor,proto3" json:"valid_for,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Authority) Reset() {
+	*x = Authority{}
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Authority) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Authority) ProtoMessage() {}
+
+func (x *Authority) ProtoReflect() protoreflect.Message {
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Authority.ProtoReflect.Descriptor instead.
+func (*Authority) Descriptor() ([]byte, []int) {
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Authority) GetTerm() string {
+	if x != nil {
+		return x.Term
+	}
+	return ""
+}
+
+func (x *Authority) GetSince() string {
+	if x != nil {
+		return x.Since
+	}
+	return ""
+}
+
+func (x *Authority) GetValidFor() *durationpb.Duration {
+	if x != nil {
+		return x.ValidFor
+	}
+	return nil
+}
+
 // Set exactly one of provider_id and node_name.
 type GetInstanceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -672,7 +811,7 @@ type GetInstanceRequest struct {
 
 func (x *GetInstanceRequest) Reset() {
 	*x = GetInstanceRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[4]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +823,7 @@ func (x *GetInstanceRequest) String() string {
 func (*GetInstanceRequest) ProtoMessage() {}
 
 func (x *GetInstanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[4]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +836,7 @@ func (x *GetInstanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInstanceRequest.ProtoReflect.Descriptor instead.
 func (*GetInstanceRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{4}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetInstanceRequest) GetProviderId() string {
@@ -750,7 +889,7 @@ type GetInstanceResponse struct {
 
 func (x *GetInstanceResponse) Reset() {
 	*x = GetInstanceResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[5]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +901,7 @@ func (x *GetInstanceResponse) String() string {
 func (*GetInstanceResponse) ProtoMessage() {}
 
 func (x *GetInstanceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[5]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +914,7 @@ func (x *GetInstanceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInstanceResponse.ProtoReflect.Descriptor instead.
 func (*GetInstanceResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{5}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetInstanceResponse) GetInstance() *Instance {
@@ -817,7 +956,7 @@ type InstanceQuery struct {
 
 func (x *InstanceQuery) Reset() {
 	*x = InstanceQuery{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[6]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +968,7 @@ func (x *InstanceQuery) String() string {
 func (*InstanceQuery) ProtoMessage() {}
 
 func (x *InstanceQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[6]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +981,7 @@ func (x *InstanceQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstanceQuery.ProtoReflect.Descriptor instead.
 func (*InstanceQuery) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{6}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *InstanceQuery) GetProviderId() string {
@@ -873,7 +1012,7 @@ type BatchGetInstancesRequest struct {
 
 func (x *BatchGetInstancesRequest) Reset() {
 	*x = BatchGetInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[7]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1024,7 @@ func (x *BatchGetInstancesRequest) String() string {
 func (*BatchGetInstancesRequest) ProtoMessage() {}
 
 func (x *BatchGetInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[7]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1037,7 @@ func (x *BatchGetInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchGetInstancesRequest.ProtoReflect.Descriptor instead.
 func (*BatchGetInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{7}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *BatchGetInstancesRequest) GetQueries() []*InstanceQuery {
@@ -939,7 +1078,7 @@ type BatchGetInstancesResponse struct {
 
 func (x *BatchGetInstancesResponse) Reset() {
 	*x = BatchGetInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[8]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1090,7 @@ func (x *BatchGetInstancesResponse) String() string {
 func (*BatchGetInstancesResponse) ProtoMessage() {}
 
 func (x *BatchGetInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[8]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1103,7 @@ func (x *BatchGetInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchGetInstancesResponse.ProtoReflect.Descriptor instead.
 func (*BatchGetInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{8}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BatchGetInstancesResponse) GetResults() []*InstanceResult {
@@ -988,7 +1127,7 @@ type InstanceResult struct {
 
 func (x *InstanceResult) Reset() {
 	*x = InstanceResult{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[9]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1000,7 +1139,7 @@ func (x *InstanceResult) String() string {
 func (*InstanceResult) ProtoMessage() {}
 
 func (x *InstanceResult) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[9]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1013,7 +1152,7 @@ func (x *InstanceResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstanceResult.ProtoReflect.Descriptor instead.
 func (*InstanceResult) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{9}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *InstanceResult) GetOutcome() isInstanceResult_Outcome {
@@ -1074,7 +1213,7 @@ type ListInstancesRequest struct {
 
 func (x *ListInstancesRequest) Reset() {
 	*x = ListInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[10]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1225,7 @@ func (x *ListInstancesRequest) String() string {
 func (*ListInstancesRequest) ProtoMessage() {}
 
 func (x *ListInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[10]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1238,7 @@ func (x *ListInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstancesRequest.ProtoReflect.Descriptor instead.
 func (*ListInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{10}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListInstancesRequest) GetPageSize() int32 {
@@ -1147,7 +1286,7 @@ type ListInstancesResponse struct {
 
 func (x *ListInstancesResponse) Reset() {
 	*x = ListInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[11]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1159,7 +1298,7 @@ func (x *ListInstancesResponse) String() string {
 func (*ListInstancesResponse) ProtoMessage() {}
 
 func (x *ListInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[11]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1172,7 +1311,7 @@ func (x *ListInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstancesResponse.ProtoReflect.Descriptor instead.
 func (*ListInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{11}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListInstancesResponse) GetInstances() []*Instance {
@@ -1218,7 +1357,7 @@ type WatchInstancesRequest struct {
 
 func (x *WatchInstancesRequest) Reset() {
 	*x = WatchInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[12]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1369,7 @@ func (x *WatchInstancesRequest) String() string {
 func (*WatchInstancesRequest) ProtoMessage() {}
 
 func (x *WatchInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[12]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1382,7 @@ func (x *WatchInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchInstancesRequest.ProtoReflect.Descriptor instead.
 func (*WatchInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{12}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{13}
 }
 
 type WatchInstancesResponse struct {
@@ -1263,7 +1402,7 @@ type WatchInstancesResponse struct {
 
 func (x *WatchInstancesResponse) Reset() {
 	*x = WatchInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[13]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1414,7 @@ func (x *WatchInstancesResponse) String() string {
 func (*WatchInstancesResponse) ProtoMessage() {}
 
 func (x *WatchInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[13]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1427,7 @@ func (x *WatchInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchInstancesResponse.ProtoReflect.Descriptor instead.
 func (*WatchInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{13}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchInstancesResponse) GetInstances() []*Instance {
@@ -1325,14 +1464,15 @@ type TerminateInstancesRequest struct {
 	// Tags that each instance must have, with these values, in a read made for this call.
 	RequiredTags map[string]string `protobuf:"bytes,2,rep,name=required_tags,json=requiredTags,proto3" json:"required_tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Make every check and send nothing.
-	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun        bool       `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Authority     *Authority `protobuf:"bytes,4,opt,name=authority,proto3" json:"authority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TerminateInstancesRequest) Reset() {
 	*x = TerminateInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[14]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1484,7 @@ func (x *TerminateInstancesRequest) String() string {
 func (*TerminateInstancesRequest) ProtoMessage() {}
 
 func (x *TerminateInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[14]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1497,7 @@ func (x *TerminateInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateInstancesRequest.ProtoReflect.Descriptor instead.
 func (*TerminateInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{14}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TerminateInstancesRequest) GetProviderIds() []string {
@@ -1381,6 +1521,13 @@ func (x *TerminateInstancesRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *TerminateInstancesRequest) GetAuthority() *Authority {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
 type TerminateInstancesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each provider ID, in the same order.
@@ -1391,7 +1538,7 @@ type TerminateInstancesResponse struct {
 
 func (x *TerminateInstancesResponse) Reset() {
 	*x = TerminateInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[15]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1403,7 +1550,7 @@ func (x *TerminateInstancesResponse) String() string {
 func (*TerminateInstancesResponse) ProtoMessage() {}
 
 func (x *TerminateInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[15]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1416,7 +1563,7 @@ func (x *TerminateInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateInstancesResponse.ProtoReflect.Descriptor instead.
 func (*TerminateInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{15}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TerminateInstancesResponse) GetResults() []*WriteResult {
@@ -1434,14 +1581,15 @@ type TagInstancesRequest struct {
 	// Each is removed only where it has the given value.
 	RemoveTags map[string]string `protobuf:"bytes,3,rep,name=remove_tags,json=removeTags,proto3" json:"remove_tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Make every check and send nothing.
-	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun        bool       `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Authority     *Authority `protobuf:"bytes,5,opt,name=authority,proto3" json:"authority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TagInstancesRequest) Reset() {
 	*x = TagInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[16]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1601,7 @@ func (x *TagInstancesRequest) String() string {
 func (*TagInstancesRequest) ProtoMessage() {}
 
 func (x *TagInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[16]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1614,7 @@ func (x *TagInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagInstancesRequest.ProtoReflect.Descriptor instead.
 func (*TagInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{16}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TagInstancesRequest) GetProviderIds() []string {
@@ -1497,6 +1645,13 @@ func (x *TagInstancesRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *TagInstancesRequest) GetAuthority() *Authority {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
 type TagInstancesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each provider ID, in the same order.
@@ -1507,7 +1662,7 @@ type TagInstancesResponse struct {
 
 func (x *TagInstancesResponse) Reset() {
 	*x = TagInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[17]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1674,7 @@ func (x *TagInstancesResponse) String() string {
 func (*TagInstancesResponse) ProtoMessage() {}
 
 func (x *TagInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[17]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1687,7 @@ func (x *TagInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagInstancesResponse.ProtoReflect.Descriptor instead.
 func (*TagInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{17}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TagInstancesResponse) GetResults() []*WriteResult {
@@ -1557,7 +1712,7 @@ type WriteResult struct {
 
 func (x *WriteResult) Reset() {
 	*x = WriteResult{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[18]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1569,7 +1724,7 @@ func (x *WriteResult) String() string {
 func (*WriteResult) ProtoMessage() {}
 
 func (x *WriteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[18]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1737,7 @@ func (x *WriteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResult.ProtoReflect.Descriptor instead.
 func (*WriteResult) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{18}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WriteResult) GetProviderId() string {
@@ -1610,7 +1765,7 @@ var File_bulkhead_v1_instance_proto protoreflect.FileDescriptor
 
 const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\n" +
-	"\x1abulkhead/v1/instance.proto\x12\vbulkhead.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\b\n" +
+	"\x1abulkhead/v1/instance.proto\x12\vbulkhead.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbf\b\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
@@ -1638,7 +1793,9 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"interfaces\x12>\n" +
 	"\rcapacity_type\x18\x13 \x01(\x0e2\x19.bulkhead.v1.CapacityTypeR\fcapacityType\x12;\n" +
 	"\vlaunched_at\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"launchedAt\x1a9\n" +
+	"launchedAt\x123\n" +
+	"\n" +
+	"managed_by\x18\x15 \x01(\x0e2\x14.bulkhead.v1.ManagerR\tmanagedBy\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1662,7 +1819,11 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12:\n" +
 	"\vretry_after\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter\"\xda\x01\n" +
+	"retryAfter\"m\n" +
+	"\tAuthority\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\tR\x04term\x12\x14\n" +
+	"\x05since\x18\x02 \x01(\tR\x05since\x126\n" +
+	"\tvalid_for\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\"\xda\x01\n" +
 	"\x12GetInstanceRequest\x12\x1f\n" +
 	"\vprovider_id\x18\x01 \x01(\tR\n" +
 	"providerId\x12\x1b\n" +
@@ -1711,22 +1872,24 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\vremoved_ids\x18\x02 \x03(\tR\n" +
 	"removedIds\x12+\n" +
 	"\x11snapshot_complete\x18\x03 \x01(\bR\x10snapshotComplete\x127\n" +
-	"\tlisted_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\blistedAt\"\xf7\x01\n" +
+	"\tlisted_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\blistedAt\"\xad\x02\n" +
 	"\x19TerminateInstancesRequest\x12!\n" +
 	"\fprovider_ids\x18\x01 \x03(\tR\vproviderIds\x12]\n" +
 	"\rrequired_tags\x18\x02 \x03(\v28.bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntryR\frequiredTags\x12\x17\n" +
-	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x1a?\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x124\n" +
+	"\tauthority\x18\x04 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\x1a?\n" +
 	"\x11RequiredTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\x1aTerminateInstancesResponse\x122\n" +
-	"\aresults\x18\x01 \x03(\v2\x18.bulkhead.v1.WriteResultR\aresults\"\xe9\x02\n" +
+	"\aresults\x18\x01 \x03(\v2\x18.bulkhead.v1.WriteResultR\aresults\"\x9f\x03\n" +
 	"\x13TagInstancesRequest\x12!\n" +
 	"\fprovider_ids\x18\x01 \x03(\tR\vproviderIds\x12H\n" +
 	"\bset_tags\x18\x02 \x03(\v2-.bulkhead.v1.TagInstancesRequest.SetTagsEntryR\asetTags\x12Q\n" +
 	"\vremove_tags\x18\x03 \x03(\v20.bulkhead.v1.TagInstancesRequest.RemoveTagsEntryR\n" +
 	"removeTags\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x1a:\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x124\n" +
+	"\tauthority\x18\x05 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\x1a:\n" +
 	"\fSetTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
@@ -1739,7 +1902,13 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\vprovider_id\x18\x01 \x01(\tR\n" +
 	"providerId\x12\x18\n" +
 	"\achanged\x18\x02 \x01(\bR\achanged\x12,\n" +
-	"\x05error\x18\x03 \x01(\v2\x16.bulkhead.v1.ItemErrorR\x05error*\xe1\x01\n" +
+	"\x05error\x18\x03 \x01(\v2\x16.bulkhead.v1.ItemErrorR\x05error*\x7f\n" +
+	"\aManager\x12\x17\n" +
+	"\x13MANAGER_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fMANAGER_NONE\x10\x01\x12\x15\n" +
+	"\x11MANAGER_KARPENTER\x10\x02\x12\x17\n" +
+	"\x13MANAGER_CLUSTER_API\x10\x03\x12\x19\n" +
+	"\x15MANAGER_CONTROL_PLANE\x10\x04*\xe1\x01\n" +
 	"\rInstanceState\x12\x1e\n" +
 	"\x1aINSTANCE_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16INSTANCE_STATE_PENDING\x10\x01\x12\x1a\n" +
@@ -1783,92 +1952,98 @@ func file_bulkhead_v1_instance_proto_rawDescGZIP() []byte {
 	return file_bulkhead_v1_instance_proto_rawDescData
 }
 
-var file_bulkhead_v1_instance_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_bulkhead_v1_instance_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_bulkhead_v1_instance_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_bulkhead_v1_instance_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_bulkhead_v1_instance_proto_goTypes = []any{
-	(InstanceState)(0),                 // 0: bulkhead.v1.InstanceState
-	(CapacityType)(0),                  // 1: bulkhead.v1.CapacityType
-	(AddressType)(0),                   // 2: bulkhead.v1.AddressType
-	(Priority)(0),                      // 3: bulkhead.v1.Priority
-	(*Instance)(nil),                   // 4: bulkhead.v1.Instance
-	(*Address)(nil),                    // 5: bulkhead.v1.Address
-	(*NetworkInterface)(nil),           // 6: bulkhead.v1.NetworkInterface
-	(*ItemError)(nil),                  // 7: bulkhead.v1.ItemError
-	(*GetInstanceRequest)(nil),         // 8: bulkhead.v1.GetInstanceRequest
-	(*GetInstanceResponse)(nil),        // 9: bulkhead.v1.GetInstanceResponse
-	(*InstanceQuery)(nil),              // 10: bulkhead.v1.InstanceQuery
-	(*BatchGetInstancesRequest)(nil),   // 11: bulkhead.v1.BatchGetInstancesRequest
-	(*BatchGetInstancesResponse)(nil),  // 12: bulkhead.v1.BatchGetInstancesResponse
-	(*InstanceResult)(nil),             // 13: bulkhead.v1.InstanceResult
-	(*ListInstancesRequest)(nil),       // 14: bulkhead.v1.ListInstancesRequest
-	(*ListInstancesResponse)(nil),      // 15: bulkhead.v1.ListInstancesResponse
-	(*WatchInstancesRequest)(nil),      // 16: bulkhead.v1.WatchInstancesRequest
-	(*WatchInstancesResponse)(nil),     // 17: bulkhead.v1.WatchInstancesResponse
-	(*TerminateInstancesRequest)(nil),  // 18: bulkhead.v1.TerminateInstancesRequest
-	(*TerminateInstancesResponse)(nil), // 19: bulkhead.v1.TerminateInstancesResponse
-	(*TagInstancesRequest)(nil),        // 20: bulkhead.v1.TagInstancesRequest
-	(*TagInstancesResponse)(nil),       // 21: bulkhead.v1.TagInstancesResponse
-	(*WriteResult)(nil),                // 22: bulkhead.v1.WriteResult
-	nil,                                // 23: bulkhead.v1.Instance.LabelsEntry
-	nil,                                // 24: bulkhead.v1.Instance.AnnotationsEntry
-	nil,                                // 25: bulkhead.v1.Instance.TagsEntry
-	nil,                                // 26: bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntry
-	nil,                                // 27: bulkhead.v1.TagInstancesRequest.SetTagsEntry
-	nil,                                // 28: bulkhead.v1.TagInstancesRequest.RemoveTagsEntry
-	(*timestamppb.Timestamp)(nil),      // 29: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),        // 30: google.protobuf.Duration
+	(Manager)(0),                       // 0: bulkhead.v1.Manager
+	(InstanceState)(0),                 // 1: bulkhead.v1.InstanceState
+	(CapacityType)(0),                  // 2: bulkhead.v1.CapacityType
+	(AddressType)(0),                   // 3: bulkhead.v1.AddressType
+	(Priority)(0),                      // 4: bulkhead.v1.Priority
+	(*Instance)(nil),                   // 5: bulkhead.v1.Instance
+	(*Address)(nil),                    // 6: bulkhead.v1.Address
+	(*NetworkInterface)(nil),           // 7: bulkhead.v1.NetworkInterface
+	(*ItemError)(nil),                  // 8: bulkhead.v1.ItemError
+	(*Authority)(nil),                  // 9: bulkhead.v1.Authority
+	(*GetInstanceRequest)(nil),         // 10: bulkhead.v1.GetInstanceRequest
+	(*GetInstanceResponse)(nil),        // 11: bulkhead.v1.GetInstanceResponse
+	(*InstanceQuery)(nil),              // 12: bulkhead.v1.InstanceQuery
+	(*BatchGetInstancesRequest)(nil),   // 13: bulkhead.v1.BatchGetInstancesRequest
+	(*BatchGetInstancesResponse)(nil),  // 14: bulkhead.v1.BatchGetInstancesResponse
+	(*InstanceResult)(nil),             // 15: bulkhead.v1.InstanceResult
+	(*ListInstancesRequest)(nil),       // 16: bulkhead.v1.ListInstancesRequest
+	(*ListInstancesResponse)(nil),      // 17: bulkhead.v1.ListInstancesResponse
+	(*WatchInstancesRequest)(nil),      // 18: bulkhead.v1.WatchInstancesRequest
+	(*WatchInstancesResponse)(nil),     // 19: bulkhead.v1.WatchInstancesResponse
+	(*TerminateInstancesRequest)(nil),  // 20: bulkhead.v1.TerminateInstancesRequest
+	(*TerminateInstancesResponse)(nil), // 21: bulkhead.v1.TerminateInstancesResponse
+	(*TagInstancesRequest)(nil),        // 22: bulkhead.v1.TagInstancesRequest
+	(*TagInstancesResponse)(nil),       // 23: bulkhead.v1.TagInstancesResponse
+	(*WriteResult)(nil),                // 24: bulkhead.v1.WriteResult
+	nil,                                // 25: bulkhead.v1.Instance.LabelsEntry
+	nil,                                // 26: bulkhead.v1.Instance.AnnotationsEntry
+	nil,                                // 27: bulkhead.v1.Instance.TagsEntry
+	nil,                                // 28: bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntry
+	nil,                                // 29: bulkhead.v1.TagInstancesRequest.SetTagsEntry
+	nil,                                // 30: bulkhead.v1.TagInstancesRequest.RemoveTagsEntry
+	(*timestamppb.Timestamp)(nil),      // 31: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),        // 32: google.protobuf.Duration
 }
 var file_bulkhead_v1_instance_proto_depIdxs = []int32{
-	5,  // 0: bulkhead.v1.Instance.addresses:type_name -> bulkhead.v1.Address
-	0,  // 1: bulkhead.v1.Instance.state:type_name -> bulkhead.v1.InstanceState
-	23, // 2: bulkhead.v1.Instance.labels:type_name -> bulkhead.v1.Instance.LabelsEntry
-	24, // 3: bulkhead.v1.Instance.annotations:type_name -> bulkhead.v1.Instance.AnnotationsEntry
-	25, // 4: bulkhead.v1.Instance.tags:type_name -> bulkhead.v1.Instance.TagsEntry
-	6,  // 5: bulkhead.v1.Instance.interfaces:type_name -> bulkhead.v1.NetworkInterface
-	1,  // 6: bulkhead.v1.Instance.capacity_type:type_name -> bulkhead.v1.CapacityType
-	29, // 7: bulkhead.v1.Instance.launched_at:type_name -> google.protobuf.Timestamp
-	2,  // 8: bulkhead.v1.Address.type:type_name -> bulkhead.v1.AddressType
-	30, // 9: bulkhead.v1.ItemError.retry_after:type_name -> google.protobuf.Duration
-	30, // 10: bulkhead.v1.GetInstanceRequest.max_age:type_name -> google.protobuf.Duration
-	3,  // 11: bulkhead.v1.GetInstanceRequest.priority:type_name -> bulkhead.v1.Priority
-	4,  // 12: bulkhead.v1.GetInstanceResponse.instance:type_name -> bulkhead.v1.Instance
-	29, // 13: bulkhead.v1.GetInstanceResponse.read_at:type_name -> google.protobuf.Timestamp
-	30, // 14: bulkhead.v1.GetInstanceResponse.age:type_name -> google.protobuf.Duration
-	10, // 15: bulkhead.v1.BatchGetInstancesRequest.queries:type_name -> bulkhead.v1.InstanceQuery
-	30, // 16: bulkhead.v1.BatchGetInstancesRequest.max_age:type_name -> google.protobuf.Duration
-	3,  // 17: bulkhead.v1.BatchGetInstancesRequest.priority:type_name -> bulkhead.v1.Priority
-	13, // 18: bulkhead.v1.BatchGetInstancesResponse.results:type_name -> bulkhead.v1.InstanceResult
-	9,  // 19: bulkhead.v1.InstanceResult.found:type_name -> bulkhead.v1.GetInstanceResponse
-	7,  // 20: bulkhead.v1.InstanceResult.error:type_name -> bulkhead.v1.ItemError
-	30, // 21: bulkhead.v1.ListInstancesRequest.max_age:type_name -> google.protobuf.Duration
-	4,  // 22: bulkhead.v1.ListInstancesResponse.instances:type_name -> bulkhead.v1.Instance
-	29, // 23: bulkhead.v1.ListInstancesResponse.read_at:type_name -> google.protobuf.Timestamp
-	30, // 24: bulkhead.v1.ListInstancesResponse.age:type_name -> google.protobuf.Duration
-	4,  // 25: bulkhead.v1.WatchInstancesResponse.instances:type_name -> bulkhead.v1.Instance
-	29, // 26: bulkhead.v1.WatchInstancesResponse.listed_at:type_name -> google.protobuf.Timestamp
-	26, // 27: bulkhead.v1.TerminateInstancesRequest.required_tags:type_name -> bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntry
-	22, // 28: bulkhead.v1.TerminateInstancesResponse.results:type_name -> bulkhead.v1.WriteResult
-	27, // 29: bulkhead.v1.TagInstancesRequest.set_tags:type_name -> bulkhead.v1.TagInstancesRequest.SetTagsEntry
-	28, // 30: bulkhead.v1.TagInstancesRequest.remove_tags:type_name -> bulkhead.v1.TagInstancesRequest.RemoveTagsEntry
-	22, // 31: bulkhead.v1.TagInstancesResponse.results:type_name -> bulkhead.v1.WriteResult
-	7,  // 32: bulkhead.v1.WriteResult.error:type_name -> bulkhead.v1.ItemError
-	8,  // 33: bulkhead.v1.InstanceService.GetInstance:input_type -> bulkhead.v1.GetInstanceRequest
-	11, // 34: bulkhead.v1.InstanceService.BatchGetInstances:input_type -> bulkhead.v1.BatchGetInstancesRequest
-	14, // 35: bulkhead.v1.InstanceService.ListInstances:input_type -> bulkhead.v1.ListInstancesRequest
-	16, // 36: bulkhead.v1.InstanceService.WatchInstances:input_type -> bulkhead.v1.WatchInstancesRequest
-	18, // 37: bulkhead.v1.InstanceService.TerminateInstances:input_type -> bulkhead.v1.TerminateInstancesRequest
-	20, // 38: bulkhead.v1.InstanceService.TagInstances:input_type -> bulkhead.v1.TagInstancesRequest
-	9,  // 39: bulkhead.v1.InstanceService.GetInstance:output_type -> bulkhead.v1.GetInstanceResponse
-	12, // 40: bulkhead.v1.InstanceService.BatchGetInstances:output_type -> bulkhead.v1.BatchGetInstancesResponse
-	15, // 41: bulkhead.v1.InstanceService.ListInstances:output_type -> bulkhead.v1.ListInstancesResponse
-	17, // 42: bulkhead.v1.InstanceService.WatchInstances:output_type -> bulkhead.v1.WatchInstancesResponse
-	19, // 43: bulkhead.v1.InstanceService.TerminateInstances:output_type -> bulkhead.v1.TerminateInstancesResponse
-	21, // 44: bulkhead.v1.InstanceService.TagInstances:output_type -> bulkhead.v1.TagInstancesResponse
-	39, // [39:45] is the sub-list for method output_type
-	33, // [33:39] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	6,  // 0: bulkhead.v1.Instance.addresses:type_name -> bulkhead.v1.Address
+	1,  // 1: bulkhead.v1.Instance.state:type_name -> bulkhead.v1.InstanceState
+	25, // 2: bulkhead.v1.Instance.labels:type_name -> bulkhead.v1.Instance.LabelsEntry
+	26, // 3: bulkhead.v1.Instance.annotations:type_name -> bulkhead.v1.Instance.AnnotationsEntry
+	27, // 4: bulkhead.v1.Instance.tags:type_name -> bulkhead.v1.Instance.TagsEntry
+	7,  // 5: bulkhead.v1.Instance.interfaces:type_name -> bulkhead.v1.NetworkInterface
+	2,  // 6: bulkhead.v1.Instance.capacity_type:type_name -> bulkhead.v1.CapacityType
+	31, // 7: bulkhead.v1.Instance.launched_at:type_name -> google.protobuf.Timestamp
+	0,  // 8: bulkhead.v1.Instance.managed_by:type_name -> bulkhead.v1.Manager
+	3,  // 9: bulkhead.v1.Address.type:type_name -> bulkhead.v1.AddressType
+	32, // 10: bulkhead.v1.ItemError.retry_after:type_name -> google.protobuf.Duration
+	32, // 11: bulkhead.v1.Authority.valid_for:type_name -> google.protobuf.Duration
+	32, // 12: bulkhead.v1.GetInstanceRequest.max_age:type_name -> google.protobuf.Duration
+	4,  // 13: bulkhead.v1.GetInstanceRequest.priority:type_name -> bulkhead.v1.Priority
+	5,  // 14: bulkhead.v1.GetInstanceResponse.instance:type_name -> bulkhead.v1.Instance
+	31, // 15: bulkhead.v1.GetInstanceResponse.read_at:type_name -> google.protobuf.Timestamp
+	32, // 16: bulkhead.v1.GetInstanceResponse.age:type_name -> google.protobuf.Duration
+	12, // 17: bulkhead.v1.BatchGetInstancesRequest.queries:type_name -> bulkhead.v1.InstanceQuery
+	32, // 18: bulkhead.v1.BatchGetInstancesRequest.max_age:type_name -> google.protobuf.Duration
+	4,  // 19: bulkhead.v1.BatchGetInstancesRequest.priority:type_name -> bulkhead.v1.Priority
+	15, // 20: bulkhead.v1.BatchGetInstancesResponse.results:type_name -> bulkhead.v1.InstanceResult
+	11, // 21: bulkhead.v1.InstanceResult.found:type_name -> bulkhead.v1.GetInstanceResponse
+	8,  // 22: bulkhead.v1.InstanceResult.error:type_name -> bulkhead.v1.ItemError
+	32, // 23: bulkhead.v1.ListInstancesRequest.max_age:type_name -> google.protobuf.Duration
+	5,  // 24: bulkhead.v1.ListInstancesResponse.instances:type_name -> bulkhead.v1.Instance
+	31, // 25: bulkhead.v1.ListInstancesResponse.read_at:type_name -> google.protobuf.Timestamp
+	32, // 26: bulkhead.v1.ListInstancesResponse.age:type_name -> google.protobuf.Duration
+	5,  // 27: bulkhead.v1.WatchInstancesResponse.instances:type_name -> bulkhead.v1.Instance
+	31, // 28: bulkhead.v1.WatchInstancesResponse.listed_at:type_name -> google.protobuf.Timestamp
+	28, // 29: bulkhead.v1.TerminateInstancesRequest.required_tags:type_name -> bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntry
+	9,  // 30: bulkhead.v1.TerminateInstancesRequest.authority:type_name -> bulkhead.v1.Authority
+	24, // 31: bulkhead.v1.TerminateInstancesResponse.results:type_name -> bulkhead.v1.WriteResult
+	29, // 32: bulkhead.v1.TagInstancesRequest.set_tags:type_name -> bulkhead.v1.TagInstancesRequest.SetTagsEntry
+	30, // 33: bulkhead.v1.TagInstancesRequest.remove_tags:type_name -> bulkhead.v1.TagInstancesRequest.RemoveTagsEntry
+	9,  // 34: bulkhead.v1.TagInstancesRequest.authority:type_name -> bulkhead.v1.Authority
+	24, // 35: bulkhead.v1.TagInstancesResponse.results:type_name -> bulkhead.v1.WriteResult
+	8,  // 36: bulkhead.v1.WriteResult.error:type_name -> bulkhead.v1.ItemError
+	10, // 37: bulkhead.v1.InstanceService.GetInstance:input_type -> bulkhead.v1.GetInstanceRequest
+	13, // 38: bulkhead.v1.InstanceService.BatchGetInstances:input_type -> bulkhead.v1.BatchGetInstancesRequest
+	16, // 39: bulkhead.v1.InstanceService.ListInstances:input_type -> bulkhead.v1.ListInstancesRequest
+	18, // 40: bulkhead.v1.InstanceService.WatchInstances:input_type -> bulkhead.v1.WatchInstancesRequest
+	20, // 41: bulkhead.v1.InstanceService.TerminateInstances:input_type -> bulkhead.v1.TerminateInstancesRequest
+	22, // 42: bulkhead.v1.InstanceService.TagInstances:input_type -> bulkhead.v1.TagInstancesRequest
+	11, // 43: bulkhead.v1.InstanceService.GetInstance:output_type -> bulkhead.v1.GetInstanceResponse
+	14, // 44: bulkhead.v1.InstanceService.BatchGetInstances:output_type -> bulkhead.v1.BatchGetInstancesResponse
+	17, // 45: bulkhead.v1.InstanceService.ListInstances:output_type -> bulkhead.v1.ListInstancesResponse
+	19, // 46: bulkhead.v1.InstanceService.WatchInstances:output_type -> bulkhead.v1.WatchInstancesResponse
+	21, // 47: bulkhead.v1.InstanceService.TerminateInstances:output_type -> bulkhead.v1.TerminateInstancesResponse
+	23, // 48: bulkhead.v1.InstanceService.TagInstances:output_type -> bulkhead.v1.TagInstancesResponse
+	43, // [43:49] is the sub-list for method output_type
+	37, // [37:43] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_bulkhead_v1_instance_proto_init() }
@@ -1876,7 +2051,7 @@ func file_bulkhead_v1_instance_proto_init() {
 	if File_bulkhead_v1_instance_proto != nil {
 		return
 	}
-	file_bulkhead_v1_instance_proto_msgTypes[9].OneofWrappers = []any{
+	file_bulkhead_v1_instance_proto_msgTypes[10].OneofWrappers = []any{
 		(*InstanceResult_Found)(nil),
 		(*InstanceResult_Error)(nil),
 	}
@@ -1885,8 +2060,8 @@ func file_bulkhead_v1_instance_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bulkhead_v1_instance_proto_rawDesc), len(file_bulkhead_v1_instance_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   25,
+			NumEnums:      5,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -423,7 +423,8 @@ type SyncRoutesRequest struct {
 	// Report the changes and make none.
 	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// Routes to these instances are left as they are. An ID of another cloud is ignored.
-	KeepProviderIds []string `protobuf:"bytes,5,rep,name=keep_provider_ids,json=keepProviderIds,proto3" json:"keep_provider_ids,omitempty"`
+	KeepProviderIds []string   `protobuf:"bytes,5,rep,name=keep_provider_ids,json=keepProviderIds,proto3" json:"keep_provider_ids,omitempty"`
+	Authority       *Authority `protobuf:"bytes,6,opt,name=authority,proto3" json:"authority,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -489,6 +490,13 @@ func (x *SyncRoutesRequest) GetDryRun() bool {
 func (x *SyncRoutesRequest) GetKeepProviderIds() []string {
 	if x != nil {
 		return x.KeepProviderIds
+	}
+	return nil
+}
+
+func (x *SyncRoutesRequest) GetAuthority() *Authority {
+	if x != nil {
+		return x.Authority
 	}
 	return nil
 }
@@ -642,7 +650,8 @@ type EnableForwardingRequest struct {
 	// May be empty, which gives no results and costs no cloud call.
 	ProviderIds []string `protobuf:"bytes,1,rep,name=provider_ids,json=providerIds,proto3" json:"provider_ids,omitempty"`
 	// Make every check and send nothing.
-	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun        bool       `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Authority     *Authority `protobuf:"bytes,3,opt,name=authority,proto3" json:"authority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -689,6 +698,13 @@ func (x *EnableForwardingRequest) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *EnableForwardingRequest) GetAuthority() *Authority {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
 }
 
 type EnableForwardingResponse struct {
@@ -757,13 +773,14 @@ const file_bulkhead_v1_route_proto_rawDesc = "" +
 	"\vWantedRoute\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
-	"providerId\"\xb4\x01\n" +
+	"providerId\"\xea\x01\n" +
 	"\x11SyncRoutesRequest\x12\x14\n" +
 	"\x05scope\x18\x01 \x03(\tR\x05scope\x120\n" +
 	"\x06routes\x18\x02 \x03(\v2\x18.bulkhead.v1.WantedRouteR\x06routes\x12\x12\n" +
 	"\x04keep\x18\x03 \x03(\tR\x04keep\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12*\n" +
-	"\x11keep_provider_ids\x18\x05 \x03(\tR\x0fkeepProviderIds\"\x9d\x02\n" +
+	"\x11keep_provider_ids\x18\x05 \x03(\tR\x0fkeepProviderIds\x124\n" +
+	"\tauthority\x18\x06 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\"\x9d\x02\n" +
 	"\x12SyncRoutesResponse\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
@@ -774,10 +791,11 @@ const file_bulkhead_v1_route_proto_rawDesc = "" +
 	"\x12forwarding_enabled\x18\x06 \x01(\bR\x11forwardingEnabled\"Z\n" +
 	"\vRouteChange\x12\x19\n" +
 	"\btable_id\x18\x01 \x01(\tR\atableId\x120\n" +
-	"\x06action\x18\x02 \x01(\x0e2\x18.bulkhead.v1.RouteActionR\x06action\"U\n" +
+	"\x06action\x18\x02 \x01(\x0e2\x18.bulkhead.v1.RouteActionR\x06action\"\x8b\x01\n" +
 	"\x17EnableForwardingRequest\x12!\n" +
 	"\fprovider_ids\x18\x01 \x03(\tR\vproviderIds\x12\x17\n" +
-	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"N\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x124\n" +
+	"\tauthority\x18\x03 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\"N\n" +
 	"\x18EnableForwardingResponse\x122\n" +
 	"\aresults\x18\x01 \x03(\v2\x18.bulkhead.v1.WriteResultR\aresults*\x87\x02\n" +
 	"\fRouteProblem\x12\x1d\n" +
@@ -830,29 +848,32 @@ var file_bulkhead_v1_route_proto_goTypes = []any{
 	(*RouteChange)(nil),              // 9: bulkhead.v1.RouteChange
 	(*EnableForwardingRequest)(nil),  // 10: bulkhead.v1.EnableForwardingRequest
 	(*EnableForwardingResponse)(nil), // 11: bulkhead.v1.EnableForwardingResponse
-	(*ItemError)(nil),                // 12: bulkhead.v1.ItemError
-	(*WriteResult)(nil),              // 13: bulkhead.v1.WriteResult
+	(*Authority)(nil),                // 12: bulkhead.v1.Authority
+	(*ItemError)(nil),                // 13: bulkhead.v1.ItemError
+	(*WriteResult)(nil),              // 14: bulkhead.v1.WriteResult
 }
 var file_bulkhead_v1_route_proto_depIdxs = []int32{
 	4,  // 0: bulkhead.v1.ListRoutesResponse.tables:type_name -> bulkhead.v1.RouteTable
 	5,  // 1: bulkhead.v1.RouteTable.routes:type_name -> bulkhead.v1.Route
 	6,  // 2: bulkhead.v1.SyncRoutesRequest.routes:type_name -> bulkhead.v1.WantedRoute
-	9,  // 3: bulkhead.v1.SyncRoutesResponse.changes:type_name -> bulkhead.v1.RouteChange
-	12, // 4: bulkhead.v1.SyncRoutesResponse.error:type_name -> bulkhead.v1.ItemError
-	0,  // 5: bulkhead.v1.SyncRoutesResponse.problem:type_name -> bulkhead.v1.RouteProblem
-	1,  // 6: bulkhead.v1.RouteChange.action:type_name -> bulkhead.v1.RouteAction
-	13, // 7: bulkhead.v1.EnableForwardingResponse.results:type_name -> bulkhead.v1.WriteResult
-	2,  // 8: bulkhead.v1.RouteService.ListRoutes:input_type -> bulkhead.v1.ListRoutesRequest
-	7,  // 9: bulkhead.v1.RouteService.SyncRoutes:input_type -> bulkhead.v1.SyncRoutesRequest
-	10, // 10: bulkhead.v1.RouteService.EnableForwarding:input_type -> bulkhead.v1.EnableForwardingRequest
-	3,  // 11: bulkhead.v1.RouteService.ListRoutes:output_type -> bulkhead.v1.ListRoutesResponse
-	8,  // 12: bulkhead.v1.RouteService.SyncRoutes:output_type -> bulkhead.v1.SyncRoutesResponse
-	11, // 13: bulkhead.v1.RouteService.EnableForwarding:output_type -> bulkhead.v1.EnableForwardingResponse
-	11, // [11:14] is the sub-list for method output_type
-	8,  // [8:11] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	12, // 3: bulkhead.v1.SyncRoutesRequest.authority:type_name -> bulkhead.v1.Authority
+	9,  // 4: bulkhead.v1.SyncRoutesResponse.changes:type_name -> bulkhead.v1.RouteChange
+	13, // 5: bulkhead.v1.SyncRoutesResponse.error:type_name -> bulkhead.v1.ItemError
+	0,  // 6: bulkhead.v1.SyncRoutesResponse.problem:type_name -> bulkhead.v1.RouteProblem
+	1,  // 7: bulkhead.v1.RouteChange.action:type_name -> bulkhead.v1.RouteAction
+	12, // 8: bulkhead.v1.EnableForwardingRequest.authority:type_name -> bulkhead.v1.Authority
+	14, // 9: bulkhead.v1.EnableForwardingResponse.results:type_name -> bulkhead.v1.WriteResult
+	2,  // 10: bulkhead.v1.RouteService.ListRoutes:input_type -> bulkhead.v1.ListRoutesRequest
+	7,  // 11: bulkhead.v1.RouteService.SyncRoutes:input_type -> bulkhead.v1.SyncRoutesRequest
+	10, // 12: bulkhead.v1.RouteService.EnableForwarding:input_type -> bulkhead.v1.EnableForwardingRequest
+	3,  // 13: bulkhead.v1.RouteService.ListRoutes:output_type -> bulkhead.v1.ListRoutesResponse
+	8,  // 14: bulkhead.v1.RouteService.SyncRoutes:output_type -> bulkhead.v1.SyncRoutesResponse
+	11, // 15: bulkhead.v1.RouteService.EnableForwarding:output_type -> bulkhead.v1.EnableForwardingResponse
+	13, // [13:16] is the sub-list for method output_type
+	10, // [10:13] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_bulkhead_v1_route_proto_init() }

@@ -1,6 +1,9 @@
 //! `DescribeInstances`, in the forms that the provider uses.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    sync::atomic::{AtomicI32, Ordering::Relaxed},
+};
 
 use aws_sdk_ec2::{
     Client,
@@ -13,8 +16,10 @@ use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket, paging::all_p
 use crate::{actions::DESCRIBE_INSTANCES, ec2::Ec2, error::cloud_error, filter};
 
 const PAGE_SIZE: i32 = 1000;
+/// For a page that passed the limit on replies, as instances with hundreds of addresses may.
+const SMALL_PAGE_SIZE: i32 = 100;
 /// Enough for a malformed ID, then the unknown ones, then an answer.
-const NAMED_ROUNDS: usize = 3;
+const NAMED_REQUESTS: usize = 3;
 
 /// One page of the instances that pass `filters`, and the next token.
 pub(crate) async fn page(
@@ -26,10 +31,14 @@ pub(crate) async fn page(
     let request = client
         .describe_instances()
         .set_filters(Some(filters.to_vec()))
-        .max_results(PAGE_SIZE)
         .set_next_token(token);
+    let size = AtomicI32::new(PAGE_SIZE);
     let attempt = || async {
-        let mut reply = request.clone().send().await.map_err(cloud_error);
+        let request = request.clone().max_results(size.load(Relaxed));
+        let mut reply = request.send().await.map_err(cloud_error);
+        if (reply.as_ref()).is_err_and(|error| error.code == CloudError::REPLY_TOO_LARGE) {
+            size.store(SMALL_PAGE_SIZE, Relaxed);
+        }
         // The request names no ID, so this is a passing fault that says nothing of any instance.
         if let Err(error) = &mut reply
             && error.code == "InvalidInstanceID.NotFound"
@@ -77,7 +86,7 @@ impl Ec2 {
         ticket: &Ticket,
         mut ids: Vec<String>,
     ) -> Result<Vec<Instance>, CloudError> {
-        for _ in 0..NAMED_ROUNDS {
+        for _ in 0..NAMED_REQUESTS {
             // No IDs would mean every instance.
             if ids.is_empty() {
                 break;

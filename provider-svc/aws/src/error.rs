@@ -62,6 +62,9 @@ where
         };
         return CloudError::new(kind, "NoCredentials", explain(cause));
     }
+    if let Some(ours) = causes(&error).find_map(|cause| cause.downcast_ref::<CloudError>()) {
+        return ours.clone();
+    }
     let (kind, code) = match &error {
         SdkError::ConstructionFailure(_) => (ErrorKind::Rejected, "BadRequest"),
         SdkError::TimeoutError(_) => (ErrorKind::Unavailable, "Timeout"),

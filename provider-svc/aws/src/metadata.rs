@@ -2,24 +2,30 @@
 
 use std::time::Duration;
 
-use aws_config::imds;
+use aws_config::{imds, provider_config::ProviderConfig};
 
 use crate::{
     config::{ConfigError, Service, Settings},
     error::explain,
+    http::{self, MAX_CREDENTIALS_REPLY},
 };
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Calls nothing. It ignores `AWS_EC2_METADATA_DISABLED`, which its users must heed.
 pub(crate) fn client(settings: &Settings) -> Result<imds::Client, ConfigError> {
-    let mut client = imds::Client::builder();
+    let mut client = builder()?;
     if let Some(custom) = settings.overrides_of(Service::Metadata).next() {
         client = client.endpoint(&custom.url).map_err(|error| {
             ConfigError(format!("the URL of the ec2imds ServiceOverride: {error}"))
         })?;
     }
     Ok(client.build())
+}
+
+fn builder() -> Result<imds::client::Builder, ConfigError> {
+    let config = ProviderConfig::default().with_http_client(http::client(MAX_CREDENTIALS_REPLY)?);
+    Ok(imds::Client::builder().configure(&config))
 }
 
 /// Its errors say why there is no answer, to follow "the metadata service".
@@ -55,3 +61,20 @@ impl Metadata {
 }
 
 pub(crate) const DISABLED: &str = "is turned off by AWS_EC2_METADATA_DISABLED";
+
+#[cfg(test)]
+mod tests {
+    use bulkhead_ec2_sim::{Ec2, Fault};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endless_reply_is_refused() {
+        let server = Ec2::start().unwrap();
+        server.inject(Fault::flood(700));
+        let client = builder().unwrap().endpoint(server.url()).unwrap();
+        let metadata = Metadata(Some(client.max_attempts(1).build()));
+        let why = metadata.instance_id().await.unwrap_err();
+        assert!(why.contains("limit of 1 MiB"), "{why}");
+    }
+}

@@ -37,7 +37,7 @@ const WRITES: [(Action, &str); 8] = [
 
 /// Real resources, since a policy may depend on their tags.
 #[derive(Default)]
-struct Targets<'a> {
+struct Samples<'a> {
     instance: Option<&'a Instance>,
     table: Option<String>,
 }
@@ -51,20 +51,30 @@ enum Outcome {
     NotTried(&'static str),
 }
 
+impl Outcome {
+    /// A dry run is never answered with 200, whatever that reply holds.
+    fn ignored_the_flag(&self) -> bool {
+        match self {
+            Self::Failed(error) => error.code == CloudError::BAD_REPLY,
+            outcome => *outcome == Self::Performed,
+        }
+    }
+}
+
 impl Ec2 {
     pub(crate) async fn dry_run_every_action(
         &self,
         ticket: &Ticket,
         sample: Option<&Instance>,
     ) -> Vec<PermissionCheck> {
-        let mut targets = Targets::default();
-        let reads = READS.map(|(action, _)| self.dry_run(ticket, action, &targets));
+        let mut samples = Samples::default();
+        let reads = READS.map(|(action, _)| self.dry_run(ticket, action, &samples));
         let mut outcomes = join_all(reads).await;
         // A stand-in for EC2 that ignored the flag would really terminate the sample.
-        if outcomes.contains(&Outcome::Allowed) && !outcomes.contains(&Outcome::Performed) {
-            targets.instance = sample;
-            targets.table = self.some_route_table(ticket).await;
-            let writes = WRITES.map(|(action, _)| self.dry_run(ticket, action, &targets));
+        if outcomes.contains(&Outcome::Allowed) && !outcomes.iter().any(Outcome::ignored_the_flag) {
+            samples.instance = sample;
+            samples.table = self.some_route_table(ticket).await;
+            let writes = WRITES.map(|(action, _)| self.dry_run(ticket, action, &samples));
             outcomes.extend(join_all(writes).await);
         } else {
             let why = "the reads did not show that this endpoint honours DryRun";
@@ -74,16 +84,16 @@ impl Ec2 {
         duties.zip(outcomes).map(report).collect()
     }
 
-    async fn dry_run(&self, ticket: &Ticket, action: Action, targets: &Targets<'_>) -> Outcome {
-        if is_route_change(action) && targets.table.is_none() {
+    async fn dry_run(&self, ticket: &Ticket, action: Action, samples: &Samples<'_>) -> Outcome {
+        if is_route_change(action) && samples.table.is_none() {
             return Outcome::NotTried("no route table of the cluster was found to try it on");
         }
-        if WRITES.iter().any(|(write, _)| *write == action) && targets.instance.is_none() {
+        if WRITES.iter().any(|(write, _)| *write == action) && samples.instance.is_none() {
             return Outcome::NotTried("the cluster has no live instance to try it on");
         }
         // A refusal is the answer sought here, so it must not count towards the breaker.
         let attempt = || async {
-            match self.send_dry(action, targets).await {
+            match self.send_dry(action, samples).await {
                 Ok(()) => Ok(Outcome::Performed),
                 Err(error) if error.code == "DryRunOperation" => Ok(Outcome::Allowed),
                 Err(error) if error.kind.is_retryable() => Err(error),
@@ -94,17 +104,17 @@ impl Ec2 {
         outcome.unwrap_or_else(Outcome::Failed)
     }
 
-    async fn send_dry(&self, action: Action, targets: &Targets<'_>) -> Result<(), CloudError> {
+    async fn send_dry(&self, action: Action, samples: &Samples<'_>) -> Result<(), CloudError> {
         macro_rules! dry {
             ($request:expr) => {
                 ($request.dry_run(true).send().await.map(drop)).map_err(cloud_error)
             };
         }
         let ec2 = &self.client;
-        let instance = targets.instance.map_or("", |instance| &instance.id);
-        let primary = targets.instance.and_then(|it| it.interfaces.first());
+        let instance = samples.instance.map_or("", |instance| &instance.id);
+        let primary = samples.instance.and_then(|it| it.interfaces.first());
         let interface = primary.map_or("", |interface| &interface.id);
-        let table = targets.table.as_deref().unwrap_or_default();
+        let table = samples.table.as_deref().unwrap_or_default();
         let unchanged = AttributeBooleanValue::builder()
             .value(!primary.is_some_and(|interface| interface.forwarding))
             .build();

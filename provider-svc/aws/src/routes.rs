@@ -122,8 +122,8 @@ impl Routing for Ec2 {
             };
             let outcome = match change {
                 RouteEdit::Create(_, target) => write.create(target).await,
-                RouteEdit::Replace(_, target) => write.replace(target).await,
-                RouteEdit::Delete(_) => write.delete().await,
+                RouteEdit::Replace(_, target, _) => write.replace(target).await,
+                RouteEdit::Delete(..) => write.delete().await,
             };
             outcomes.push(outcome.map_err(route_error));
         }
@@ -225,18 +225,24 @@ impl RouteWrite<'_> {
                 }
                 // What EC2 says when the route has gone meanwhile.
                 Err(error) if error.code == "InvalidParameterValue" => {
-                    return self.create(target).await;
+                    let ticket = &self.ticket.without_last_look();
+                    return RouteWrite { ticket, ..*self }.create(target).await;
                 }
                 outcome => return outcome,
             }
         }
         self.delete().await?;
-        self.create(target).await.map_err(|mut error| {
+        // The route that the last look expects is gone now.
+        let ticket = &self.ticket.without_last_look();
+        let then = RouteWrite { ticket, ..*self };
+        then.create(target).await.map_err(|mut error| {
             error.message = format!("the old route was deleted, but then: {}", error.message);
-            // That kind would say that nothing was sent.
-            if error.kind == ErrorKind::Overloaded {
-                error.kind = ErrorKind::Unavailable;
-            }
+            // These kinds would say that nothing was sent.
+            error.kind = match error.kind {
+                ErrorKind::Withheld => ErrorKind::Abandoned,
+                kind if kind.is_unsent() => ErrorKind::Unavailable,
+                kind => kind,
+            };
             error
         })
     }

@@ -3,18 +3,15 @@
 use aws_config::{BehaviorVersion, Region, retry::RetryConfig};
 use aws_sdk_ec2::{
     Client,
-    config::{
-        ConfigBag, Intercept, RuntimeComponents,
-        endpoint::{Endpoint, EndpointFuture, Params, ResolveEndpoint},
-        interceptors::AfterDeserializationInterceptorContextRef,
-    },
-    error::BoxError,
+    config::endpoint::{Endpoint, EndpointFuture, Params, ResolveEndpoint},
 };
 use aws_smithy_types::endpoint::EndpointAuthScheme;
 
 use crate::{
     config::{ConfigError, Service, ServiceOverride, Settings},
     credentials,
+    http::{self, MAX_CREDENTIALS_REPLY, MAX_EC2_REPLY},
+    replies::WholeReplies,
 };
 
 /// Pinned, so that a new SDK does not change timeouts or caching unnoticed.
@@ -26,6 +23,7 @@ pub(crate) fn behavior_version() -> BehaviorVersion {
 pub(crate) async fn client(settings: &Settings, region: &str) -> Result<Client, ConfigError> {
     let mut loader = aws_config::defaults(behavior_version())
         .region(Region::new(region.to_owned()))
+        .http_client(http::client(MAX_CREDENTIALS_REPLY)?)
         // The SDK's retries would pass the budget by.
         .retry_config(RetryConfig::disabled());
     if let Some(url) = &settings.endpoint {
@@ -34,6 +32,7 @@ pub(crate) async fn client(settings: &Settings, region: &str) -> Result<Client, 
     let shared = loader.load().await;
     let mut config = aws_sdk_ec2::config::Builder::from(&shared)
         .credentials_provider(credentials::provider(settings, region, &shared).await?)
+        .http_client(http::client(MAX_EC2_REPLY)?)
         .interceptor(WholeReplies);
     if let Some(ec2) = settings.service_override(Service::Ec2, region) {
         config = config.endpoint_resolver(ec2.clone());
@@ -49,56 +48,5 @@ impl ResolveEndpoint for ServiceOverride {
             .put("signingName", name.to_owned());
         let endpoint = Endpoint::builder().url(self.url.clone());
         EndpointFuture::ready(Ok(endpoint.auth_scheme(signing).build()))
-    }
-}
-
-/// The SDK reads a reply that stops early as a shorter list, and what is missing from a list
-/// counts as absent.
-#[derive(Debug)]
-struct WholeReplies;
-
-impl Intercept for WholeReplies {
-    fn name(&self) -> &'static str {
-        "WholeReplies"
-    }
-
-    fn read_after_deserialization(
-        &self,
-        context: &AfterDeserializationInterceptorContextRef<'_>,
-        _: &RuntimeComponents,
-        _: &mut ConfigBag,
-    ) -> Result<(), BoxError> {
-        let reply = context.response();
-        match reply.body().bytes() {
-            Some(body) if reply.status().is_success() && !is_whole(body) => {
-                Err("the reply is cut short, or is not EC2's".into())
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-/// The root element is `<Action>Response`. An empty one ends in `/>`, and so may a fragment,
-/// but that has more than one element.
-fn is_whole(body: &[u8]) -> bool {
-    let body = body.trim_ascii_end();
-    let elements = || body.windows(2).filter(|at| at[0] == b'<' && at[1] != b'?');
-    body.ends_with(b"Response>") && body.contains(&b'/')
-        || body.ends_with(b"/>") && elements().count() == 1
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_whole;
-
-    #[test]
-    fn no_part_of_a_reply_passes_for_the_whole() {
-        let reply =
-            b"<?xml version=\"1.0\"?><AResponse><set><item/><item>x</item></set></AResponse>";
-        assert!(is_whole(reply));
-        assert!(is_whole(b"<?xml version=\"1.0\"?>\n<AResponse/>\n"));
-        for length in 0..reply.len() {
-            assert!(!is_whole(&reply[..length]), "{length}");
-        }
     }
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use aws_sdk_ec2::types::Tag;
 use bulkhead_provider_core::{
     cloud::writes::{InstanceChange, InstanceWrites, Tags, Targets, WriteError},
-    cloud::{CloudError, ErrorKind, Ticket},
+    cloud::{Action, CloudError, ErrorKind, Ticket},
 };
 
 use crate::{
@@ -22,10 +22,14 @@ const MAX_VALUE: usize = 256;
 impl InstanceWrites for Ec2 {
     fn batch_limit(&self, change: &InstanceChange) -> usize {
         match change {
-            // EC2 takes 1,000, but each costs a token, and the wait for those ages the fresh read.
+            // EC2 takes 1,000, but a retry pays for each of them again.
             InstanceChange::Terminate => 200,
             InstanceChange::SetTags(_) | InstanceChange::RemoveTags(_) => 1000,
         }
+    }
+
+    fn resource_bucket(&self, change: &InstanceChange) -> Option<Action> {
+        (*change == InstanceChange::Terminate).then_some(TERMINATED_INSTANCES)
     }
 
     fn check_tag(&self, key: &str, value: &str) -> Result<(), String> {
@@ -50,7 +54,12 @@ impl InstanceWrites for Ec2 {
                 let terminate = || async {
                     let request = self.client.terminate_instances();
                     let request = request.set_instance_ids(Some(targets.ids()?));
-                    request.send().await.map(drop).map_err(cloud_error)
+                    request
+                        .send()
+                        .await
+                        .map(drop)
+                        .map_err(cloud_error)
+                        .map_err(spare_the_breaker)
                 };
                 let instances = (TERMINATED_INSTANCES, targets.preview().len());
                 ticket
@@ -61,7 +70,12 @@ impl InstanceWrites for Ec2 {
                 let create = || async {
                     let request = self.client.create_tags().set_tags(Some(tag_list(tags)?));
                     let request = request.set_resources(Some(targets.ids()?));
-                    request.send().await.map(drop).map_err(cloud_error)
+                    request
+                        .send()
+                        .await
+                        .map(drop)
+                        .map_err(cloud_error)
+                        .map_err(spare_the_breaker)
                 };
                 ticket.send(CREATE_TAGS, create).await
             }
@@ -69,7 +83,12 @@ impl InstanceWrites for Ec2 {
                 let delete = || async {
                     let request = self.client.delete_tags().set_tags(Some(tag_list(tags)?));
                     let request = request.set_resources(Some(targets.ids()?));
-                    request.send().await.map(drop).map_err(cloud_error)
+                    request
+                        .send()
+                        .await
+                        .map(drop)
+                        .map_err(cloud_error)
+                        .map_err(spare_the_breaker)
                 };
                 ticket.send(DELETE_TAGS, delete).await
             }
@@ -91,8 +110,25 @@ fn tag_list(tags: &Tags) -> Result<Vec<Tag>, CloudError> {
     Ok(tags.iter().map(tag).collect())
 }
 
+/// IAM decides for each instance, by its tags, and names the one that it denies.
+fn denies_an_instance(error: &CloudError) -> bool {
+    error.code == "UnauthorizedOperation" && error.message.contains(":instance/i-")
+}
+
+/// The denial of one instance must not slow the writes to others down to probes.
+fn spare_the_breaker(mut error: CloudError) -> CloudError {
+    if denies_an_instance(&error) {
+        error.kind = ErrorKind::Rejected;
+    }
+    error
+}
+
 fn attribute(error: CloudError) -> WriteError {
     match error.code.as_str() {
+        _ if denies_an_instance(&error) => WriteError::Instance(CloudError {
+            kind: ErrorKind::Denied,
+            ..error
+        }),
         "OperationNotPermitted"
         | "IncorrectInstanceState"
         | "UnsupportedOperation"

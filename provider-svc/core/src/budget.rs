@@ -1,6 +1,7 @@
 //! The one gate that every request to the cloud passes: a token bucket, a breaker and a fair
-//! queue for each action.
+//! queue for each action, and the buckets that actions share.
 
+mod action;
 mod breaker;
 mod bucket;
 mod file;
@@ -15,56 +16,25 @@ use bulkhead_proto::v1::BudgetStatus;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 
+pub(crate) use self::ticket::LastLook;
 pub use self::{
+    action::{Action, ActionKind},
     file::BudgetFile,
     settings::{BudgetSettings, SettingsError, parse_cloud_limit, parse_share},
     ticket::Ticket,
 };
-use self::{gate::Gate, metrics::Metrics};
+use self::{gate::Gate, metrics::BudgetMetrics};
 pub use crate::caller::{Caller, Priority};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ActionKind {
-    Read,
-    Write,
-}
-
-/// One kind of request, with the whole account's bucket for it as the cloud documents it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Action {
-    pub name: &'static str,
-    pub kind: ActionKind,
-    pub size: f64,
-    /// Tokens a second.
-    pub refill: f64,
-}
-
-impl Action {
-    pub const fn read(name: &'static str, size: f64, refill: f64) -> Self {
-        Self {
-            name,
-            kind: ActionKind::Read,
-            size,
-            refill,
-        }
-    }
-
-    pub const fn write(name: &'static str, size: f64, refill: f64) -> Self {
-        Self {
-            kind: ActionKind::Write,
-            ..Self::read(name, size, refill)
-        }
-    }
-}
 
 pub struct Budget {
     gates: Mutex<Gates>,
-    metrics: Metrics,
+    metrics: BudgetMetrics,
 }
 
 struct Gates {
     settings: BudgetSettings,
-    by_action: BTreeMap<&'static str, Arc<Gate>>,
+    /// By service and name.
+    by_action: BTreeMap<(&'static str, &'static str), Arc<Gate>>,
 }
 
 impl Budget {
@@ -75,12 +45,12 @@ impl Budget {
                 settings,
                 by_action: BTreeMap::new(),
             }),
-            metrics: Metrics::register(registry),
+            metrics: BudgetMetrics::register(registry),
         });
-        for action in actions {
-            budget.gate(*action);
+        for bucket in actions.iter().flat_map(|action| action.buckets()) {
+            budget.gate(bucket);
         }
-        registry.register_collector(Box::new(metrics::Gauges(Arc::downgrade(&budget))));
+        registry.register_collector(Box::new(metrics::BudgetGauges(Arc::downgrade(&budget))));
         budget
     }
 
@@ -118,7 +88,8 @@ impl Budget {
             by_action,
         } = &mut *self.gates.lock();
         let new = || Arc::new(Gate::new(action, settings.allowance(action)));
-        by_action.entry(action.name).or_insert_with(new).clone()
+        let key = (action.service, action.name);
+        by_action.entry(key).or_insert_with(new).clone()
     }
 }
 

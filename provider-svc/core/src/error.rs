@@ -95,6 +95,8 @@ impl From<CloudError> for Error {
                 wait,
             ),
             ErrorKind::Overloaded => Self::with_retry(Code::ResourceExhausted, error.message, wait),
+            ErrorKind::Cancelled => Self::unavailable(error.message),
+            ErrorKind::Withheld | ErrorKind::Abandoned => Self::aborted(error.message),
             ErrorKind::Denied => Self::failed_precondition(format!(
                 "the cloud refused the provider; check its credentials and policy: {error}"
             )),

@@ -1,5 +1,6 @@
 //! The provider, less its clouds: the cloud trait, the budget, the inventory and the gRPC server.
 
+mod authority;
 pub mod budget;
 mod caller;
 pub mod cloud;

@@ -7,7 +7,7 @@ use bulkhead_proto::NamingRules;
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 
-use crate::{budget::Budget, cloud::Cloud, inventory::Inventory};
+use crate::{authority::Terms, budget::Budget, cloud::Cloud, inventory::Inventory};
 
 #[derive(Clone)]
 pub struct Provider {
@@ -15,6 +15,7 @@ pub struct Provider {
     pub(crate) budget: Arc<Budget>,
     pub(crate) inventory: Inventory,
     pub(crate) naming: NamingRules,
+    pub(crate) terms: Arc<Terms>,
 }
 
 impl Provider {
@@ -40,6 +41,7 @@ impl Provider {
             budget,
             inventory,
             naming,
+            terms: Arc::new(Terms::new()),
         })
     }
 }

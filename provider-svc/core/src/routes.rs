@@ -7,6 +7,7 @@ mod desired;
 mod forwarding;
 mod plan;
 mod quota;
+mod recheck;
 mod sync;
 mod tables;
 mod turns;

@@ -149,12 +149,12 @@ impl Server {
                 .register_encoded_file_descriptor_set(bulkhead_proto::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let identity = identity::Service {
+        let identity = identity::IdentityHandlers {
             provider: self.provider.clone(),
             clients: clients.clone(),
         };
         let instances = instances::Service::new(self.provider.clone(), self.clock, stop.clone());
-        let routes = routes::Service::new(self.provider.clone(), stop.clone());
+        let routes = routes::RouteHandlers::new(self.provider.clone(), stop.clone());
         Ok(Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .add_service(RouteServiceServer::new(routes))

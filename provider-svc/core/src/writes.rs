@@ -1,37 +1,48 @@
 //! Terminating and tagging instances, behind guards that hold whoever calls.
 //!
-//! Each instance of a call waits in a `queue`. A `batch` takes those with an equal `operation`, reads
-//! them afresh, judges each alone and sends the rest together. So a lone call goes at once, and
-//! calls that arrive meanwhile share the next batch.
+//! Each instance of a call waits in a `queue`. A `batch` takes those with an equal `operation`, has
+//! the `guard` check each on a fresh read, and sends the rest together. So a lone call goes at
+//! once, and calls that arrive meanwhile share the next batch.
 
 mod batch;
+mod guard;
 mod operation;
 mod queue;
 mod split;
 
 use std::sync::Arc;
 
-use crate::error::Error;
-use bulkhead_proto::v1::{TagInstancesRequest, TerminateInstancesRequest, WriteResult};
+use bulkhead_proto::v1::{Authority, TagInstancesRequest, TerminateInstancesRequest, WriteResult};
 use tokio_util::sync::CancellationToken;
 
-use self::{batch::WriteCall, operation::Operation, queue::WriteQueue};
-use crate::cloud::writes::InstanceWrites;
-use crate::{Provider, caller::Requester, limits::check_batch};
+use self::{batch::WriteCall, guard::Guard, operation::Operation, queue::WriteQueue};
+use crate::{
+    Provider, caller::Requester, cloud::writes::InstanceWrites, error::Error, limits::check_batch,
+};
 
 pub(crate) struct Writes {
     provider: Provider,
+    shutdown: CancellationToken,
     /// Apart, so that the throttling of one does not stall the other.
     terminations: Arc<WriteQueue>,
     tags: Arc<WriteQueue>,
 }
 
+/// What the requests of both calls have in common.
+struct WriteRequest {
+    operation: Operation,
+    provider_ids: Vec<String>,
+    dry_run: bool,
+    authority: Option<Authority>,
+}
+
 impl Writes {
-    pub fn new(provider: Provider) -> Self {
+    pub fn new(provider: Provider, shutdown: CancellationToken) -> Self {
         Self {
             terminations: WriteQueue::new(provider.clone()),
             tags: WriteQueue::new(provider.clone()),
             provider,
+            shutdown,
         }
     }
 
@@ -41,10 +52,13 @@ impl Writes {
         request: TerminateInstancesRequest,
     ) -> Result<Vec<WriteResult>, Error> {
         cloud_writes(&self.provider)?;
-        let operation = Operation::terminate(request.required_tags)?;
-        let (ids, dry_run) = (request.provider_ids, request.dry_run);
-        self.carry_out(&self.terminations, requester, operation, ids, dry_run)
-            .await
+        let request = WriteRequest {
+            operation: Operation::terminate(request.required_tags)?,
+            provider_ids: request.provider_ids,
+            dry_run: request.dry_run,
+            authority: request.authority,
+        };
+        self.carry_out(&self.terminations, requester, request).await
     }
 
     pub async fn tag(
@@ -53,55 +67,71 @@ impl Writes {
         request: TagInstancesRequest,
     ) -> Result<Vec<WriteResult>, Error> {
         let cloud = cloud_writes(&self.provider)?;
-        let operation = Operation::tag(request.set_tags, request.remove_tags, cloud)?;
-        let (ids, dry_run) = (request.provider_ids, request.dry_run);
-        self.carry_out(&self.tags, requester, operation, ids, dry_run)
-            .await
+        let request = WriteRequest {
+            operation: Operation::tag(request.set_tags, request.remove_tags, cloud)?,
+            provider_ids: request.provider_ids,
+            dry_run: request.dry_run,
+            authority: request.authority,
+        };
+        self.carry_out(&self.tags, requester, request).await
     }
 
     async fn carry_out(
         &self,
-        queue: &Arc<WriteQueue>,
+        queue: &WriteQueue,
         requester: Requester,
-        operation: Operation,
-        provider_ids: Vec<String>,
-        dry_run: bool,
+        request: WriteRequest,
     ) -> Result<Vec<WriteResult>, Error> {
-        check_batch(provider_ids.len())?;
-        if dry_run {
-            let cloud = cloud_writes(&self.provider)?;
-            let ids = provider_ids.clone();
-            let verdicts =
-                batch::judge(&self.provider, cloud, &operation, ids, &requester.caller()).await;
-            let results = provider_ids.into_iter().zip(verdicts);
-            return Ok(Vec::from_iter(results.map(|(provider_id, verdict)| {
-                WriteResult {
-                    provider_id,
-                    changed: matches!(verdict, Ok(Some(_))),
-                    error: verdict.err().map(Into::into),
-                }
-            })));
+        check_batch(request.provider_ids.len())?;
+        let left = self.shutdown.child_token();
+        let _on_leaving = left.clone().drop_guard();
+        let permit = (self.provider.terms).permit(request.authority.as_ref(), left)?;
+        if request.dry_run {
+            return Ok(self.rehearse(&requester, request).await);
         }
 
-        let left = CancellationToken::new();
-        let _on_leaving = left.clone().drop_guard();
-        let span = tracing::Span::current();
-        let replies = queue.join(
-            WriteCall {
-                operation,
-                requester,
-                span,
-                left,
-            },
-            provider_ids,
-        )?;
-        let mut results = Vec::with_capacity(replies.len());
-        for reply in replies {
-            let lost =
-                |_| Error::internal("the write ended without a result; see the provider's log");
-            results.push(reply.await.map_err(lost)?);
+        let call = WriteCall {
+            operation: Arc::new(request.operation),
+            requester,
+            span: tracing::Span::current(),
+            permit: permit.clone(),
+        };
+        let replies = queue.join(call, request.provider_ids)?;
+        let results = async {
+            let mut results = Vec::with_capacity(replies.len());
+            for reply in replies {
+                let lost =
+                    |_| Error::internal("the write ended without a result; see the provider's log");
+                results.push(reply.await.map_err(lost)?);
+            }
+            Ok(results)
+        };
+        // Entries whose permit has lapsed need not wait for the batch that is under way.
+        let leave_the_queue = async {
+            permit.lapsed().await;
+            queue.answer_lapsed();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            results = results => results,
+            never = leave_the_queue => never,
         }
-        Ok(results)
+    }
+
+    async fn rehearse(&self, requester: &Requester, request: WriteRequest) -> Vec<WriteResult> {
+        let guard = Guard {
+            provider: self.provider.clone(),
+            operation: Arc::new(request.operation),
+            caller: requester.caller(),
+        };
+        let verdicts = guard.check(request.provider_ids.clone()).await;
+        let results = request.provider_ids.into_iter().zip(verdicts);
+        Vec::from_iter(results.map(|(provider_id, verdict)| WriteResult {
+            provider_id,
+            changed: matches!(verdict, Ok(Some(_))),
+            error: verdict.err().map(Into::into),
+        }))
     }
 }
 

@@ -4,7 +4,10 @@ use std::{error::Error, iter::successors};
 
 use bulkhead_provider_core::cloud::{Action, CloudError, ErrorKind, Ticket, paging::all_pages};
 use reqwest::{Client, Method, Request, Response, Url, header::IF_MATCH, redirect::Policy};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
 use crate::auth::Auth;
@@ -77,6 +80,23 @@ impl<'a> Call<'a> {
         Ok(self)
     }
 
+    /// Refuses a success that does not hold what was asked for, such as an error document.
+    fn check(&self, reply: Reply) -> Result<Reply, CloudError> {
+        #[derive(Deserialize)]
+        struct Resource {
+            id: Option<IgnoredAny>,
+        }
+        let body = reply.body.trim_ascii();
+        let fits = match self.path[..] {
+            _ if self.method == Method::DELETE => body.is_empty(),
+            [_list] => body.starts_with(b"["),
+            _ => reply.json::<Resource>()?.id.is_some(),
+        };
+        let message = "the reply's status is a success, but it does not hold what was asked for";
+        fits.then_some(reply)
+            .ok_or_else(|| CloudError::bad_reply(message))
+    }
+
     fn request(&self, base: &Url) -> Result<Request, CloudError> {
         let mut url = base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -114,7 +134,7 @@ impl Api {
             let mut request = call.request(&self.base)?;
             signer.sign(&mut request)?;
             still_wanted()?;
-            exchange(&self.http, request).await
+            call.check(exchange(&self.http, request).await?)
         };
         let outcome = ticket.send(call.action, attempt).await;
         if (outcome.as_ref()).is_err_and(|error| error.code == "NotAuthenticated") {
@@ -185,12 +205,16 @@ pub(crate) fn client_for(url: &Url) -> reqwest::ClientBuilder {
 
 pub(crate) async fn exchange(http: &Client, request: Request) -> Result<Reply, CloudError> {
     let mut response = http.execute(request).await.map_err(unreachable)?;
+    let too_large = || CloudError::reply_too_large(MAX_REPLY_SIZE);
+    if response.content_length() > Some(MAX_REPLY_SIZE as u64) {
+        return Err(too_large());
+    }
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        body.extend(chunk);
-        if body.len() > MAX_REPLY_SIZE {
-            return Err(CloudError::bad_reply("the reply is over 64 MiB"));
+        if body.len() + chunk.len() > MAX_REPLY_SIZE {
+            return Err(too_large());
         }
+        body.extend_from_slice(&chunk);
     }
     if !response.status().is_success() {
         let error = refusal(response.status().as_u16(), &body);

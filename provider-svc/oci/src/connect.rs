@@ -55,7 +55,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
         },
         route_table_ids: settings.route_table_ids,
         listing: Default::default(),
-        sightings: Default::default(),
+        last_seen: Default::default(),
         vnics: Default::default(),
         subnet_vcns: Default::default(),
         vcn_ranges: Default::default(),

@@ -26,8 +26,8 @@ use crate::{
     shared_reads::SharedReads,
 };
 
-/// How long a sighting is kept after anybody last asked about its instance.
-const SIGHTING_KEPT: Duration = Duration::from_secs(24 * 3600);
+/// How long what was last seen is kept after anybody last asked about its instance.
+const LAST_SEEN_KEPT: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct Oci {
     pub(crate) api: Api,
@@ -38,7 +38,7 @@ pub(crate) struct Oci {
     pub(crate) route_table_ids: Vec<String>,
     pub(crate) translator: Translator,
     pub(crate) listing: Mutex<Listing>,
-    pub(crate) sightings: Mutex<HashMap<String, Sighting>>,
+    pub(crate) last_seen: Mutex<HashMap<String, LastSeen>>,
     pub(crate) vnics: SharedReads<Vnic>,
     pub(crate) subnet_vcns: SharedReads<String>,
     pub(crate) vcn_ranges: SharedReads<Vec<IpNet>>,
@@ -49,7 +49,7 @@ pub(crate) struct Oci {
 }
 
 /// What OCI will not tell about an instance once it is ending or hidden.
-pub(crate) struct Sighting {
+pub(crate) struct LastSeen {
     compartment: String,
     belonged: bool,
     used_at: Instant,
@@ -58,30 +58,30 @@ pub(crate) struct Sighting {
 impl Oci {
     /// Whether it is in the cluster's VCN, or was until it began to end.
     pub(crate) fn belongs(&self, machine: &Machine, links: &[Link]) -> bool {
-        let belonged = || (self.sightings.lock().get(&machine.id)).is_some_and(|it| it.belonged);
+        let belonged = || (self.last_seen.lock().get(&machine.id)).is_some_and(|it| it.belonged);
         self.is_inside(links) || (machine.is_ending() && belonged())
     }
 
     pub(crate) fn translate(&self, machine: &Machine, wiring: Wiring, belongs: bool) -> Instance {
-        let sighting = Sighting {
+        let seen = LastSeen {
             compartment: machine.compartment_id.clone(),
             belonged: belongs,
             used_at: Instant::now(),
         };
-        self.sightings.lock().insert(machine.id.clone(), sighting);
+        self.last_seen.lock().insert(machine.id.clone(), seen);
         let member = belongs && self.compartments.contains(&machine.compartment_id);
         self.translator.instance(machine, wiring, member)
     }
 
     pub(crate) fn last_compartment_of(&self, id: &str) -> Option<String> {
-        let mut sightings = self.sightings.lock();
-        let sighting = sightings.get_mut(id)?;
-        sighting.used_at = Instant::now();
-        Some(sighting.compartment.clone())
+        let mut last_seen = self.last_seen.lock();
+        let seen = last_seen.get_mut(id)?;
+        seen.used_at = Instant::now();
+        Some(seen.compartment.clone())
     }
 
     pub(crate) fn forget_unused(&self) {
-        (self.sightings.lock()).retain(|_, sighting| sighting.used_at.elapsed() < SIGHTING_KEPT);
+        (self.last_seen.lock()).retain(|_, seen| seen.used_at.elapsed() < LAST_SEEN_KEPT);
         self.vnics.forget_unused();
         self.subnet_vcns.forget_unused();
         self.private_ips.forget_unused();

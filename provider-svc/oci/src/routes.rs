@@ -15,7 +15,7 @@ use ipnet::IpNet;
 use serde_json::json;
 use tokio::time::Instant;
 
-use self::rules::{Edit, Rules};
+use self::rules::{Edit, NextHop, Rules};
 use crate::{
     actions::{GET_ROUTE_TABLE, GET_VCN, LIST_PRIVATE_IPS, UPDATE_ROUTE_TABLE, UPDATE_VNIC},
     api::{Call, STALE_ETAG, needs_policy},
@@ -38,17 +38,6 @@ impl Routing for Oci {
 
     fn how_to_add_a_table(&self) -> String {
         "list its OCID under routeTables in the provider's cloud-config".to_owned()
-    }
-
-    /// Never called: our rules name their instance, and all others are not ours.
-    async fn instances_behind(
-        &self,
-        _: &Ticket,
-        _: &[String],
-    ) -> Result<Vec<Instance>, CloudError> {
-        Err(rejected(
-            "OCI's tables have no routes to interfaces".to_owned(),
-        ))
     }
 
     fn writes_whole_tables(&self) -> bool {
@@ -133,10 +122,10 @@ impl Oci {
             let blocks = vcn
                 .cidr_blocks
                 .unwrap_or_else(|| Vec::from_iter(vcn.cidr_block));
-            Ok(blocks
-                .iter()
-                .filter_map(|block| block.parse().ok())
-                .collect())
+            // These ranges keep routes from being changed, so none may go missing.
+            let ranges: Option<Vec<_>> = blocks.iter().map(|block| block.parse().ok()).collect();
+            (ranges.filter(|ranges| !ranges.is_empty()))
+                .ok_or_else(|| CloudError::bad_reply("OCI described a VCN without its ranges"))
         };
         let recent = Instant::now().checked_sub(VCN_RANGES_KEPT);
         (self.vcn_ranges.get(vcn_id, recent, read).await)
@@ -145,8 +134,13 @@ impl Oci {
 
     /// A rule's target is the OCID of a private IP, which lasts as long as its VNIC.
     async fn edit_for(&self, ticket: &Ticket, change: &RouteEdit) -> Result<Edit, CloudError> {
+        let edit = |to| Edit {
+            destination: change.destination(),
+            expected: change.expected().cloned(),
+            to,
+        };
         let Some(instance) = change.target() else {
-            return Ok(Edit::Remove(change.destination()));
+            return Ok(edit(None));
         };
         let vnic_id = primary_vnic(instance)?;
         let read = async {
@@ -156,12 +150,11 @@ impl Oci {
             (primary.map(|ip| ip.id))
                 .ok_or_else(|| rejected(format!("{} has no private IPv4 address", instance.id)))
         };
-        Ok(Edit::Point {
-            destination: change.destination(),
+        Ok(edit(Some(NextHop {
             instance_id: instance.id.clone(),
             private_ip_id: (self.private_ips.get(vnic_id, None, read).await)
                 .map_err(|error| needs_policy(error, READ_NETWORK, vnic_id))?,
-        })
+        })))
     }
 
     /// One write for all, unless OCI refuses what is in it: the table is then full, or some

@@ -12,6 +12,7 @@ pub(crate) enum Effect {
     Hang,
     Delay(Duration),
     Body(String),
+    Flood(usize),
 }
 
 type Condition = Box<dyn Fn(&Request) -> bool + Send>;
@@ -64,6 +65,11 @@ impl Fault {
     /// 200 with this body, as from a broken proxy.
     pub fn body(body: impl Into<String>) -> Self {
         Self::new(Effect::Body(body.into()))
+    }
+
+    /// 200 with this many MiB of blanks, and no `Content-Length`.
+    pub fn flood(mebibytes: usize) -> Self {
+        Self::new(Effect::Flood(mebibytes))
     }
 
     pub fn on(self, action: &str) -> Self {

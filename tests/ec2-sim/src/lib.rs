@@ -41,7 +41,7 @@ pub use imds::Imds;
 pub use instance::{Instance, Interface, State};
 pub use request::{Outcome, Request};
 pub use route::{Route, RouteTable, RouteView, Target};
-pub use server::Server;
+pub use server::{Server, flood};
 pub use settings::{Paging, Settings, Zone};
 
 /// The region of [`Ec2::start`].

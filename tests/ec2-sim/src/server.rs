@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -58,6 +58,12 @@ impl Drop for Server {
     }
 }
 
+/// A body of blanks that is made as it is read.
+pub fn flood(mebibytes: usize) -> Body {
+    let chunks = std::iter::repeat_n(Bytes::from(vec![b' '; 1 << 20]), mebibytes);
+    Body::from_stream(futures::stream::iter(chunks.map(io::Result::Ok)))
+}
+
 pub(crate) fn router(shared: Arc<Shared>) -> Router {
     Router::new().fallback(serve).with_state(shared)
 }
@@ -86,7 +92,7 @@ async fn serve(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Byte
         let mut account = shared.lock();
         let result = match &effect {
             Some(Effect::Error(error)) => Err(error.clone()),
-            Some(Effect::Body(_)) => Err(ApiError::new(200, "InjectedBody", "")),
+            Some(Effect::Body(_) | Effect::Flood(_)) => Err(ApiError::new(200, "InjectedBody", "")),
             Some(Effect::LostReply) => {
                 api::call(&mut account, &request).and(Err(ApiError::internal()))
             }
@@ -111,9 +117,10 @@ async fn serve(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Byte
         Ok(reply) => reply.render(&mut xml, &request.action, &request_id),
         Err(error) => error.render(&mut xml, &request.action, &request_id),
     }
-    let mut body = xml.finish();
+    let mut body = Body::from(xml.finish());
     match effect {
-        Some(Effect::Body(injected)) => body = injected,
+        Some(Effect::Body(injected)) => body = injected.into(),
+        Some(Effect::Flood(mebibytes)) => body = flood(mebibytes),
         Some(Effect::Delay(delay)) => latency += delay,
         _ => {}
     }

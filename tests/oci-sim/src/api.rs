@@ -17,6 +17,7 @@ pub(crate) enum Reply {
     /// The items, and the token of the next page.
     Page(Vec<Value>, Option<String>),
     Text(String),
+    Flood(usize),
     Done,
 }
 
@@ -50,6 +51,12 @@ pub(crate) fn serve(
     tenancy.run_hook(operation);
     if tenancy.failing.contains(operation) {
         return Err(Refusal(500, "InternalServerError", "Internal error."));
+    }
+    if let Some(body) = tenancy.bodies.get(operation) {
+        return Ok(Reply::Text(body.clone()));
+    }
+    if let Some(mebibytes) = tenancy.floods.get(operation) {
+        return Ok(Reply::Flood(*mebibytes));
     }
     match operation {
         "Unknown" => return Err(Refusal::wrong_path()),
@@ -150,6 +157,7 @@ impl IntoResponse for Reply {
                 (next.map(|next| [("opc-next-page", next)]), Json(items)).into_response()
             }
             Self::Text(text) => text.into_response(),
+            Self::Flood(mebibytes) => bulkhead_ec2_sim::flood(mebibytes).into_response(),
             Self::Done => StatusCode::NO_CONTENT.into_response(),
         }
     }

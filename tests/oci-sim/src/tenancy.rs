@@ -24,6 +24,10 @@ pub struct Tenancy {
     pub hidden: BTreeSet<String>,
     /// Operations that fail with 500.
     pub failing: BTreeSet<String>,
+    /// Operations that do nothing, and answer 200 with this body.
+    pub bodies: BTreeMap<String, String>,
+    /// Operations that do nothing, and answer 200 with this many MiB of blanks.
+    pub floods: BTreeMap<String, usize>,
     /// The most items on a page, whatever is asked.
     pub page_size: usize,
     /// Whether an empty page comes before each other one.
@@ -62,6 +66,8 @@ impl Tenancy {
             route_tables: [(ROUTE_TABLE.into(), table)].into(),
             hidden: BTreeSet::new(),
             failing: BTreeSet::new(),
+            bodies: BTreeMap::new(),
+            floods: BTreeMap::new(),
             page_size: 100,
             empty_pages: false,
             rules_per_table: 200,

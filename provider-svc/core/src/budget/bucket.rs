@@ -24,6 +24,9 @@ pub(super) struct Bucket {
     /// 1 unless throttled lately.
     scale: f64,
     tokens: f64,
+    /// Tokens taken for requests that are not yet sent. They still take up room, or those
+    /// requests and a refilled burst could all leave together.
+    pub held: usize,
     refilled_at: Instant,
     shrunk_at: Option<Instant>,
 }
@@ -34,6 +37,7 @@ impl Bucket {
             allowance,
             scale: 1.0,
             tokens: allowance.burst,
+            held: 0,
             refilled_at: now,
             shrunk_at: None,
         }
@@ -48,7 +52,8 @@ impl Bucket {
         let gained = elapsed * self.rate();
         self.refilled_at = now;
         self.scale = (self.scale + elapsed * RECOVERY).min(1.0);
-        self.tokens = (self.tokens + gained).min((self.allowance.burst * self.scale).max(1.0));
+        let room = (self.allowance.burst * self.scale).max(1.0) - self.held as f64;
+        self.tokens = (self.tokens + gained).min(room.max(0.0));
         self.tokens
     }
 
@@ -62,6 +67,10 @@ impl Bucket {
         self.tokens -= 1.0;
     }
 
+    pub fn give_back(&mut self, count: usize) {
+        self.tokens += count as f64;
+    }
+
     pub fn resize(&mut self, allowance: Allowance, now: Instant) {
         self.tokens(now);
         self.allowance = allowance;
@@ -69,6 +78,11 @@ impl Bucket {
 
     pub fn throttled(&mut self, now: Instant) {
         self.tokens = self.tokens(now).min(0.0);
+        self.shrink(now);
+    }
+
+    pub fn shrink(&mut self, now: Instant) {
+        self.tokens(now);
         if self.shrunk_at.is_none_or(|at| now >= at + ONE_BURST) {
             let floor = (SLOWEST_RATE / self.allowance.rate).clamp(SMALLEST_SCALE, 1.0);
             self.scale = (self.scale / 2.0).max(floor);

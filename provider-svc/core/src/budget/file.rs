@@ -73,7 +73,7 @@ impl BudgetFile {
                 let action = find_action(self.actions, key.trim()).map_err(|error| {
                     anyhow!("the key must be read-share, write-share or an action, but {error}")
                 })?;
-                settings.action_shares.insert(action.to_owned(), share);
+                settings.action_shares.insert(action, share);
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! One action's bucket and breaker, and the queue in front of them.
+//! One bucket and its breaker, and the queue in front of them.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::{
-    Action,
+    Action, ActionKind,
     breaker::Breaker,
     bucket::{Allowance, Bucket},
 };
@@ -28,16 +28,17 @@ const RECHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Gate {
     pub action: Action,
-    state: Mutex<State>,
+    pub label: String,
+    state: Mutex<GateState>,
 }
 
-struct State {
+struct GateState {
     bucket: Bucket,
     breaker: Breaker,
     queue: FairQueue<Arc<Notify>>,
 }
 
-impl State {
+impl GateState {
     /// Only the head of the queue watches the clock, so every change must wake it.
     fn wake_head(&self) {
         if let Some((_, head)) = self.queue.iter().next() {
@@ -79,11 +80,46 @@ impl Drop for Place<'_> {
     }
 }
 
+/// Tokens that go back to their bucket unless they are spent.
+pub(super) struct Tokens {
+    gate: Arc<Gate>,
+    count: usize,
+    /// How many the bucket counts as held: none until all are there, since they may not all fit.
+    held: usize,
+    waited: bool,
+}
+
+impl Tokens {
+    pub fn waited(&self) -> bool {
+        self.waited
+    }
+
+    pub fn kind(&self) -> ActionKind {
+        self.gate.action.kind
+    }
+
+    pub fn spend(mut self) {
+        self.count = 0;
+    }
+}
+
+impl Drop for Tokens {
+    fn drop(&mut self) {
+        let mut state = self.gate.state.lock();
+        // Counts the refill up to now while the room is still taken.
+        state.bucket.tokens(Instant::now());
+        state.bucket.held -= self.held;
+        state.bucket.give_back(self.count);
+        state.wake_head();
+    }
+}
+
 impl Gate {
     pub fn new(action: Action, allowance: Allowance) -> Self {
         Self {
             action,
-            state: Mutex::new(State {
+            label: action.label(),
+            state: Mutex::new(GateState {
                 bucket: Bucket::new(allowance, Instant::now()),
                 breaker: Breaker::default(),
                 queue: FairQueue::default(),
@@ -91,14 +127,30 @@ impl Gate {
         }
     }
 
-    /// Waits for the right to send one request.
-    pub async fn pass(&self, caller: &Caller) -> Result<(), CloudError> {
+    /// Waits for `count` tokens, taking a turn for each.
+    pub async fn take(
+        self: &Arc<Self>,
+        caller: &Caller,
+        count: usize,
+    ) -> Result<Tokens, CloudError> {
+        let mut tokens = Tokens {
+            gate: self.clone(),
+            count: 0,
+            held: 0,
+            waited: false,
+        };
         let wake = Arc::new(Notify::new());
-        let place = self.enqueue(caller, wake.clone())?;
-        while let Err(wait) = place.try_take() {
-            let _ = timeout(wait, wake.notified()).await;
+        while tokens.count < count {
+            let place = self.enqueue(caller, wake.clone())?;
+            while let Err(wait) = place.try_take() {
+                tokens.waited = true;
+                let _ = timeout(wait, wake.notified()).await;
+            }
+            tokens.count += 1;
         }
-        Ok(())
+        self.state.lock().bucket.held += count;
+        tokens.held = count;
+        Ok(tokens)
     }
 
     fn enqueue(&self, caller: &Caller, wake: Arc<Notify>) -> Result<Place<'_>, CloudError> {
@@ -109,7 +161,7 @@ impl Gate {
             let message = format!(
                 "too many {} requests wait for the budget; the limit is \
                  {MAX_WAITING_PER_CLIENT} a client and {MAX_WAITING} in all",
-                self.action.name
+                self.label
             );
             return Err(CloudError::new(ErrorKind::Overloaded, "QueueFull", message));
         }
@@ -127,18 +179,25 @@ impl Gate {
         match error.map(|error| error.kind) {
             Some(ErrorKind::Throttled) => state.bucket.throttled(now),
             Some(ErrorKind::Unavailable | ErrorKind::Denied) => state.breaker.failed(now),
-            Some(ErrorKind::Rejected | ErrorKind::Overloaded) | None => state.breaker.answered(),
+            Some(kind) if kind.is_own() => {}
+            Some(_) | None => state.breaker.answered(),
         }
         let is_open = state.breaker.is_open();
         state.wake_head();
         drop(state);
-        let action = self.action.name;
+        let action = self.label.as_str();
         if is_open && !was_open {
             let error = error.map(ToString::to_string);
             tracing::warn!(action, error, "requests keep failing; sending only probes");
         } else if was_open && !is_open {
             tracing::info!(action, "the cloud answers again");
         }
+    }
+
+    /// Slows a resource bucket down after throttling. It keeps its tokens, or the retry of a
+    /// large request would have to wait for every one of them.
+    pub fn shrink(&self) {
+        self.state.lock().bucket.shrink(Instant::now());
     }
 
     pub fn resize(&self, allowance: Allowance) {
@@ -150,7 +209,7 @@ impl Gate {
     pub fn status(&self) -> BudgetStatus {
         let mut state = self.state.lock();
         BudgetStatus {
-            action: self.action.name.to_owned(),
+            action: self.label.clone(),
             tokens: state.bucket.tokens(Instant::now()).max(0.0),
             burst: state.bucket.allowance.burst,
             configured_rate: state.bucket.allowance.rate,

@@ -11,19 +11,19 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Action, Budget};
+use super::Budget;
 use crate::error::CloudError;
 
-type Label = (&'static str, &'static str);
-type SecondsByAction = Family<[Label; 1], Histogram, fn() -> Histogram>;
+type MetricLabel = (&'static str, String);
+type SecondsByAction = Family<[MetricLabel; 1], Histogram, fn() -> Histogram>;
 
-pub(super) struct Metrics {
-    requests: Family<[Label; 2], Counter>,
+pub(super) struct BudgetMetrics {
+    requests: Family<[MetricLabel; 2], Counter>,
     durations: SecondsByAction,
     waits: SecondsByAction,
 }
 
-impl Metrics {
+impl BudgetMetrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self {
             requests: Family::default(),
@@ -48,28 +48,29 @@ impl Metrics {
         metrics
     }
 
-    pub fn waited(&self, action: Action, wait: Duration) {
-        let labels = [("action", action.name)];
+    pub fn waited(&self, action: &str, wait: Duration) {
+        let labels = [("action", action.to_owned())];
         self.waits
             .get_or_create(&labels)
             .observe(wait.as_secs_f64());
     }
 
-    pub fn sent(&self, action: Action, error: Option<&CloudError>, took: Duration) {
-        let action = ("action", action.name);
-        let result = ("result", error.map_or("ok", |error| error.kind.label()));
-        self.requests.get_or_create(&[action, result]).inc();
+    pub fn sent(&self, action: &str, error: Option<&CloudError>, took: Duration) {
+        let action = ("action", action.to_owned());
+        let result = error.map_or("ok", |error| error.kind.label());
+        let labels = [action.clone(), ("result", result.to_owned())];
+        self.requests.get_or_create(&labels).inc();
         (self.durations.get_or_create(&[action])).observe(took.as_secs_f64());
     }
 }
 
 /// Reads the buckets at scrape time, since they fill without anything running.
 #[derive(Debug)]
-pub(super) struct Gauges(pub Weak<Budget>);
+pub(super) struct BudgetGauges(pub Weak<Budget>);
 
-type Reading = fn(&BudgetStatus) -> f64;
+type ReadGauge = fn(&BudgetStatus) -> f64;
 
-const GAUGES: [(&str, &str, Reading); 5] = [
+const GAUGES: [(&str, &str, ReadGauge); 5] = [
     ("budget_tokens", "Tokens left.", |budget| budget.tokens),
     ("budget_rate", "Tokens a second now.", |budget| budget.rate),
     (
@@ -89,7 +90,7 @@ const GAUGES: [(&str, &str, Reading); 5] = [
     ),
 ];
 
-impl Collector for Gauges {
+impl Collector for BudgetGauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let budgets = self.0.upgrade().map(|budget| budget.status());
         for (name, help, read) in GAUGES {

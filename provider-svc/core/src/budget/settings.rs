@@ -40,16 +40,17 @@ pub enum SettingsError {
 
 impl BudgetSettings {
     pub(super) fn allowance(&self, action: Action) -> Allowance {
-        let documented = (action.size, action.refill);
-        let (size, refill) = *self.cloud_limits.get(action.name).unwrap_or(&documented);
-        let share = match (self.action_shares.get(action.name), action.kind) {
+        let (label, documented) = (action.label(), (action.size, action.refill));
+        let (size, refill) = *self.cloud_limits.get(&label).unwrap_or(&documented);
+        let share = match (self.action_shares.get(&label), action.kind) {
             (Some(share), _) => *share,
             (None, ActionKind::Read) => self.read_share,
             (None, ActionKind::Write) => self.write_share,
         } / f64::from(self.replicas);
         Allowance {
             burst: (size * share).max(1.0),
-            rate: refill * share,
+            // The product of two tiny numbers is zero, and the bucket divides by its rate.
+            rate: (refill * share).max(f64::MIN_POSITIVE),
         }
     }
 
@@ -61,19 +62,27 @@ impl BudgetSettings {
         limit: (f64, f64),
     ) -> Result<(), SettingsError> {
         let action = find_action(actions, name)?;
-        self.cloud_limits.insert(action.to_owned(), limit);
+        self.cloud_limits.insert(action, limit);
         Ok(())
     }
 }
 
-pub(super) fn find_action(actions: &[Action], name: &str) -> Result<&'static str, SettingsError> {
-    let names = || actions.iter().map(|action| action.name);
-    names()
-        .find(|known| known.eq_ignore_ascii_case(name))
-        .ok_or_else(|| SettingsError::Action {
-            name: name.to_owned(),
-            known: names().collect::<Vec<_>>().join(", "),
-        })
+/// The label of the bucket that `name` stands for.
+pub(super) fn find_action(actions: &[Action], name: &str) -> Result<String, SettingsError> {
+    let buckets = actions.iter().flat_map(|action| action.buckets());
+    let mut labels = Vec::new();
+    for label in buckets.map(|bucket| bucket.label()) {
+        if label.eq_ignore_ascii_case(name) {
+            return Ok(label);
+        }
+        if !labels.contains(&label) {
+            labels.push(label);
+        }
+    }
+    Err(SettingsError::Action {
+        name: name.to_owned(),
+        known: labels.join(", "),
+    })
 }
 
 fn positive(text: &str) -> Option<f64> {

@@ -1,3 +1,5 @@
+mod writes;
+
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -47,7 +49,7 @@ async fn throttling_shrinks_one_action_and_it_recovers() {
 
     let began = Instant::now();
     let ticket = budget.ticket(Caller::background());
-    ticket.take(OTHER, 25).await.unwrap();
+    ticket.take(OTHER, 25).await.unwrap().spend();
     assert_eq!(began.elapsed(), Duration::ZERO);
 
     sleep(secs(30)).await;
@@ -90,7 +92,7 @@ async fn a_hanging_request_times_out_and_only_faults_are_retried() {
 async fn a_request_dropped_while_waiting_is_never_sent() {
     let budget = Budget::for_tests();
     let ticket = budget.ticket(Caller::background());
-    ticket.take(READ, 25).await.unwrap();
+    ticket.take(READ, 25).await.unwrap().spend();
     let sent = Mutex::new(false);
     let send = ticket.send(READ, || async {
         *sent.lock() = true;
@@ -127,5 +129,86 @@ async fn the_file_turns_the_budget_down_and_a_bad_one_changes_nothing() {
         std::fs::write(&path, text).unwrap();
         sleep(secs(2)).await;
         assert_eq!(rates(), expected, "{text:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_was_never_sent_does_not_close_the_breaker() {
+    let budget = Budget::for_tests();
+    hammer(&budget, Some(ErrorKind::Unavailable), secs(5)).await;
+    assert!(
+        !hammer(&budget, Some(ErrorKind::Overloaded), secs(20))
+            .await
+            .is_empty()
+    );
+    assert!(budget.status_of(READ).breaker_open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_action_pays_its_category_and_account_and_throttling_shrinks_them_all() {
+    const ACCOUNT: Action = Action::read("Account", 40.0, 10.0).of("v2");
+    const READS: Action = Action::read("Reads", 24.0, 8.0).of("v2");
+    const SAME_NAME: Action = READ.of("v2").within(&[READS, ACCOUNT]);
+    const SIBLING: Action = OTHER.of("v2").within(&[READS, ACCOUNT]);
+    const UNRELATED: Action = Action::read("Third", 100.0, 20.0)
+        .of("v2")
+        .within(&[ACCOUNT]);
+    let actions = [READ, SAME_NAME, SIBLING, UNRELATED];
+    let mut settings = BudgetSettings::default();
+    (settings.set_cloud_limit(&actions, "V2.reads", (16.0, 4.0))).unwrap();
+    let budget = Budget::new(settings, &actions, &mut Registry::default());
+    let labels = Vec::from_iter(budget.status().into_iter().map(|status| status.action));
+    assert_eq!(
+        labels,
+        [
+            "Read",
+            "v2.Account",
+            "v2.Other",
+            "v2.Read",
+            "v2.Reads",
+            "v2.Third"
+        ]
+    );
+
+    // The category has a burst of 4 and gains 1 a second; the account has 10 and 2.5.
+    let (ticket, began) = (budget.ticket(Caller::background()), Instant::now());
+    let send = async |action, times| {
+        for _ in 0..times {
+            ticket.send(action, || async { Ok(()) }).await.unwrap();
+        }
+        began.elapsed().as_millis() / 100
+    };
+    assert_eq!(
+        send(SAME_NAME, 4).await + send(UNRELATED, 6).await + send(READ, 25).await,
+        0
+    );
+    assert_eq!(send(UNRELATED, 1).await, 4);
+    assert_eq!(send(SIBLING, 1).await, 10);
+
+    ticket.prepay(SAME_NAME).await.unwrap();
+    let throttle = || async { Err::<(), _>(CloudError::new(ErrorKind::Throttled, "Slow", "")) };
+    ticket.send(SAME_NAME, throttle).await.unwrap_err();
+    let rates = [SAME_NAME, READS, ACCOUNT, SIBLING, READ].map(|one| budget.status_of(one).rate);
+    assert_eq!(rates, [2.5, 0.5, 1.25, 5.0, 5.0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_most_extreme_numbers_still_make_a_bucket() {
+    let extremes = [f64::MIN_POSITIVE, 1e-15, 1.0, f64::MAX];
+    for (share, limit) in extremes[..3]
+        .iter()
+        .flat_map(|share| extremes.map(|it| (*share, it)))
+    {
+        let settings = BudgetSettings {
+            read_share: share,
+            replicas: u32::MAX,
+            cloud_limits: [(READ.label(), (limit, limit))].into(),
+            ..BudgetSettings::default()
+        };
+        let budget = Budget::new(settings, &[], &mut Registry::default());
+        let sent = hammer(&budget, Some(ErrorKind::Unavailable), secs(2)).await;
+        let status = budget.status_of(READ);
+        assert!(!sent.is_empty(), "{share} of {limit}");
+        assert!(status.tokens.is_finite() && status.rate > 0.0, "{status:?}");
     }
 }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bulkhead_proto::v1::{Instance, RouteAction};
 use ipnet::IpNet;
 
-use crate::cloud::{CloudError, Ticket};
+use crate::cloud::{CloudError, ErrorKind, Ticket};
 
 /// One of the cluster's route tables.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,12 +41,13 @@ pub enum RouteTarget {
     Other(String),
 }
 
-/// A route points at the target's primary interface.
+/// A route points at the instance's primary interface. The [`RouteTarget`] is where the route was
+/// seen to lead: one that leads elsewhere by now must be left alone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RouteEdit {
     Create(IpNet, Arc<Instance>),
-    Replace(IpNet, Arc<Instance>),
-    Delete(IpNet),
+    Replace(IpNet, Arc<Instance>, RouteTarget),
+    Delete(IpNet, RouteTarget),
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -70,15 +71,20 @@ pub trait Routing: Send + Sync {
     fn how_to_add_a_table(&self) -> String;
 
     /// The instances to which any of these interfaces is attached. `interface_ids` is never
-    /// empty, and `Ok` promises a complete answer.
+    /// empty, and `Ok` promises a complete answer. Only a cloud whose tables hold a
+    /// [`RouteTarget::Interface`] is asked; without an answer, such routes are left alone.
     async fn instances_behind(
         &self,
-        ticket: &Ticket,
-        interface_ids: &[String],
-    ) -> Result<Vec<Instance>, CloudError>;
+        _ticket: &Ticket,
+        _interface_ids: &[String],
+    ) -> Result<Vec<Instance>, CloudError> {
+        let message = "this cloud cannot say which instance an interface belongs to";
+        Err(CloudError::new(ErrorKind::Rejected, "Unsupported", message))
+    }
 
-    /// Whether one write takes all of a table's changes. If not, [`Routing::apply`] gets one
-    /// change a call, and calls run side by side.
+    /// Whether one write takes all of a table's changes. It must then be conditional on a read
+    /// that showed each change's [`RouteEdit::expected`]. If not, [`Routing::apply`] gets one
+    /// change a call, calls run side by side, and the ticket reads the route again.
     fn writes_whole_tables(&self) -> bool;
 
     /// Whether the cloud refuses a route to an interface that does not forward yet.
@@ -145,14 +151,22 @@ impl RouteTarget {
 
 impl RouteEdit {
     pub fn destination(&self) -> IpNet {
-        let (Self::Create(cidr, _) | Self::Replace(cidr, _) | Self::Delete(cidr)) = self;
+        let (Self::Create(cidr, _) | Self::Replace(cidr, ..) | Self::Delete(cidr, _)) = self;
         *cidr
     }
 
     pub fn target(&self) -> Option<&Instance> {
         match self {
-            Self::Create(_, target) | Self::Replace(_, target) => Some(target),
-            Self::Delete(_) => None,
+            Self::Create(_, target) | Self::Replace(_, target, _) => Some(target),
+            Self::Delete(..) => None,
+        }
+    }
+
+    /// Where the route must still lead. `None` if there must be no route.
+    pub fn expected(&self) -> Option<&RouteTarget> {
+        match self {
+            Self::Create(..) => None,
+            Self::Replace(_, _, expected) | Self::Delete(_, expected) => Some(expected),
         }
     }
 
@@ -160,7 +174,7 @@ impl RouteEdit {
         match self {
             Self::Create(..) => RouteAction::Create,
             Self::Replace(..) => RouteAction::Replace,
-            Self::Delete(_) => RouteAction::Delete,
+            Self::Delete(..) => RouteAction::Delete,
         }
     }
 }

@@ -1,31 +1,52 @@
-//! The instances of one request to the cloud, which shrink as their callers leave.
+//! The instances of one request to the cloud, which drop out as their permits lapse.
 
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
-use tokio_util::sync::CancellationToken;
+use crate::{
+    authority::Permit,
+    error::{CloudError, Error, ErrorKind},
+};
 
-use crate::cloud::{CloudError, ErrorKind};
-
-/// One caller's wish to change one instance.
+/// One instance that one caller wants changed.
 #[derive(Debug)]
 pub(crate) struct WriteTarget {
     pub id: String,
-    caller_left: CancellationToken,
+    pub permit: Permit,
     sent: AtomicBool,
+    /// Why it is sent no more. `Ok` if it has turned out to be as asked.
+    dropped: OnceLock<Result<(), Error>>,
 }
 
 impl WriteTarget {
-    pub fn new(id: String, caller_left: CancellationToken) -> Self {
-        Self {
+    pub fn new(id: String, permit: Permit) -> Arc<Self> {
+        Arc::new(Self {
             id,
-            caller_left,
+            permit,
             sent: AtomicBool::new(false),
-        }
+            dropped: OnceLock::new(),
+        })
     }
 
+    /// Whether it may be sent now. Once it may not, it has dropped out for good.
     pub fn is_wanted(&self) -> bool {
-        !self.caller_left.is_cancelled()
+        if let Err(why) = self.permit.check() {
+            self.drop_out(Err(why.into()));
+        }
+        self.dropped().is_none()
+    }
+
+    pub fn drop_out(&self, why: Result<(), Error>) {
+        self.dropped.get_or_init(|| why);
+    }
+
+    pub fn dropped(&self) -> Option<&Result<(), Error>> {
+        self.dropped.get()
     }
 
     pub fn was_sent(&self) -> bool {
@@ -35,11 +56,11 @@ impl WriteTarget {
 
 /// The instances of one [`InstanceWrites::write`](super::writes::InstanceWrites::write).
 #[derive(Debug)]
-pub struct Targets<'a>(pub(crate) Vec<&'a WriteTarget>);
+pub struct Targets<'a>(pub(crate) &'a [Arc<WriteTarget>]);
 
 impl Targets<'_> {
     /// The IDs to send now, each once. Never empty, since a cloud may read an empty list as
-    /// "all": with no caller left, it is an error.
+    /// "all": with no instance left, it is an error.
     pub fn ids(&self) -> Result<Vec<String>, CloudError> {
         let mut ids = BTreeSet::new();
         for target in self.0.iter().filter(|target| target.is_wanted()) {
@@ -47,7 +68,7 @@ impl Targets<'_> {
             ids.insert(target.id.clone());
         }
         if ids.is_empty() {
-            return Err(callers_left());
+            return Err(none_left());
         }
         Ok(Vec::from_iter(ids))
     }
@@ -60,10 +81,7 @@ impl Targets<'_> {
     }
 }
 
-fn callers_left() -> CloudError {
-    CloudError::new(
-        ErrorKind::Overloaded,
-        "CallerLeft",
-        "the caller left before the write was sent",
-    )
+pub(crate) fn none_left() -> CloudError {
+    let message = "every instance dropped out before the write was sent";
+    CloudError::new(ErrorKind::Withheld, "NoneLeft", message)
 }

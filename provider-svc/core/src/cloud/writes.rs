@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 pub use super::targets::Targets;
-use crate::cloud::{CloudError, Ticket};
+use crate::cloud::{Action, CloudError, Ticket};
 
 /// Tags by key.
 pub type Tags = BTreeMap<String, String>;
@@ -40,6 +40,12 @@ pub trait InstanceWrites: Send + Sync {
     /// The most instances that one [`write`](Self::write) of this kind takes.
     fn batch_limit(&self, change: &InstanceChange) -> usize;
 
+    /// The resource bucket, if each instance of a request costs a token of one. A request is
+    /// then cut to the tokens at hand.
+    fn resource_bucket(&self, _change: &InstanceChange) -> Option<Action> {
+        None
+    }
+
     /// Says why this tag may be neither set nor removed: the cloud would refuse it, or it
     /// decides which cluster an instance belongs to.
     fn check_tag(&self, key: &str, value: &str) -> Result<(), String>;
@@ -47,8 +53,8 @@ pub trait InstanceWrites: Send + Sync {
     /// Says why one instance could not carry all of these tags.
     fn check_room(&self, tags: &Tags) -> Result<(), String>;
 
-    /// Must be safe to repeat. WriteCall [`Targets::ids`] inside the closure of the [`Ticket::send`]
-    /// that makes the change, so that an instance whose caller has left is not sent.
+    /// Must be safe to repeat. Call [`Targets::ids`] inside the closure of the [`Ticket::send`]
+    /// that makes the change, so that an instance that has dropped out is not sent.
     async fn write(
         &self,
         ticket: &Ticket,

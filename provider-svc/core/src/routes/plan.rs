@@ -1,4 +1,4 @@
-//! Decides the changes: a pure function of the desired, the tables and what is known of instances.
+//! Decides the changes: a pure function of the desired routes, the tables and what is known of instances.
 
 mod bounds;
 mod claimants;
@@ -111,7 +111,7 @@ pub(super) fn unexplained_interfaces(situation: Situation) -> Vec<String> {
     for (table, route) in planner.changeable_routes() {
         let table = &situation.tables[table];
         if let RouteTarget::Interface(id) = &route.target
-            && situation.sighting_behind(table, route).is_none()
+            && situation.state_behind(table, route).is_none()
         {
             ids.insert(id.clone());
         }
@@ -181,7 +181,7 @@ impl<'a> Planner<'a> {
                     .writes
                     .push(Write {
                         table,
-                        change: RouteEdit::Delete(destination),
+                        change: RouteEdit::Delete(destination, route.target.clone()),
                         was: Some(route.clone()),
                     }),
                 Err(problem) if problem.kind == RouteProblem::Occupied => {}
@@ -242,8 +242,9 @@ impl<'a> Planner<'a> {
                     Err(Problem::new(RouteProblem::TargetDown, message))
                 }
                 None => Ok(RouteEdit::Create(destination, target.clone())),
-                Some(route) => (self.situation.check_ours(table, route))
-                    .map(|()| RouteEdit::Replace(destination, target.clone())),
+                Some(route) => (self.situation.check_ours(table, route)).map(|()| {
+                    RouteEdit::Replace(destination, target.clone(), route.target.clone())
+                }),
             };
             match change {
                 Ok(change) => step.writes.push(Write {

@@ -1,6 +1,6 @@
 //! Remembers which tables are full, so that the routes that do not fit stop spending the budget.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
@@ -16,10 +16,10 @@ const PROBES: Backoff = Backoff {
 };
 
 /// A table's ID, and whether the routes are IPv6: each family has a quota of its own.
-type Key = (String, bool);
+type QuotaKey = (String, bool);
 
 #[derive(Default)]
-pub(super) struct Quotas(Mutex<HashMap<Key, Full>>);
+pub(super) struct Quotas(Mutex<BTreeMap<QuotaKey, Full>>);
 
 struct Full {
     message: String,
@@ -37,7 +37,7 @@ pub(super) enum Room {
     Probe,
 }
 
-fn key(table_id: &str, destination: IpNet) -> Key {
+fn key(table_id: &str, destination: IpNet) -> QuotaKey {
     (table_id.to_owned(), destination.addr().is_ipv6())
 }
 

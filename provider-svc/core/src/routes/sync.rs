@@ -1,9 +1,14 @@
 //! One `SyncRoutes` call, from its reads to its results.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use crate::error::Error;
-use bulkhead_proto::v1::{RouteProblem, SyncRoutesRequest, SyncRoutesResponse, WantedRoute};
+use bulkhead_proto::v1::{
+    Authority, RouteProblem, SyncRoutesRequest, SyncRoutesResponse, WantedRoute,
+};
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +22,7 @@ use super::{
 };
 use crate::{
     Provider,
+    authority::Permit,
     caller::Requester,
     cloud::{CloudError, ErrorKind, Ticket},
     inventory::{Query, ReadOptions},
@@ -40,12 +46,34 @@ pub(crate) struct RouteCall {
     pub provider: Provider,
     pub shared: Arc<RouteState>,
     pub requester: Requester,
+    pub permit: Permit,
     pub ticket: Ticket,
     /// The caller left, a later call took over, or the provider is stopping.
     pub stop: CancellationToken,
 }
 
 impl RouteCall {
+    pub fn new(
+        provider: Provider,
+        shared: Arc<RouteState>,
+        requester: Requester,
+        authority: Option<&Authority>,
+        stop: CancellationToken,
+    ) -> Result<Self, Error> {
+        let permit = provider.terms.permit(authority, stop.clone())?;
+        let ticket = provider.budget.ticket(requester.caller());
+        let call = Self {
+            ticket: ticket.permitted_by(vec![permit.clone()]),
+            provider,
+            shared,
+            requester,
+            permit,
+            stop,
+        };
+        (call.routing()).map_err(|none| Error::unimplemented(none.message))?;
+        Ok(call)
+    }
+
     pub fn routing(&self) -> Result<&dyn Routing, CloudError> {
         let none = || CloudError::new(ErrorKind::Rejected, "NoRoutes", "this cloud has no routes");
         self.provider.cloud.routing().ok_or_else(none)
@@ -54,7 +82,11 @@ impl RouteCall {
     pub fn audit(&self, action: &str, target: &str, error: Option<&RouteError>) {
         match error {
             None => self.requester.audit(action, target, "done"),
-            Some(RouteError::Cloud(unsent)) if unsent.kind == ErrorKind::Overloaded => {}
+            Some(RouteError::Cloud(unsent)) if unsent.kind.is_unsent() => {}
+            Some(RouteError::Cloud(error)) if error.kind == ErrorKind::Abandoned => {
+                let outcome = format_args!("sent, with no known outcome: {}", error.message);
+                self.requester.audit(action, target, outcome);
+            }
             Some(error) => self
                 .requester
                 .audit(action, target, format_args!("failed: {error}")),
@@ -66,25 +98,34 @@ impl RouteCall {
         (tables.read(self.routing()?, &self.ticket, Duration::ZERO)).await
     }
 
-    /// Once `stop` is cancelled it reports only what has changed, and ends soon.
+    /// Once its permit has lapsed it reports only what has changed, and ends soon.
     pub async fn sync(
         &self,
         request: &SyncRoutesRequest,
         desired: &DesiredRoutes,
         report: impl Fn(SyncRoutesResponse),
     ) -> Result<(), Error> {
+        // A call that may not write must not take over from one that may.
+        self.permit.check()?;
         let _turn = match request.dry_run {
             true => None,
             false => Some((self.shared.turns.take(&desired.scope, self.stop.clone())).await),
         };
-        let Some(planned) = self.stop.run_until_cancelled(self.plan(desired)).await else {
-            return Ok(());
+        let (tables, steps) = tokio::select! {
+            biased;
+            why = self.permit.lapsed() => return Err(why.into()),
+            planned = self.plan(desired) => planned?,
         };
-        let (tables, steps) = planned?;
-        let finish = |step: &Step, tally: &Tally| {
-            if !self.stop.is_cancelled() || !tally.response.changes.is_empty() {
-                tally.responses(step, &request.routes).for_each(&report);
-            }
+        // A step that goes unreported fails the call, even if the authority is renewed later.
+        let unreported = OnceLock::new();
+        let finish = |step: &Step, tally: &Tally| match self.permit.check() {
+            Err(why) if tally.response.changes.is_empty() => drop(unreported.set(why)),
+            _ => tally.responses(step, &request.routes).for_each(&report),
+        };
+        let outcome = || {
+            unreported
+                .get()
+                .map_or(Ok(()), |why| Err(why.clone().into()))
         };
 
         let mut tallies: Vec<_> = steps.iter().map(Tally::new).collect();
@@ -97,7 +138,7 @@ impl RouteCall {
             }
         }
         if request.dry_run {
-            return Ok(());
+            return outcome();
         }
         self.shared.quotas.observe(&tables);
         let mut writes = self.carry_out(self.routing()?, &tables, &steps);
@@ -113,7 +154,7 @@ impl RouteCall {
                 finish(&steps[index], tally);
             }
         }
-        Ok(())
+        outcome()
     }
 
     async fn plan(&self, desired: &DesiredRoutes) -> Result<(Arc<[Table]>, Vec<Step>), Error> {
@@ -176,9 +217,9 @@ impl RouteCall {
         let (inventory, caller) = (&self.provider.inventory, self.requester.caller());
         let replies = inventory.get_many(queries, options, &caller).await;
         for (id, reply) in ids.into_iter().zip(replies) {
-            let sighting =
+            let state =
                 reply.map_or_else(TargetState::from, |one| TargetState::Found(one.instance));
-            seen.add_instance(id, sighting);
+            seen.add_instance(id, state);
         }
     }
 

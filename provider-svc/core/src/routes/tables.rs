@@ -1,14 +1,14 @@
 //! Reads the cluster's tables. Callers who ask together share a read, and a read that lags
 //! behind one of our own writes is corrected, so that the write is not made twice.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::error::Error;
 use ipnet::IpNet;
 use tokio::time::Instant;
 
 use super::{RouteEdit, RouteTarget, Routing, Table, plan::Write};
-use crate::cloud::{ErrorKind, Ticket};
+use crate::cloud::Ticket;
 
 /// Also how long it can take to notice that someone undid a write at once.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
@@ -19,7 +19,7 @@ type TablesRead = Result<Arc<[Table]>, Error>;
 pub(super) struct Tables {
     /// The last read, and when it began. Locked for as long as one is under way.
     last: tokio::sync::Mutex<Option<(Instant, TablesRead)>>,
-    unconfirmed: parking_lot::Mutex<HashMap<(String, IpNet), Written>>,
+    unconfirmed: parking_lot::Mutex<BTreeMap<(String, IpNet), Written>>,
 }
 
 struct Written {
@@ -46,7 +46,7 @@ impl Tables {
         let began = Instant::now();
         let reading = match routing.tables(ticket).await {
             // This caller's own trouble, which the others must not inherit.
-            Err(error) if error.kind == ErrorKind::Overloaded => return Err(error.into()),
+            Err(error) if error.kind.is_own() => return Err(error.into()),
             Err(error) => Err(error.into()),
             Ok(tables) if tables.is_empty() => Err(Error::failed_precondition(format!(
                 "the cluster has no route table; {}",

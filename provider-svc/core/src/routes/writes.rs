@@ -1,13 +1,12 @@
-//! Carries out a plan. Forwarding, and each table's removals and additions, are lanes of their
+//! Carries out a plan. Forwarding, and each table's removals and additions, are queues of their
 //! own: they spend different buckets, and one that fails or hangs holds up no other.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
 
-use crate::error::Error;
 use bulkhead_proto::v1::{Instance, RouteChange, RouteProblem};
 use futures::{
     FutureExt, StreamExt,
@@ -15,10 +14,11 @@ use futures::{
     stream::{self, BoxStream, FuturesUnordered},
 };
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{Semaphore, mpsc, watch},
     task::unconstrained,
     time::{Instant, timeout_at},
 };
+use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{
     RouteEdit, RouteError, Routing, Table,
@@ -26,14 +26,14 @@ use super::{
     quota::Room,
     sync::RouteCall,
 };
-use crate::cloud::ErrorKind;
+use crate::{cloud::Ticket, error::Error};
 
-/// Writes under way in one lane. Few, so that little time passes between a check and its write.
-const LANE_WIDTH: usize = 8;
+/// Writes under way in one queue.
+const QUEUE_WIDTH: usize = 8;
 /// Creates wait this long for a table's removals, and longer only if the table is full.
 const REMOVALS_HEAD_START: Duration = Duration::from_secs(10);
-/// No write is conditional, so a route is destroyed only if a read this recent still shows it.
-const RECHECK_AFTER: Duration = Duration::from_secs(3);
+/// How long routes whose targets have begun to forward gather for one write.
+const GATHER_FORWARDED: Duration = Duration::from_secs(2);
 
 /// One finished write of a step. `Ok(None)` is forwarding.
 pub(super) type Done = (usize, Result<Option<RouteChange>, Problem>);
@@ -45,7 +45,7 @@ struct EditQueue(Semaphore);
 
 impl EditQueue {
     fn new() -> Self {
-        Self(Semaphore::new(LANE_WIDTH))
+        Self(Semaphore::new(QUEUE_WIDTH))
     }
 
     async fn run<T>(&self, write: impl Future<Output = T>) -> T {
@@ -65,34 +65,83 @@ impl RouteCall {
         steps: &'a [Step],
     ) -> BoxStream<'a, Done> {
         let forwarding = self.forwarding(steps);
-        if !routing.needs_forwarding_first() {
-            let work = self.add_writes(forwarding, routing, tables, steps, &HashSet::new());
-            return work.flat_map(stream::iter).boxed();
+        if routing.needs_forwarding_first() {
+            return self.forward_then_write(forwarding, routing, tables, steps);
         }
-        let in_turn = forwarding.concat().map(move |mut done| {
-            let blocked = give_up_unforwarded(&mut done, steps);
-            stream::iter([done]).chain(self.add_writes(
-                Work::new(),
-                routing,
-                tables,
-                steps,
-                &blocked,
-            ))
-        });
-        in_turn.flatten_stream().flat_map(stream::iter).boxed()
+        let work = self.add_writes(
+            Work::from_iter(forwarding),
+            routing,
+            tables,
+            steps,
+            |_, _| true,
+        );
+        work.flat_map(stream::iter).boxed()
     }
 
+    /// Each table first gets the writes that wait for no forwarding, and then the others as their
+    /// targets begin to forward.
+    fn forward_then_write<'a>(
+        &'a self,
+        forwarding: Vec<BoxFuture<'a, Vec<Done>>>,
+        routing: &'a dyn Routing,
+        tables: &'a [Table],
+        steps: &'a [Step],
+    ) -> BoxStream<'a, Done> {
+        let at_once = Vec::from_iter((0..steps.len()).filter(|at| steps[*at].forward.is_none()));
+        let (mut streams, mut senders) = (Vec::new(), Vec::new());
+        for table in 0..tables.len() {
+            let (sender, forwarded) = mpsc::unbounded_channel();
+            senders.push(sender);
+            let forwarded = UnboundedReceiverStream::new(forwarded);
+            let later = tokio_stream::StreamExt::chunks_timeout(
+                forwarded,
+                steps.len().max(1),
+                GATHER_FORWARDED,
+            );
+            let write = move |ready: Vec<usize>| {
+                let ready = BTreeSet::from_iter(ready);
+                let is_due = |step, of_table| of_table == table && ready.contains(&step);
+                self.add_writes(Work::new(), routing, tables, steps, is_due)
+            };
+            streams.push(
+                stream::iter([at_once.clone()])
+                    .chain(later)
+                    .flat_map(write)
+                    .boxed(),
+            );
+        }
+        let work = Work::new();
+        for write in forwarding {
+            let senders = senders.clone();
+            let hand_on = async move {
+                let mut done = write.await;
+                fail_unforwarded(&mut done, steps);
+                for (step, _) in done.iter().filter(|(_, outcome)| outcome.is_ok()) {
+                    for sender in &senders {
+                        let _ = sender.send(*step);
+                    }
+                }
+                done
+            };
+            work.push(hand_on.boxed());
+        }
+        streams.push(work.boxed());
+        stream::select_all(streams).flat_map(stream::iter).boxed()
+    }
+
+    /// Adds the writes that `is_due` picks by their step and table.
     fn add_writes<'a>(
         &'a self,
         work: Work<'a>,
         routing: &'a dyn Routing,
         tables: &'a [Table],
         steps: &'a [Step],
-        skipped: &HashSet<usize>,
+        is_due: impl Fn(usize, usize) -> bool,
     ) -> Work<'a> {
         let writes = || {
-            let steps = (steps.iter().enumerate()).filter(|(index, _)| !skipped.contains(index));
-            steps.flat_map(|(index, step)| step.writes.iter().map(move |write| (index, write)))
+            (steps.iter().enumerate())
+                .flat_map(|(index, step)| step.writes.iter().map(move |write| (index, write)))
+                .filter(|(index, write)| is_due(*index, write.table))
         };
         let of_table = |table| writes().filter(move |(_, write)| write.table == table);
         let writers = tables.iter().enumerate().map(|(index, table)| {
@@ -126,7 +175,7 @@ impl RouteCall {
     }
 
     /// One write for each target, however many steps need it.
-    fn forwarding<'a>(&'a self, steps: &'a [Step]) -> Work<'a> {
+    fn forwarding<'a>(&'a self, steps: &'a [Step]) -> Vec<BoxFuture<'a, Vec<Done>>> {
         let mut targets: Vec<(&Instance, Vec<usize>)> = Vec::new();
         let mut place_of = HashMap::new();
         for (index, step) in steps.iter().enumerate() {
@@ -139,11 +188,11 @@ impl RouteCall {
             });
             targets[place].1.push(index);
         }
-        let lane = Arc::new(EditQueue::new());
+        let queue = Arc::new(EditQueue::new());
         let writes = targets.into_iter().map(|(target, steps)| {
-            let lane = lane.clone();
+            let queue = queue.clone();
             async move {
-                let outcome = lane.run(self.forward(target)).await;
+                let outcome = queue.run(self.forward(target)).await;
                 let outcome = outcome.map(|()| None).map_err(|error| {
                     let what = format!("the source/destination check of {}", target.id);
                     problem(RouteProblem::ForwardingFailed, &what, error.into())
@@ -157,8 +206,8 @@ impl RouteCall {
     }
 }
 
-/// Fails the writes of each step whose forwarding failed, and returns those steps.
-fn give_up_unforwarded(done: &mut Vec<Done>, steps: &[Step]) -> HashSet<usize> {
+/// Fails the writes of each step whose forwarding failed.
+fn fail_unforwarded(done: &mut Vec<Done>, steps: &[Step]) {
     let mut unsent = Vec::new();
     for (step, outcome) in done.iter_mut() {
         for _ in &steps[*step].writes {
@@ -170,13 +219,11 @@ fn give_up_unforwarded(done: &mut Vec<Done>, steps: &[Step]) -> HashSet<usize> {
             unsent.push((*step, Err(problem.clone())));
         }
     }
-    let blocked = unsent.iter().map(|(step, _)| *step).collect();
     done.extend(unsent);
-    blocked
 }
 
 fn is_removal(write: &Write) -> bool {
-    matches!(write.change, RouteEdit::Delete(_))
+    matches!(write.change, RouteEdit::Delete(..))
 }
 
 struct TableWriter<'a> {
@@ -211,7 +258,9 @@ impl TableWriter<'_> {
             }
         }
         if !admitted.is_empty() {
-            let sent = steps.into_iter().zip(self.send(&admitted).await);
+            let sent = steps
+                .into_iter()
+                .zip(self.send(&self.call.ticket, &admitted).await);
             done.extend(sent.map(|((step, write), outcome)| self.done(step, write, outcome)));
         }
         done
@@ -220,9 +269,13 @@ impl TableWriter<'_> {
     async fn write_alone(&self, write: &Write) -> Result<(), RouteError> {
         match write.change {
             RouteEdit::Create(..) => self.additions.run(self.create(write)).await,
-            RouteEdit::Replace(..) => self.additions.run(self.destroy(write)).await,
-            RouteEdit::Delete(_) => {
-                let outcome = self.removals.run(self.destroy(write)).await;
+            RouteEdit::Replace(..) => {
+                self.additions
+                    .run(self.send_one(write, Room::HasRoom))
+                    .await
+            }
+            RouteEdit::Delete(..) => {
+                let outcome = self.removals.run(self.send_one(write, Room::HasRoom)).await;
                 self.removals_left.send_modify(|left| *left -= 1);
                 outcome
             }
@@ -247,28 +300,26 @@ impl TableWriter<'_> {
         }
     }
 
-    async fn destroy(&self, write: &Write) -> Result<(), RouteError> {
-        let RouteCall { shared, ticket, .. } = self.call;
-        let tables = shared
-            .tables
-            .read(self.routing, ticket, RECHECK_AFTER)
-            .await;
-        let table = (tables.iter().flat_map(|tables| tables.iter())).find(|one| one.id == self.id);
-        let shown = table.and_then(|table| table.route_to(write.change.destination()));
-        if shown.map(|route| &route.target) != write.was.as_ref().map(|route| &route.target) {
-            return Err(RouteError::Outdated);
-        }
-        self.send_one(write, Room::HasRoom).await
-    }
-
+    /// A lone write is not conditional, so the route that it destroys gets a last look.
     async fn send_one(&self, write: &Write, admission: Room) -> Result<(), RouteError> {
-        self.send(&[(write, admission)]).await.into_iter().collect()
+        let destination = write.change.destination();
+        let expecting = |expected| self.call.ticket_expecting(self.id, destination, expected);
+        let guarded = write.change.expected().map(expecting);
+        let ticket = guarded.as_ref().unwrap_or(&self.call.ticket);
+        self.send(ticket, &[(write, admission)])
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// One outcome for each write.
-    async fn send(&self, writes: &[(&Write, Room)]) -> Vec<Result<(), RouteError>> {
+    async fn send(
+        &self,
+        ticket: &Ticket,
+        writes: &[(&Write, Room)],
+    ) -> Vec<Result<(), RouteError>> {
         let changes: Vec<_> = writes.iter().map(|(one, _)| one.change.clone()).collect();
-        let mut outcomes = (self.routing.apply(&self.call.ticket, self.id, &changes)).await;
+        let mut outcomes = (self.routing.apply(ticket, self.id, &changes)).await;
         outcomes.resize(writes.len(), Err(RouteError::Outdated));
         for ((write, admission), outcome) in writes.iter().zip(&outcomes) {
             self.learn(write, *admission, outcome);
@@ -297,7 +348,7 @@ impl TableWriter<'_> {
         let action = match write.change {
             RouteEdit::Create(..) => "create route",
             RouteEdit::Replace(..) => "replace route",
-            RouteEdit::Delete(_) => "delete route",
+            RouteEdit::Delete(..) => "delete route",
         };
         let mut route = format!("{} {}", self.id, write.change.destination());
         if let Some(was) = &write.was {
@@ -332,9 +383,7 @@ fn problem(kind: RouteProblem, subject: &str, error: RouteError) -> Problem {
             Problem::new(RouteProblem::TableFull, format!("{subject} is full: {why}"))
         }
         RouteError::Outdated => Problem::unknown(Error::aborted(format!("{subject}: {error}"))),
-        RouteError::Cloud(error) if error.kind == ErrorKind::Overloaded => {
-            Problem::unknown(error.into())
-        }
+        RouteError::Cloud(error) if error.kind.is_own() => Problem::unknown(error.into()),
         RouteError::Cloud(mut error) => {
             error.message = format!("{} ({subject})", error.message);
             Problem::of(kind, error.into())

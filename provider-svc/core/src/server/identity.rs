@@ -4,23 +4,26 @@ use std::sync::Arc;
 
 use bulkhead_proto::v1::{
     CheckPermissionsRequest, CheckPermissionsResponse, GetIdentityRequest, GetIdentityResponse,
-    GetStatusRequest, GetStatusResponse, InstanceState, identity_service_server::IdentityService,
+    GetStatusRequest, GetStatusResponse, InstanceState, RenewAuthorityRequest,
+    RenewAuthorityResponse, identity_service_server::IdentityService,
 };
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::{Peer, clients::Clients};
 use crate::{
     Provider,
+    authority::Permit,
     inventory::{Packed, ReadOptions},
 };
 
-pub(super) struct Service {
+pub(super) struct IdentityHandlers {
     pub provider: Provider,
     pub clients: Arc<Clients>,
 }
 
 #[tonic::async_trait]
-impl IdentityService for Service {
+impl IdentityService for IdentityHandlers {
     async fn get_identity(
         &self,
         request: Request<GetIdentityRequest>,
@@ -74,8 +77,19 @@ impl IdentityService for Service {
         let sample = (members.iter().flat_map(|page| &page.instances))
             .map(Packed::unpack)
             .find(|instance| instance.state() == InstanceState::Running);
-        let ticket = budget.ticket(peer.caller());
+        // The dry runs are writes to the budget. They end with this call, which holds their future.
+        let permit = Permit::until(CancellationToken::new());
+        let ticket = budget.ticket(peer.caller()).permitted_by(vec![permit]);
         let checks = cloud.check_permissions(&ticket, sample.as_ref()).await;
         Ok(Response::new(CheckPermissionsResponse { checks }))
+    }
+
+    async fn renew_authority(
+        &self,
+        request: Request<RenewAuthorityRequest>,
+    ) -> Result<Response<RenewAuthorityResponse>, Status> {
+        Peer::of(&request)?.require_writer()?;
+        let clock = self.provider.terms.renew(request.get_ref())?;
+        Ok(Response::new(RenewAuthorityResponse { clock }))
     }
 }

@@ -42,7 +42,7 @@ pub(super) struct Service {
 impl Service {
     pub fn new(provider: Provider, clock: WallClock, stop: CancellationToken) -> Self {
         Self {
-            writes: Writes::new(provider.clone()),
+            writes: Writes::new(provider.clone(), stop.clone()),
             provider,
             clock,
             watches: Watches::new(clock, stop),

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use bulkhead_proto::v1::{
-    self, EnableForwardingRequest, EnableForwardingResponse, ListRoutesRequest, ListRoutesResponse,
-    RouteProblem, RouteTable, SyncRoutesRequest, SyncRoutesResponse,
+    self, Authority, EnableForwardingRequest, EnableForwardingResponse, ListRoutesRequest,
+    ListRoutesResponse, RouteProblem, RouteTable, SyncRoutesRequest, SyncRoutesResponse,
     route_service_server::RouteService,
 };
 use futures::{StreamExt, channel::mpsc};
@@ -21,13 +21,13 @@ use crate::{
     routes::{DesiredRoutes, RouteCall, RouteState},
 };
 
-pub(super) struct Service {
+pub(super) struct RouteHandlers {
     provider: Provider,
     shared: Arc<RouteState>,
     shutdown: CancellationToken,
 }
 
-impl Service {
+impl RouteHandlers {
     pub fn new(provider: Provider, shutdown: CancellationToken) -> Self {
         Self {
             provider,
@@ -36,28 +36,26 @@ impl Service {
         }
     }
 
-    fn call<T>(&self, request: &Request<T>) -> Result<RouteCall, Status> {
-        let peer = Peer::of(request)?;
+    fn call(&self, peer: &Peer, authority: Option<&Authority>) -> Result<RouteCall, Status> {
+        let (provider, shared) = (self.provider.clone(), self.shared.clone());
         let stop = self.shutdown.child_token();
-        let call = RouteCall {
-            provider: self.provider.clone(),
-            shared: self.shared.clone(),
-            ticket: (self.provider.budget.ticket(peer.caller())).until(stop.clone()),
-            requester: peer.requester(),
+        Ok(RouteCall::new(
+            provider,
+            shared,
+            peer.requester(),
+            authority,
             stop,
-        };
-        (call.routing()).map_err(|none| Status::unimplemented(none.message))?;
-        Ok(call)
+        )?)
     }
 }
 
 #[tonic::async_trait]
-impl RouteService for Service {
+impl RouteService for RouteHandlers {
     async fn list_routes(
         &self,
         request: Request<ListRoutesRequest>,
     ) -> Result<Response<ListRoutesResponse>, Status> {
-        let tables = self.call(&request)?.tables().await?;
+        let tables = self.call(&Peer::of(&request)?, None)?.tables().await?;
         let tables = tables.iter().map(|table| RouteTable {
             id: table.id.clone(),
             routes: table.routes.iter().map(listed).collect(),
@@ -70,8 +68,9 @@ impl RouteService for Service {
         &self,
         request: Request<SyncRoutesRequest>,
     ) -> Result<Response<BoxStream<SyncRoutesResponse>>, Status> {
-        let call = self.call(&request)?;
-        Peer::of(&request)?.require_writer()?;
+        let peer = Peer::of(&request)?;
+        peer.require_writer()?;
+        let call = self.call(&peer, request.get_ref().authority.as_ref())?;
         let request = request.into_inner();
         let (desired, malformed) = DesiredRoutes::parse(&request, &self.provider.naming)?;
 
@@ -111,8 +110,9 @@ impl RouteService for Service {
         &self,
         request: Request<EnableForwardingRequest>,
     ) -> Result<Response<EnableForwardingResponse>, Status> {
-        let call = self.call(&request)?;
-        Peer::of(&request)?.require_writer()?;
+        let peer = Peer::of(&request)?;
+        peer.require_writer()?;
+        let call = self.call(&peer, request.get_ref().authority.as_ref())?;
         check_batch(request.get_ref().provider_ids.len())?;
         let _stop_with_the_caller = call.stop.clone().drop_guard();
         let work = async move { call.enable_forwarding(request.into_inner()).await };

@@ -1,25 +1,29 @@
-//! One fresh read, the guards, the writes and the audit lines, for entries with an equal operation.
+//! The guards, the writes and the audit lines, for entries with an equal operation.
 
 use std::{fmt::Display, sync::Arc};
 
-use crate::error::Error;
 use bulkhead_proto::v1::{Instance, WriteResult};
-use tokio::sync::oneshot;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::{sync::oneshot, time::Instant};
 use tracing::{Instrument, Span, info_span};
 
-use super::operation::{Operation, needs};
-use super::split;
-use crate::cloud::targets::WriteTarget;
-use crate::cloud::writes::InstanceWrites;
-use crate::inventory::{Answer, Query, ReadOptions};
-use crate::{Provider, caller::Caller, caller::Requester, cloud::Ticket};
+use super::{
+    guard::{Guard, Recheck},
+    operation::{Operation, needs},
+    split::{self, TicketFor, Unwritten},
+};
+use crate::{
+    Provider,
+    authority::Permit,
+    caller::Requester,
+    cloud::{targets::WriteTarget, writes::InstanceWrites},
+    error::{Code, Error},
+};
 
 pub(super) struct WriteCall {
-    pub operation: Operation,
+    pub operation: Arc<Operation>,
     pub requester: Requester,
     pub span: Span,
-    pub left: CancellationToken,
+    pub permit: Permit,
 }
 
 /// One instance of a call.
@@ -33,13 +37,15 @@ pub(super) struct QueuedWrite {
 struct Cleared {
     entry: QueuedWrite,
     instance: Arc<Instance>,
-    target: WriteTarget,
+    target: Arc<WriteTarget>,
     changed: bool,
     error: Option<Error>,
+    /// The budget did not reach it this time.
+    deferred: bool,
 }
 
 impl WriteCall {
-    /// In the caller's own span, since the batch's belongs to whoever came first.
+    /// Logs in the caller's own span, since the batch's belongs to whoever came first.
     fn audit(&self, target: &str, outcome: impl Display) {
         let _entered = self.span.enter();
         self.requester
@@ -48,8 +54,13 @@ impl WriteCall {
 }
 
 impl QueuedWrite {
-    pub fn is_wanted(&self) -> bool {
-        !self.call.left.is_cancelled()
+    /// Answers without a write. A guard's refusal is audited.
+    pub fn answer_unsent(self, error: Option<Error>) {
+        if let Some(refusal) = (error.as_ref()).filter(|it| it.code() == Code::FailedPrecondition) {
+            let outcome = format_args!("refused: {refusal}");
+            self.call.audit(&self.provider_id, outcome);
+        }
+        self.answer(false, error);
     }
 
     fn answer(self, changed: bool, error: Option<Error>) {
@@ -62,136 +73,114 @@ impl QueuedWrite {
     }
 }
 
-/// For each provider ID: its instance if that needs a change, or why it may not have one.
-pub(super) async fn judge(
-    provider: &Provider,
-    cloud: &dyn InstanceWrites,
-    operation: &Operation,
-    provider_ids: Vec<String>,
-    caller: &Caller,
-) -> Vec<Result<Option<Arc<Instance>>, Error>> {
-    let queries = provider_ids.into_iter().map(Query::ProviderId).collect();
-    let answers = provider
-        .inventory
-        .get_many(queries, ReadOptions::fresh(), caller)
-        .await;
-    let cluster_tag = &provider.cloud.profile().cluster_tag;
-    let verdict = |answer: Result<Answer, Error>| {
-        let instance = answer?.instance;
-        let needed = operation.judge(&instance, cluster_tag, cloud)?;
-        Ok(needed.then_some(instance))
-    };
-    answers.into_iter().map(verdict).collect()
-}
-
 pub(super) async fn run(provider: Provider, entries: Vec<QueuedWrite>) {
     let mut calls = Vec::from_iter(entries.iter().map(|entry| entry.call.clone()));
     calls.dedup_by(|one, other| Arc::ptr_eq(one, other));
-    let (Some(first), Some(cloud)) = (calls.first().cloned(), provider.cloud.instance_writes())
-    else {
+    let (Some(first), Some(cloud)) = (calls.first(), provider.cloud.instance_writes()) else {
         return;
     };
     let span = info_span!(parent: &first.span, "writes.batch", size = entries.len());
     for call in &calls[1..] {
         bulkhead_service_kit::trace::link(&span, &call.span);
     }
+    let guard = Guard {
+        provider: provider.clone(),
+        operation: first.operation.clone(),
+        caller: first.requester.caller(),
+    };
+    // Holding the callers' spans would keep them open after their calls have ended.
+    drop(calls);
 
-    let all_left = CancellationToken::new();
-    let ticket = provider
-        .budget
-        .ticket(first.requester.caller())
-        .until(all_left.clone());
-    let _watch_callers = AbortOnDropHandle::new(tokio::spawn(async move {
-        for call in calls {
-            call.left.cancelled().await;
-        }
-        all_left.cancel();
-    }));
-
+    let cleared_at = Instant::now();
+    let ticket_for = |targets: &[Arc<WriteTarget>]| {
+        let permits = targets.iter().map(|target| target.permit.clone());
+        let ticket = provider.budget.ticket(guard.caller.clone());
+        (ticket.permitted_by(permits.collect())).with_last_look(Recheck {
+            guard: guard.clone(),
+            targets: targets.to_vec(),
+            cleared_at,
+        })
+    };
     let work = async {
-        let mut cleared = clear(&provider, cloud, &first, entries).await;
-        write(cloud, &ticket, &first.operation, &mut cleared).await;
-
-        for one in cleared {
-            one.settle(&provider);
+        let mut open = clear(&guard, entries).await;
+        while !open.is_empty() {
+            write(cloud, &ticket_for, &guard.operation, &mut open).await;
+            for one in open.extract_if(.., |one| !one.deferred) {
+                one.settle(&provider);
+            }
         }
     };
     work.instrument(span).await;
 }
 
 /// Answers the entries that need no write or may not have one.
-async fn clear(
-    provider: &Provider,
-    cloud: &dyn InstanceWrites,
-    first: &WriteCall,
-    entries: Vec<QueuedWrite>,
-) -> Vec<Cleared> {
-    let ids = entries
-        .iter()
-        .map(|entry| entry.provider_id.clone())
-        .collect();
-    let verdicts = judge(
-        provider,
-        cloud,
-        &first.operation,
-        ids,
-        &first.requester.caller(),
-    )
-    .await;
+async fn clear(guard: &Guard, entries: Vec<QueuedWrite>) -> Vec<Cleared> {
+    let ids = Vec::from_iter(entries.iter().map(|entry| entry.provider_id.clone()));
+    let verdicts = guard.check(ids).await;
     let mut cleared = Vec::new();
     for (entry, verdict) in entries.into_iter().zip(verdicts) {
         match verdict {
             Ok(Some(instance)) => cleared.push(Cleared {
-                target: WriteTarget::new(instance.id.clone(), entry.call.left.clone()),
+                target: WriteTarget::new(instance.id.clone(), entry.call.permit.clone()),
                 entry,
                 instance,
                 changed: false,
                 error: None,
+                deferred: false,
             }),
-            Ok(None) => entry.answer(false, None),
-            Err(error) => {
-                if error.code() == crate::error::Code::FailedPrecondition {
-                    let outcome = format_args!("refused: {}", error.message());
-                    entry.call.audit(&entry.provider_id, outcome);
-                }
-                entry.answer(false, Some(error));
-            }
+            verdict => entry.answer_unsent(verdict.err()),
         }
     }
     cleared
 }
 
+/// Makes the operation's changes, for as many instances as the budget has tokens at hand.
 async fn write(
     cloud: &dyn InstanceWrites,
-    ticket: &Ticket,
+    ticket_for: &TicketFor<'_>,
     operation: &Operation,
-    cleared: &mut [Cleared],
+    open: &mut [Cleared],
 ) {
+    open.iter_mut().for_each(|one| one.deferred = false);
     for change in &operation.changes {
         let is_due = |one: &Cleared| {
-            one.error.is_none() && one.target.is_wanted() && needs(&one.instance, change)
+            let goes_on = one.error.is_none() && !one.deferred;
+            goes_on && needs(&one.instance, change) && one.target.is_wanted()
         };
-        let mut due = Vec::from_iter(cleared.iter_mut().filter(|one| is_due(one)));
-        let targets = Vec::from_iter(due.iter().map(|one| &one.target));
-        let failures = split::send(cloud, ticket, change, &targets).await;
+        let mut due = Vec::from_iter(open.iter_mut().filter(|one| is_due(one)));
+        let targets = Vec::from_iter(due.iter().map(|one| one.target.clone()));
+        let unwritten = split::send(cloud, ticket_for, change, &targets).await;
         for one in &mut due {
-            one.error = failures.get(&one.instance.id).cloned().map(Error::from);
-            one.changed |= one.error.is_none();
+            match unwritten.get(&one.instance.id) {
+                None => one.changed |= one.target.dropped().is_none(),
+                Some(Unwritten::Deferred) => one.deferred = true,
+                // A shared request has one error, and each caller is told of its own permit.
+                Some(Unwritten::Failed(error))
+                    if error.kind.is_own() && !one.target.is_wanted() => {}
+                Some(Unwritten::Failed(error)) => one.error = Some(error.clone().into()),
+            }
         }
     }
 }
 
 impl Cleared {
     fn settle(self, provider: &Provider) {
-        if self.target.was_sent() {
-            // Even a request that failed may have changed some of its instances.
-            provider.inventory.invalidate(&self.instance.id);
-            let outcome = match &self.error {
-                None => "done".to_owned(),
-                Some(error) => format!("failed: {}", error.message()),
+        let dropped = self.target.dropped().cloned();
+        let error = dropped.clone().map_or(self.error, Result::err);
+        if !self.target.was_sent() {
+            return match dropped {
+                Some(_) => self.entry.answer_unsent(error),
+                None => self.entry.answer(self.changed, error),
             };
-            self.entry.call.audit(&self.instance.id, outcome);
         }
-        self.entry.answer(self.changed, self.error);
+        // Even a request that failed may have changed some of its instances.
+        provider.inventory.invalidate(&self.instance.id);
+        let outcome = match (&error, dropped) {
+            (None, _) => "done".to_owned(),
+            (Some(error), Some(_)) => format!("sent, with no known outcome: {error}"),
+            (Some(error), None) => format!("failed: {error}"),
+        };
+        self.entry.call.audit(&self.instance.id, outcome);
+        self.entry.answer(self.changed || error.is_none(), error);
     }
 }

@@ -12,10 +12,10 @@ const OPT_IN_PREFIX: &str = "bulkhead.internal/";
 /// More than any cloud lets an instance carry.
 const MAX_TAGS: usize = 100;
 
-/// A checked request, less its instances. Equal orders share a batch.
+/// A checked request, less its instances. Equal operations share a batch.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Operation {
-    /// Made in this operation.
+    /// Made in this order.
     pub changes: Vec<InstanceChange>,
     required_tags: Tags,
 }
@@ -72,7 +72,7 @@ impl Operation {
     }
 
     /// Whether the instance needs any of the changes, or why it may not have them.
-    pub fn judge(
+    pub fn check(
         &self,
         instance: &Instance,
         cluster_tag: &str,

@@ -12,8 +12,7 @@ use crate::Provider;
 
 const MAX_WAITING: usize = 10_000;
 
-/// A batch is small, so that the read that cleared an instance is still fresh when it is sent.
-/// This is its size where a cloud takes fewer instances than this in a request.
+/// The size of a batch where a cloud takes fewer instances than this in a request.
 const MIN_BATCH: usize = 8;
 
 pub(super) struct WriteQueue {
@@ -39,8 +38,8 @@ impl WriteQueue {
         call: WriteCall,
         provider_ids: Vec<String>,
     ) -> Result<Vec<oneshot::Receiver<WriteResult>>, Error> {
+        self.answer_lapsed();
         let mut waiting = self.waiting.lock();
-        waiting.retain(QueuedWrite::is_wanted);
         if waiting.len() + provider_ids.len() > MAX_WAITING {
             let message =
                 format!("too many instances wait for a write; the limit is {MAX_WAITING}");
@@ -65,6 +64,17 @@ impl WriteQueue {
         Ok(replies)
     }
 
+    /// Takes out the entries whose permit no longer holds.
+    pub fn answer_lapsed(&self) {
+        let mut waiting = self.waiting.lock();
+        for entry in std::mem::take(&mut *waiting) {
+            match entry.call.permit.check() {
+                Ok(()) => waiting.push_back(entry),
+                Err(why) => entry.answer_unsent(Some(why.into())),
+            }
+        }
+    }
+
     async fn run_batches(self: Arc<Self>) {
         loop {
             match self.next_batch() {
@@ -80,8 +90,8 @@ impl WriteQueue {
     /// The longest waiter, and those that ask for the same.
     fn next_batch(&self) -> Option<Vec<QueuedWrite>> {
         let cloud = self.provider.cloud.instance_writes()?;
+        self.answer_lapsed();
         let mut waiting = self.waiting.lock();
-        waiting.retain(QueuedWrite::is_wanted);
         let first = waiting.front()?.call.clone();
         let limits = first
             .operation

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::error::Code;
 use async_trait::async_trait;
@@ -10,7 +10,7 @@ use super::{operation::Operation, split};
 use crate::cloud::targets::WriteTarget;
 use crate::cloud::writes::{InstanceChange, InstanceWrites, Tags, Targets, WriteError};
 use crate::cloud::{CloudError, ErrorKind, Ticket};
-use crate::{budget::Budget, caller::Caller};
+use crate::{authority::Permit, budget::Budget, caller::Caller};
 
 /// Fails a whole request if it holds a bad instance, as a cloud with batches does.
 #[derive(Default)]
@@ -73,19 +73,18 @@ impl InstanceWrites for Fake {
     }
 }
 
-fn targets(count: usize) -> Vec<WriteTarget> {
-    Vec::from_iter((0..count).map(|n| WriteTarget::new(format!("m{n}"), CancellationToken::new())))
+fn target(id: &str, left: &CancellationToken) -> Arc<WriteTarget> {
+    WriteTarget::new(id.to_owned(), Permit::until(left.clone()))
 }
 
-async fn failures(cloud: &Fake, targets: &[WriteTarget]) -> BTreeSet<String> {
-    let ticket = Budget::for_tests().ticket(Caller::background());
-    let failures = split::send(
-        cloud,
-        &ticket,
-        &InstanceChange::Terminate,
-        &Vec::from_iter(targets),
-    )
-    .await;
+fn targets(count: usize) -> Vec<Arc<WriteTarget>> {
+    Vec::from_iter((0..count).map(|n| target(&format!("m{n}"), &CancellationToken::new())))
+}
+
+async fn failures(cloud: &Fake, targets: &[Arc<WriteTarget>]) -> BTreeSet<String> {
+    let budget = Budget::for_tests();
+    let ticket_for = |_: &[Arc<WriteTarget>]| budget.ticket(Caller::background());
+    let failures = split::send(cloud, &ticket_for, &InstanceChange::Terminate, targets).await;
     failures.into_keys().collect()
 }
 
@@ -143,10 +142,7 @@ async fn a_named_culprit_costs_one_more_request_and_throttling_ends_the_splittin
 async fn an_instance_is_sent_once_and_only_while_some_caller_wants_it() {
     let left = CancellationToken::new();
     left.cancel();
-    let mut targets = vec![
-        WriteTarget::new("m0".into(), left.clone()),
-        WriteTarget::new("gone".into(), left),
-    ];
+    let mut targets = vec![target("m0", &left), target("gone", &left)];
     let cloud = Fake::default();
     failures(&cloud, &targets).await;
     assert!(cloud.requests.lock().is_empty());
@@ -205,7 +201,7 @@ fn an_instance_is_judged_by_its_cluster_its_tags_and_its_state() {
         (tag(&[("c", "3")], &[("b", "2")]), &ours, Some(true)),
     ] {
         assert_eq!(
-            operation.judge(instance, "cluster", &cloud).ok(),
+            operation.check(instance, "cluster", &cloud).ok(),
             expected,
             "{operation:?}"
         );

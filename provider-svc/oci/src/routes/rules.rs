@@ -10,13 +10,17 @@ const TARGET_TAIL: usize = 8;
 
 type Rule = Map<String, Value>;
 
-pub(super) enum Edit {
-    Point {
-        destination: IpNet,
-        instance_id: String,
-        private_ip_id: String,
-    },
-    Remove(IpNet),
+pub(super) struct Edit {
+    pub destination: IpNet,
+    /// Where the plan saw the rule lead, if there was one.
+    pub expected: Option<RouteTarget>,
+    /// `None` removes the rule.
+    pub to: Option<NextHop>,
+}
+
+pub(super) struct NextHop {
+    pub instance_id: String,
+    pub private_ip_id: String,
 }
 
 #[derive(Clone, PartialEq)]
@@ -60,37 +64,27 @@ impl<'a> Rules<'a> {
         !self.cluster_id.is_empty() && marks.all(|mark| !mark.cluster_id.is_empty())
     }
 
+    /// Changes a rule only while it leads where the plan saw it lead. Another replica's rules
+    /// carry the same mark as ours.
     pub(super) fn apply(&mut self, edit: &Edit) -> Result<(), RouteError> {
-        let (Edit::Point {
-            destination: wanted,
-            ..
+        let new_rule =
+            |to: &NextHop| self.new_rule(edit.destination, &to.instance_id, &to.private_ip_id);
+        let new = edit.to.as_ref().map(new_rule);
+        let holds = |rule: &Rule| destination(rule) == Some(edit.destination);
+        let Some(place) = self.rules.iter().position(holds) else {
+            self.rules.extend(new);
+            return Ok(());
+        };
+        let rule = &self.rules[place];
+        let mark = self.our_mark(rule).ok_or(RouteError::Outdated)?;
+        let is_done = |to: &NextHop| text(rule, "networkEntityId") == Some(&to.private_ip_id);
+        if edit.to.as_ref().is_some_and(is_done) {
+            return Ok(());
         }
-        | Edit::Remove(wanted)) = edit;
-        let place = (self.rules.iter()).position(|rule| destination(rule) == Some(*wanted));
-        let holder = place.map(|place| (place, &self.rules[place]));
-        if holder.is_some_and(|(_, rule)| self.our_mark(rule).is_none()) {
+        if edit.expected != Some(RouteTarget::Instance(mark.instance_id.to_owned())) {
             return Err(RouteError::Outdated);
         }
-        match (edit, holder) {
-            (Edit::Remove(_), None) => {}
-            (Edit::Remove(_), Some((place, _))) => drop(self.rules.remove(place)),
-            (Edit::Point { private_ip_id, .. }, Some((_, rule)))
-                if text(rule, "networkEntityId") == Some(private_ip_id) => {}
-            (
-                Edit::Point {
-                    instance_id,
-                    private_ip_id,
-                    ..
-                },
-                _,
-            ) => {
-                let rule = self.new_rule(*wanted, instance_id, private_ip_id);
-                match place {
-                    Some(place) => self.rules[place] = rule,
-                    None => self.rules.push(rule),
-                }
-            }
-        }
+        self.rules.splice(place..=place, new);
         Ok(())
     }
 
@@ -153,10 +147,28 @@ mod tests {
     use super::*;
 
     fn point(destination: &str, instance: &str) -> Edit {
-        Edit::Point {
-            destination: destination.parse().unwrap(),
+        let to = NextHop {
             instance_id: instance.to_owned(),
             private_ip_id: format!("ocid1.privateip.oc1.phx.{instance}"),
+        };
+        Edit {
+            destination: destination.parse().unwrap(),
+            expected: None,
+            to: Some(to),
+        }
+    }
+
+    fn remove(destination: &str, expected: &str) -> Edit {
+        Edit {
+            to: None,
+            ..replace(destination, expected, "")
+        }
+    }
+
+    fn replace(destination: &str, expected: &str, instance: &str) -> Edit {
+        Edit {
+            expected: Some(RouteTarget::Instance(expected.to_owned())),
+            ..point(destination, instance)
         }
     }
 
@@ -173,13 +185,8 @@ mod tests {
         ]);
         let mut rules = Rules::new("prod", serde_json::from_value(others).unwrap());
         rules.apply(&point("10.244.0.0/24", "a")).unwrap();
-        rules
-            .apply(&Edit::Remove("10.244.0.0/24".parse().unwrap()))
-            .unwrap();
-        for edit in [
-            point("10.9.0.0/16", "a"),
-            Edit::Remove("0.0.0.0/0".parse().unwrap()),
-        ] {
+        rules.apply(&remove("10.244.0.0/24", "a")).unwrap();
+        for edit in [point("10.9.0.0/16", "a"), remove("0.0.0.0/0", "a")] {
             assert_eq!(rules.apply(&edit), Err(RouteError::Outdated));
         }
         let expected = json!({"routeRules": [
@@ -194,7 +201,7 @@ mod tests {
     fn a_rule_is_ours_by_cluster_and_until_somebody_repoints_it() {
         let mut made = Rules::new("prod", Vec::new());
         made.apply(&point("10.244.0.0/24", "a")).unwrap();
-        made.apply(&point("10.244.0.0/24", "b")).unwrap();
+        made.apply(&replace("10.244.0.0/24", "a", "b")).unwrap();
         assert_eq!(targets(&made), [RouteTarget::Instance("b".into())]);
         assert!(made.all_ours_name_the_cluster());
 
@@ -204,6 +211,21 @@ mod tests {
         }
         made.rules[0].insert("networkEntityId".into(), "firewall".into());
         assert_eq!(targets(&made), [RouteTarget::Other("firewall".into())]);
+    }
+
+    #[test]
+    fn a_rule_of_ours_that_the_plan_did_not_see_is_left_alone() {
+        let (mut rules, cidr) = (Rules::new("prod", Vec::new()), "10.244.0.0/24");
+        rules.apply(&point(cidr, "new")).unwrap();
+        for edit in [
+            remove(cidr, "old"),
+            replace(cidr, "old", "a"),
+            point(cidr, "a"),
+        ] {
+            assert_eq!(rules.apply(&edit), Err(RouteError::Outdated));
+        }
+        assert_eq!(rules.apply(&replace(cidr, "old", "new")), Ok(()));
+        assert_eq!(targets(&rules), [RouteTarget::Instance("new".into())]);
     }
 
     #[test]

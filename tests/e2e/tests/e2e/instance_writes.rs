@@ -187,6 +187,109 @@ async fn a_write_dies_with_its_caller_only_until_it_is_sent() -> Result<()> {
     Ok(())
 }
 
+fn sizes_of_terminations(ec2: &Ec2) -> Vec<usize> {
+    let requests = ec2.requests_for("TerminateInstances");
+    Vec::from_iter(requests.iter().map(|one| one.list("InstanceId").len()))
+}
+
+#[tokio::test]
+async fn a_batch_is_cut_to_the_tokens_at_hand() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    let instances = ec2.launch_many(100);
+    let launch = Launch::provider(&ec2).args(["--write-share=0.1", "--replicas=3"]);
+    // The bursts are the documented ones. The rates are 30 times those, or 20 instances a second.
+    let provider = (launch.also("--cloud-limit=TerminatedInstances=1000/600"))
+        .also("--cloud-limit=TerminateInstances=100/150")
+        .also("--cloud-limit=DescribeInstances=100/600")
+        .start()
+        .await?;
+    let writer = client(provider.endpoint())?;
+
+    assert_eq!(terminate(&writer, ids(&instances)).await?, [CHANGED; 100]);
+
+    let (requests, sizes) = (
+        ec2.requests_for("TerminateInstances"),
+        sizes_of_terminations(&ec2),
+    );
+    assert_eq!(
+        (sizes[0], sizes.iter().sum::<usize>()),
+        (33, 100),
+        "{sizes:?}"
+    );
+    // Counted from the first read, since the first write may be slow to arrive.
+    let (began, mut sent) = (ec2.requests()[0].at, 0);
+    for (request, size) in requests.iter().zip(sizes) {
+        sent += size;
+        let allowed = 33.4 + 20.0 * (request.at - began).as_secs_f64();
+        assert!(sent as f64 <= allowed, "{sent} of {allowed}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_is_read_again_after_the_wait_for_the_budget() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    let [first, moved, stays] = [(); 3].map(|()| ec2.launch());
+    let launch = Launch::provider(&ec2).arg("--budget-file=budget");
+    let provider = launch.file("budget", "write-share = 1e-15").start().await?;
+    let writer = client(provider.endpoint())?;
+    let wanted = [("a", "1")];
+    tag(&writer, &ids([&first]), &wanted, &[]).await.unwrap();
+    assert_eq!(terminate(&writer, ids([&first])).await?, [CHANGED]);
+
+    let meanwhile = async {
+        for action in ["TerminatedInstances", "CreateTags"] {
+            let labels = [("action", action)];
+            (provider.wait_for_metric("bulkhead_budget_waiting", &labels, 1.0)).await?;
+        }
+        ec2.update(&moved.id, |instance| instance.move_to_cluster("other"));
+        anyhow::Ok(std::fs::write(provider.dir().join("budget"), "")?)
+    };
+    let both = ids([&moved, &stays]);
+    let (terminated, tagged, changed) = tokio::join!(
+        terminate(&writer, ids([&moved])),
+        tag(&writer, &both, &wanted, &[]),
+        meanwhile
+    );
+    changed?;
+    assert_eq!(
+        (terminated?, tagged),
+        (vec![REFUSED], Ok(vec![REFUSED, CHANGED]))
+    );
+    assert_eq!(ec2.count(|it| it.is_write() && it.mentions(&moved.id)), 0);
+    assert_eq!(provider.log_lines("refused").len(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_instance_that_iam_denies_fails_alone_and_a_denial_of_all_does_not_fan_out() -> Result<()>
+{
+    let ec2 = Ec2::start()?;
+    let deny = |instance: &Instance| {
+        let id = instance.id.clone();
+        let message = format!(
+            "You are not authorized to perform this operation on resource: \
+             arn:aws:ec2:us-east-1:123456789012:instance/{id} because no policy allows it."
+        );
+        let denial = Fault::error(403, "UnauthorizedOperation", &message);
+        ec2.inject(denial.when(move |request| request.is_write() && request.mentions(&id)));
+    };
+    let (mixed, denied) = (ec2.launch_many(3), ec2.launch_many(50));
+    denied.iter().chain([&mixed[1]]).for_each(deny);
+    let provider = Launch::provider(&ec2).start().await?;
+    let writer = client(provider.endpoint())?;
+
+    assert_eq!(terminate(&writer, ids(&denied)).await?, [REFUSED; 50]);
+    assert_eq!(ec2.calls("TerminateInstances"), 9);
+    let expected = vec![CHANGED, REFUSED, CHANGED];
+    assert_eq!(
+        tag(&writer, &ids(&mixed), &[("a", "1")], &[]).await,
+        Ok(expected.clone())
+    );
+    assert_eq!(terminate(&writer, ids(&mixed)).await?, expected);
+    Ok(())
+}
+
 #[tokio::test]
 async fn tags_change_only_on_the_clusters_instances_and_only_where_needed() -> Result<()> {
     let ec2 = Ec2::start()?;

@@ -2,8 +2,10 @@
 
 mod api_examples;
 mod ask;
+mod authority;
 mod aws_reads;
 mod aws_settings;
+mod bad_replies;
 mod bulkheadctl;
 mod cloud_node;
 mod controller;

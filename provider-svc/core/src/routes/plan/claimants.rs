@@ -20,8 +20,8 @@ impl<'a> Claimants<'a> {
     pub fn new(situation: Situation<'a>, bounds: &Bounds) -> Self {
         let mut of: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for claim in &situation.desired.claims {
-            let sighting = situation.seen.of_instance(&claim.instance_id);
-            if !matches!(sighting, TargetState::Found(found) if found.is_terminated()) {
+            let state = situation.seen.of_instance(&claim.instance_id);
+            if !matches!(state, TargetState::Found(found) if found.is_terminated()) {
                 let claimant = Some(claim.instance_id.as_str());
                 of.entry(claim.destination).or_default().insert(claimant);
             }

@@ -31,13 +31,13 @@ impl From<Error> for TargetState {
 }
 
 impl TargetStates {
-    pub fn add_instance(&mut self, id: String, sighting: TargetState) {
-        if let TargetState::Found(instance) = &sighting {
+    pub fn add_instance(&mut self, id: String, state: TargetState) {
+        if let TargetState::Found(instance) = &state {
             for interface in &instance.interfaces {
-                self.add_interface(interface.id.clone(), sighting.clone());
+                self.add_interface(interface.id.clone(), state.clone());
             }
         }
-        self.instances.insert(id, sighting);
+        self.instances.insert(id, state);
     }
 
     pub fn add_interface(&mut self, id: String, behind: TargetState) {
@@ -55,7 +55,7 @@ fn unasked() -> TargetState {
 
 impl Situation<'_> {
     /// What is known of the instance that a route leads to. `None` if it has yet to be looked up.
-    pub(super) fn sighting_behind(&self, table: &Table, route: &Route) -> Option<TargetState> {
+    pub(super) fn state_behind(&self, table: &Table, route: &Route) -> Option<TargetState> {
         match &route.target {
             RouteTarget::Instance(id) => self.seen.instances.get(id).cloned(),
             RouteTarget::Interface(id) => {
@@ -77,7 +77,7 @@ impl Situation<'_> {
         } else if kept(route.target.name()) {
             "is to be left alone"
         } else {
-            match self.sighting_behind(table, route).unwrap_or_else(unasked) {
+            match self.state_behind(table, route).unwrap_or_else(unasked) {
                 TargetState::Unknown(error) => return Err(Problem::unknown(error)),
                 TargetState::Found(instance) if kept(&instance.id) => "is to be left alone",
                 TargetState::Found(instance)

@@ -35,7 +35,7 @@ const TARGETS: &[&str] = &[
     "a", "b", "c", "d", "e", "if-a", "if-b", "if-gone", "gone", "gw",
 ];
 
-fn worlds() -> impl Strategy<Value = World> {
+fn worlds() -> impl Strategy<Value = Network> {
     let routes = btree_map(select(DESTINATIONS), (select(TARGETS), any::<bool>()), 0..8);
     let parts = (
         vec(select(SCOPES), 1..4),
@@ -45,7 +45,7 @@ fn worlds() -> impl Strategy<Value = World> {
         (vec(select(DESTINATIONS), 0..2), vec(select(IDS), 0..2)),
     );
     parts.prop_map(|(scope, kinds, tables, wanted, (keep, keep_instances))| {
-        let mut world = World::new(tables.len());
+        let mut world = Network::new(tables.len());
         for (id, kind) in IDS.iter().zip(kinds) {
             add_instance(&mut world, id, kind);
         }
@@ -67,7 +67,7 @@ fn worlds() -> impl Strategy<Value = World> {
     })
 }
 
-fn add_instance(world: &mut World, id: &str, kind: u8) {
+fn add_instance(world: &mut Network, id: &str, kind: u8) {
     let unknown = TargetState::Unknown(Error::unavailable("down"));
     match kind {
         0 => drop(world.instances.insert(id.into(), unknown)),
@@ -80,7 +80,7 @@ fn add_instance(world: &mut World, id: &str, kind: u8) {
     }
 }
 
-fn after(world: &World, steps: &[Step]) -> World {
+fn after(world: &Network, steps: &[Step]) -> Network {
     let mut world = world.clone();
     for step in steps {
         for write in &step.writes {
@@ -96,7 +96,7 @@ fn after(world: &World, steps: &[Step]) -> World {
 }
 
 /// The rules again, written without the planner's help.
-fn must_stay(world: &World, route: &Route) -> bool {
+fn must_stay(world: &Network, route: &Route) -> bool {
     let DesiredRoutes {
         scope,
         keep,
@@ -105,8 +105,8 @@ fn must_stay(world: &World, route: &Route) -> bool {
     } = &world.desired;
     let (destination, own_range) = (route.destination, cidr(VPC_RANGE));
     let id = route.target.name().trim_start_matches("if-");
-    let is_dead = |id| matches!(world.sighting(id), TargetState::Found(one) if one.is_terminated());
-    let in_doubt = match world.sighting(id) {
+    let is_dead = |id| matches!(world.state(id), TargetState::Found(one) if one.is_terminated());
+    let in_doubt = match world.state(id) {
         TargetState::Found(one) => one.other_cluster_tagged,
         TargetState::Unknown(_) => true,
         TargetState::Absent => false,

@@ -25,13 +25,13 @@ pub(super) fn instance(id: &str) -> Instance {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct World {
+pub(super) struct Network {
     pub desired: DesiredRoutes,
     pub tables: Vec<Table>,
     pub instances: BTreeMap<String, TargetState>,
 }
 
-impl World {
+impl Network {
     pub fn new(tables: usize) -> Self {
         let table = |number| Table {
             id: format!("t{number}"),
@@ -83,7 +83,7 @@ impl World {
         });
     }
 
-    pub fn sighting(&self, id: &str) -> TargetState {
+    pub fn state(&self, id: &str) -> TargetState {
         self.instances
             .get(id)
             .cloned()
@@ -99,10 +99,10 @@ impl World {
             .iter()
             .map(|one| one.instance_id.clone());
         for id in targets.chain(other_instances(&self.desired, &self.tables)) {
-            seen.add_instance(id.clone(), self.sighting(&id));
+            seen.add_instance(id.clone(), self.state(&id));
         }
         for id in unexplained_interfaces(self.situation(&seen)) {
-            let behind = self.sighting(id.trim_start_matches("if-"));
+            let behind = self.state(id.trim_start_matches("if-"));
             seen.add_interface(id, behind);
         }
         plan(self.situation(&seen))
@@ -139,7 +139,7 @@ pub(super) fn of_another_cluster(instance: &mut Instance) {
 
 #[test]
 fn each_table_gets_what_it_lacks() {
-    let mut world = World::new(3);
+    let mut world = Network::new(3);
     world.add("a", |a| a.interfaces[0].forwarding = false);
     world.add("b", |_| ());
     world.want("10.128.0.0/24", "a");
@@ -155,7 +155,7 @@ fn each_table_gets_what_it_lacks() {
 
 #[test]
 fn blackholes_go_first_and_a_stopped_nodes_route_stays() {
-    let mut world = World::new(1);
+    let mut world = Network::new(1);
     world.want("10.128.9.0/24", "new");
     world.add("stopped", |one| one.set_state(InstanceState::Stopped));
     world.want("10.128.1.0/24", "stopped");
@@ -176,7 +176,7 @@ fn blackholes_go_first_and_a_stopped_nodes_route_stays() {
 
 #[test]
 fn a_failed_or_empty_lookup_destroys_nothing() {
-    let mut world = World::new(1);
+    let mut world = Network::new(1);
     let unknown = TargetState::Unknown(Error::unavailable("down"));
     world.instances.insert("a".into(), unknown);
     world.instances.insert("b".into(), TargetState::Absent);
@@ -195,7 +195,7 @@ fn a_failed_or_empty_lookup_destroys_nothing() {
 
 #[test]
 fn in_a_shared_table_another_clusters_routes_stay_until_its_instance_is_gone() {
-    let mut world = World::new(1);
+    let mut world = Network::new(1);
     world.tables[0].exclusive = false;
     world.add("theirs", of_another_cluster);
     world.want("10.128.0.0/24", "a");
@@ -214,7 +214,7 @@ fn in_a_shared_table_another_clusters_routes_stay_until_its_instance_is_gone() {
 
 #[test]
 fn no_scope_opens_the_default_route_or_the_networks_own_range() {
-    let mut world = World::new(1);
+    let mut world = Network::new(1);
     world.desired.scope = vec![cidr("0.0.0.0/0")];
     world.add("nat", |_| ());
     for destination in ["0.0.0.0/0", "10.0.0.0/8", "10.0.1.0/24"] {
@@ -234,7 +234,7 @@ fn no_scope_opens_the_default_route_or_the_networks_own_range() {
 
 #[test]
 fn a_target_elsewhere_gets_no_route_but_an_untagged_one_does() {
-    let mut world = World::new(1);
+    let mut world = Network::new(1);
     world.add("theirs", of_another_cluster);
     world.add("far", |far| far.network_id = "other".into());
     world.add("untagged", |one| one.cluster_tagged = false);
@@ -251,7 +251,7 @@ fn a_target_elsewhere_gets_no_route_but_an_untagged_one_does() {
 
 #[test]
 fn a_delegated_prefix_needs_no_route_even_outside_the_scope() {
-    let mut world = World::new(1);
+    let mut world = Network::new(1);
     world.add("a", |a| {
         a.interfaces[0].forwarding = false;
         a.interfaces[0].delegated_prefixes = vec!["2001:db8::/80".into()];
@@ -263,7 +263,7 @@ fn a_delegated_prefix_needs_no_route_even_outside_the_scope() {
 
 #[test]
 fn a_contested_destination_is_left_as_it_is_until_a_claimant_dies() {
-    let mut world = World::new(1);
+    let mut world = Network::new(1);
     world.want("10.128.0.0/24", "a");
     world.want("10.128.0.0/24", "b");
     world.route(0, "10.128.0.0/24", "a", false);
@@ -275,7 +275,7 @@ fn a_contested_destination_is_left_as_it_is_until_a_claimant_dies() {
 
 #[test]
 fn of_nested_claims_the_narrower_wins_unless_the_wider_was_there_first() {
-    let mut world = World::new(1);
+    let mut world = Network::new(1);
     world.want("10.128.0.0/16", "wide");
     world.want("10.128.7.0/24", "narrow");
     let expected = ["Contested 10.128.0.0/16", "Create 10.128.7.0/24 t0"];

@@ -1,14 +1,15 @@
 //! Writes that replace a whole list must lose nothing of anybody else's.
 
 use anyhow::Result;
-use bulkhead_lab::oci::{CLUSTER_TAG, Instance, ROUTE_TABLE};
+use bulkhead_lab::oci::{CLUSTER_TAG, Instance, Oci, ROUTE_TABLE};
+use bulkhead_lab::{Launch, until};
 use bulkhead_proto::v1::{
     RouteProblem, SyncRoutesResponse, TagInstancesRequest, TerminateInstancesRequest, WantedRoute,
 };
 use serde_json::json;
 
 use super::start;
-use crate::ask::route;
+use crate::ask::{Asker, route};
 
 const PUT_RULES: &str = "UpdateRouteTable";
 
@@ -165,6 +166,45 @@ async fn a_tag_added_meanwhile_survives_and_a_404_is_no_termination() -> Result<
     assert!(
         refused.message.contains("manage instance-family"),
         "{refused:?}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_route_waits_for_no_other_targets_forwarding() -> Result<()> {
+    let oci = Oci::start()?;
+    let mut instances = oci.launch_many(3);
+    instances.push(oci.launch_with(|it| it.vnics[0].skip_source_dest_check = true));
+    // One target begins to forward at once, and the next in half an hour.
+    let starved = Launch::oci_provider(&oci).arg("--cloud-limit=UpdateVnic=2/0.001");
+    let provider = Asker::start(starved).await?;
+
+    let expected = ["0.0.0.0/0".to_owned(), cidr(0), cidr(3)];
+    tokio::select! {
+        ended = provider.sync_routes(routes_to(&instances)) => panic!("ended early: {ended:?}"),
+        written = until("two routes", || oci.routes().keys().eq(&expected)) => written,
+    }
+}
+
+#[tokio::test]
+async fn a_rule_that_another_replica_made_meanwhile_is_not_removed() -> Result<()> {
+    let (oci, provider) = start().await?;
+    let instances = oci.launch_many(2);
+    provider.sync_routes(routes_to(&instances)).await?;
+    oci.with(|tenancy| {
+        tenancy.before(PUT_RULES, |tenancy| {
+            let rules = &mut tenancy.route_tables.get_mut(ROUTE_TABLE).unwrap().rules;
+            rules.retain(|rule| rule["destination"] != cidr(0));
+            rules[1]["destination"] = cidr(0).into();
+        });
+    });
+
+    let results = provider.sync_routes(Vec::new()).await?;
+
+    assert_eq!(problems(&results), [(cidr(0), RouteProblem::Unspecified)]);
+    assert_eq!(
+        oci.routes()[&cidr(0)],
+        instances[1].vnics[0].private_ip_id()
     );
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bulkhead_lab::{ec2::Fault, stays};
+use bulkhead_proto::v1::EnableForwardingRequest;
 use tonic::Code;
 
 use super::*;
@@ -211,5 +212,61 @@ async fn a_table_that_lags_behind_our_write_is_not_written_again() -> Result<()>
         "{again:?}"
     );
     assert_eq!(ec2.routes(&table).len(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn calls_that_wait_for_the_budget_are_unavailable_once_the_provider_stops() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    ec2.add_route_table();
+    let instances = ec2.launch_many(2);
+    let launch = (Launch::provider(&ec2).arg("--write-share=1e-15"))
+        .arg("--cloud-limit=DescribeRouteTables=1e-300/1e-300");
+    let (provider, client) = start(launch).await?;
+    client.list_routes().await?;
+
+    let stop = async {
+        for action in ["DescribeRouteTables", "ModifyInstanceAttribute"] {
+            let labels = [("action", action)];
+            (provider.wait_for_metric("bulkhead_budget_waiting", &labels, 1.0)).await?;
+        }
+        provider.terminate().await
+    };
+    let forward = client.enable_forwarding(EnableForwardingRequest {
+        provider_ids: instances.iter().map(Instance::provider_id).collect(),
+        ..EnableForwardingRequest::default()
+    });
+    let (listed, forwarded, stopped) = tokio::join!(client.list_routes(), forward, stop);
+    assert!(stopped?.success());
+    let refusal = listed.unwrap_err();
+    assert_eq!(refusal.code(), Code::Unavailable);
+    assert!(refusal.to_string().contains("stopping"), "{refusal}");
+    let errors = forwarded?.results.into_iter().filter_map(|one| one.error);
+    assert_eq!(
+        Vec::from_iter(errors.map(|error| error.code)),
+        [Code::Unavailable as i32]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn syncs_leave_nothing_behind_while_the_tables_cannot_be_read() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    ec2.add_route_table();
+    ec2.inject(Fault::internal_error().on("DescribeRouteTables"));
+    let (provider, client) = start(Launch::provider(&ec2)).await?;
+
+    for _ in 0..50 {
+        drop(
+            client
+                .sync_routes(wanting_each(&ec2.launch_many(20)))
+                .await?,
+        );
+    }
+
+    let labels = [("action", "DescribeRouteTables")];
+    (provider.wait_for_metric("bulkhead_budget_waiting", &labels, 0.0)).await?;
+    assert_eq!(client.get_status().await?.instances, 0);
+    assert_eq!(ec2.total_calls(), ec2.calls("DescribeRouteTables"));
     Ok(())
 }

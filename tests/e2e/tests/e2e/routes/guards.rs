@@ -209,3 +209,47 @@ async fn named_tables_replace_tagged_ones_and_bad_calls_cost_nothing() -> Result
     assert_eq!(provider.log_lines(ids[2]).len(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_route_is_read_again_after_the_wait_for_the_budget() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    let table = ec2.add_route_table();
+    let [old, new, rival] =
+        [(); 3].map(|()| ec2.launch_with(|one| one.interfaces[0].source_dest_check = false));
+    seed(
+        &ec2,
+        &table,
+        (0..4).map(|serial| Route::to_instance(cidr(serial), &old)),
+    );
+    let launch = Launch::provider(&ec2).arg("--budget-file=budget");
+    // One replacement and one deletion go at once, and the other two wait.
+    let (provider, client) = start(launch.file("budget", "write-share = 1e-15")).await?;
+
+    let repoint = async {
+        for action in ["ReplaceRoute", "DeleteRoute"] {
+            let labels = [("action", action)];
+            (provider.wait_for_metric("bulkhead_budget_waiting", &labels, 1.0)).await?;
+        }
+        provider.wait_for_log("replace route").await?;
+        provider.wait_for_log("delete route").await?;
+        ec2.update_route_table(&table, |table| {
+            let waiting = [cidr(1), cidr(3)];
+            table
+                .routes
+                .retain(|route| !waiting.contains(&route.destination));
+            (table.routes)
+                .extend(waiting.map(|destination| Route::to_instance(destination, &rival)));
+        });
+        anyhow::Ok(std::fs::write(provider.dir().join("budget"), "")?)
+    };
+    let request = wanting([(cidr(0), &new.id), (cidr(1), &new.id)]);
+    let (outcomes, repointed) = tokio::join!(sync(&client, request), repoint);
+    repointed?;
+    let outdated = Err(RouteProblem::Unspecified);
+    assert_eq!(
+        Vec::from_iter(outcomes?.into_values()),
+        [Ok(1), outdated, Ok(1), outdated]
+    );
+    assert_eq!(ec2.writes(), 2);
+    Ok(())
+}
