@@ -17,10 +17,10 @@ COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
     target="$(cat /arch)-unknown-linux-gnu" \
- && cargo build --release --locked --target "$target" \
+ && cargo build --profile dist --locked --target "$target" \
       --config "target.$target.linker='$(cat /arch)-linux-gnu-gcc'" \
-      --workspace --bin provider-svc --bin controller-svc --bin bulkheadctl \
- && cd "target/$target/release" \
+      --package provider-svc --package controller-svc --package bulkheadctl \
+ && cd "target/$target/dist" \
  && install -D --target-directory /out provider-svc controller-svc bulkheadctl
 
 FROM debian:trixie-slim AS coreutils

@@ -7,13 +7,17 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use bulkhead_tools::{run, workspace_root};
 
-use crate::{cargo, target_dir};
+use crate::{bare_cargo, target_dir};
 
 const BINARIES: [&str; 3] = ["provider-svc", "controller-svc", "bulkheadctl"];
 const FROM_CHECKOUT: [&str; 4] = ["LICENSE", "README.md", "docs", "deploy"];
 
 pub(crate) fn build() -> Result<()> {
-    run(cargo("build").args(["--release", "--bins"]))?;
+    // Only these packages, so that the features which tests need stay out.
+    let packages = BINARIES.iter().flat_map(|name| ["--package", name]);
+    run(bare_cargo("build")
+        .args(["--profile", "dist"])
+        .args(packages))?;
     let root = workspace_root();
     let name = format!("bulkhead-{}-{OS}-{ARCH}", env!("CARGO_PKG_VERSION"));
     let dist = root.join("dist");
@@ -24,7 +28,7 @@ pub(crate) fn build() -> Result<()> {
     fs::create_dir_all(&staging)?;
     for binary in BINARIES {
         fs::copy(
-            target_dir()?.join("release").join(binary),
+            target_dir()?.join("dist").join(binary),
             staging.join(binary),
         )
         .with_context(|| format!("cannot copy {binary}"))?;

@@ -66,13 +66,19 @@ fn dispatch() -> Result<()> {
     }
 }
 
-/// Every build names the whole workspace: another set of packages would have other features,
-/// and compile the AWS SDK again.
+/// Cargo on the whole workspace: another set of packages would have other features, and compile
+/// the AWS SDK again.
 fn cargo(subcommand: &str) -> Command {
+    let mut command = bare_cargo(subcommand);
+    command.arg("--workspace");
+    command
+}
+
+fn bare_cargo(subcommand: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     command
         .current_dir(workspace_root())
-        .args([subcommand, "--workspace", "--locked"]);
+        .args([subcommand, "--locked"]);
     // `cargo run` set these for xtask. Some build scripts watch them, and would run again.
     let from_cargo_run =
         |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
