@@ -224,7 +224,7 @@ type GetIdentityResponse struct {
 	Region string `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
 	// Empty if the cloud needs none for reads and none was given.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// The network in which Node names are matched.
+	// The cluster's network, whose instances come first when a Node's name is matched.
 	NetworkId string `protobuf:"bytes,4,opt,name=network_id,json=networkId,proto3" json:"network_id,omitempty"`
 	// Ignore values that you do not know.
 	Capabilities []Capability `protobuf:"varint,5,rep,packed,name=capabilities,proto3,enum=bulkhead.v1.Capability" json:"capabilities,omitempty"`

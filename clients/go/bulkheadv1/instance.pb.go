@@ -797,7 +797,8 @@ type GetInstanceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A Node's spec.providerID, or the cloud's own ID.
 	ProviderId string `protobuf:"bytes,1,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	// A Node's name, matched within the cluster's network.
+	// A Node's name. It goes to its one match in the cluster's network, or with none there, to
+	// its one match with the cluster's tag. It is absent only if it has no match in any network.
 	NodeName string `protobuf:"bytes,2,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	// How long before this call the cloud may have been read. Zero asks for a read that begins
 	// after this call. Unset accepts the inventory, which is at most two refreshes old.

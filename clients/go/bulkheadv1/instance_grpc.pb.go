@@ -52,8 +52,8 @@ type InstanceServiceClient interface {
 	// Finds one instance. Safe to repeat.
 	//
 	//	NOT_FOUND           Absent.
-	//	FAILED_PRECONDITION The name fits several instances, or one outside the cluster's
-	//	                    network. Treat it as unknown.
+	//	FAILED_PRECONDITION The name fits several instances, or only untagged ones outside the
+	//	                    cluster's network. Treat it as unknown.
 	GetInstance(ctx context.Context, in *GetInstanceRequest, opts ...grpc.CallOption) (*GetInstanceResponse, error)
 	// Finds up to 1,000 instances, each with the answer that GetInstance would give. The call
 	// itself fails only for what concerns all of them. Safe to repeat.
@@ -189,8 +189,8 @@ type InstanceServiceServer interface {
 	// Finds one instance. Safe to repeat.
 	//
 	//	NOT_FOUND           Absent.
-	//	FAILED_PRECONDITION The name fits several instances, or one outside the cluster's
-	//	                    network. Treat it as unknown.
+	//	FAILED_PRECONDITION The name fits several instances, or only untagged ones outside the
+	//	                    cluster's network. Treat it as unknown.
 	GetInstance(context.Context, *GetInstanceRequest) (*GetInstanceResponse, error)
 	// Finds up to 1,000 instances, each with the answer that GetInstance would give. The call
 	// itself fails only for what concerns all of them. Safe to repeat.

@@ -52,8 +52,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
             ],
             naming: naming(&region),
             lookup_action: DESCRIBE_INSTANCES,
-            // One value is left for the VPC.
-            lookup_batch: filter::MAX_VALUES - 1,
+            lookup_batch: filter::MAX_VALUES,
             late_labels_batch: TOPOLOGY_BATCH,
         },
         translator: Translator {

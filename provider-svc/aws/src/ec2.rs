@@ -63,19 +63,12 @@ impl Cloud for Ec2 {
             return Ok(Vec::new());
         }
         // IDs go in a filter, because `InstanceId.N` fails the request for one unknown ID.
-        let Field::Name(name) = field else {
-            let by_id = filter::exactly("instance-id", values);
-            return self.describe_all(ticket, vec![by_id]).await;
+        let name = match field {
+            Field::Id => "instance-id",
+            Field::Name(name) => name,
         };
-        let vpc = &self.profile.network_id;
-        let mut filters = vec![filter::exactly(name, values)];
-        if !vpc.is_empty() {
-            filters.push(filter::exactly("vpc-id", [vpc]));
-        }
-        let mut found = self.describe_all(ticket, filters).await?;
-        // Addresses repeat between VPCs, so with none known the cluster's tag must decide.
-        found.retain(|instance| instance.member || !vpc.is_empty());
-        Ok(found)
+        let only_filter = filter::exactly(name, values);
+        self.describe_all(ticket, vec![only_filter]).await
     }
 
     async fn look_up_in_zone(

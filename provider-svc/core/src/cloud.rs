@@ -8,10 +8,11 @@ pub mod routing;
 pub(crate) mod targets;
 pub mod writes;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use bulkhead_proto::v1::{Capability, Instance, Naming, PermissionCheck};
+use tokio::time::Instant;
 
 use self::{routing::Routing, writes::InstanceWrites};
 pub use crate::budget::{Action, ActionKind, Ticket};
@@ -27,7 +28,7 @@ pub struct Profile {
     pub region: String,
     pub cluster_id: String,
     pub cluster_tag: String,
-    /// Empty if it is not known; names then match members only.
+    /// Empty if it is not known; membership then stands in for it.
     pub network_id: String,
     pub tagging_marker_label: &'static str,
     pub capabilities: Vec<Capability>,
@@ -45,7 +46,7 @@ pub struct Profile {
 pub enum Field {
     /// The instance's ID, with no other filter, so that no answer means absent.
     Id,
-    /// Something that a Node's name tells, within the cluster's network. The text is the
+    /// Something that a Node's name tells, with no other filter either. The text is the
     /// cloud's own, and only lookups with the same text share a request.
     Name(&'static str),
 }
@@ -55,7 +56,7 @@ pub enum Field {
 pub enum NameSearch {
     /// Look this value up. Of the instances that come back, those that answer to the name match.
     Lookup(Field, String),
-    /// The cloud cannot search for it, so a complete listing decides.
+    /// The cloud cannot search for it, so a complete listing and [`Cloud::unlisted`] decide.
     Listing,
 }
 
@@ -85,6 +86,17 @@ pub trait Cloud: Send + Sync + 'static {
         field: Field,
         values: &[String],
     ) -> Result<Vec<Instance>, CloudError>;
+
+    /// The live instances that listings leave out, such as those of other networks, from a read
+    /// that began at `not_before` or later. A cloud that gives [`NameSearch::Listing`] and filters
+    /// its listings must supply them, or their names read as absent.
+    async fn unlisted(
+        &self,
+        _ticket: &Ticket,
+        _not_before: Instant,
+    ) -> Result<Arc<[Instance]>, CloudError> {
+        Ok(Arc::default())
+    }
 
     /// Instances of one zone by ID, in a way that works while another zone is down. The answer
     /// need not be complete: whatever it lacks goes to [`Cloud::look_up`].

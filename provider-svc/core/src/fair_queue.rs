@@ -28,6 +28,7 @@ pub(crate) struct FairQueue<T> {
     items: BTreeMap<Position, (Arc<str>, T)>,
     by_arrival: BTreeMap<u64, Position>,
     backlogs: HashMap<Arc<str>, Backlog>,
+    len_by_priority: [usize; 3],
     arrivals: u64,
     turns: u64,
 }
@@ -38,6 +39,7 @@ impl<T> Default for FairQueue<T> {
             items: BTreeMap::new(),
             by_arrival: BTreeMap::new(),
             backlogs: HashMap::new(),
+            len_by_priority: [0; 3],
             arrivals: 0,
             turns: 0,
         }
@@ -51,6 +53,10 @@ impl<T> FairQueue<T> {
 
     pub fn len_of(&self, client: &str) -> usize {
         self.backlogs.get(client).map_or(0, |backlog| backlog.len)
+    }
+
+    pub fn len_at(&self, priority: Priority) -> usize {
+        self.len_by_priority[priority as usize]
     }
 
     /// A client's first item joins the round being served, and each further one the next round.
@@ -68,6 +74,7 @@ impl<T> FairQueue<T> {
         let round = &mut backlog.rounds[priority as usize];
         *round = serving.max(*round + 1);
         backlog.len += 1;
+        self.len_by_priority[priority as usize] += 1;
         self.arrivals += 1;
         let position = Position {
             priority,
@@ -84,6 +91,7 @@ impl<T> FairQueue<T> {
             return;
         };
         self.by_arrival.remove(&position.arrival);
+        self.len_by_priority[position.priority as usize] -= 1;
         if let Some(backlog) = self.backlogs.get_mut(&client) {
             backlog.len -= 1;
             if backlog.len == 0 {

@@ -1,7 +1,8 @@
 //! What the provider knows of the cloud's instances, and the only code that reads them.
 //!
 //! A read is answered from the `store` if that is fresh enough. Otherwise it waits among the
-//! `misses` for a batch of `lookups`, or for a `listing` if that comes first.
+//! `misses` for a batch of `lookups`, or for a `listing` if that comes first. `pacing` says when
+//! a lookup leaves, and `schedule` when a listing begins.
 
 mod late_labels;
 mod listing;
@@ -9,11 +10,12 @@ mod lookups;
 mod metrics;
 mod misses;
 mod names;
+mod pacing;
 mod packed;
 mod read;
 mod schedule;
+mod sought;
 mod store;
-mod target;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -23,11 +25,14 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::{
     sync::{Notify, broadcast},
-    task::JoinSet,
+    task::{JoinError, JoinSet},
     time::Instant,
 };
 
-use self::{metrics::Metrics, misses::Misses, schedule::Schedule, store::Store};
+use self::{
+    metrics::InventoryMetrics, misses::Misses, pacing::LookupPacing, schedule::ListingSchedule,
+    store::Store,
+};
 pub(crate) use self::{packed::Packed, store::InventoryChange};
 use crate::{
     budget::Budget,
@@ -65,46 +70,64 @@ pub(crate) struct Answer {
     pub stale: bool,
 }
 
-#[derive(Clone)]
-pub(crate) struct Inventory(Arc<Inner>);
+impl Answer {
+    fn new(instance: Instance, read_at: Instant) -> Self {
+        Self {
+            instance: Arc::new(instance),
+            read_at,
+            stale: false,
+        }
+    }
+}
 
-struct Inner {
+#[derive(Clone)]
+pub(crate) struct Inventory(Arc<InventoryParts>);
+
+struct InventoryParts {
     cloud: Arc<dyn Cloud>,
     budget: Arc<Budget>,
     naming: NamingRules,
-    metrics: Metrics,
-    state: Mutex<State>,
+    metrics: InventoryMetrics,
+    state: Mutex<InventoryState>,
     wake_lookups: Notify,
     wake_listing: Notify,
     listing_ended: Notify,
     wake_late_labels: Notify,
 }
 
-struct State {
+struct InventoryState {
     store: Store,
     misses: Misses,
-    schedule: Schedule,
+    schedule: ListingSchedule,
+    pacing: LookupPacing,
+    started_at: Instant,
     last_stamp: Instant,
 }
 
-impl State {
+impl InventoryState {
     /// The time, never the same twice, so that "began after it was asked" is always decidable.
     fn stamp(&mut self) -> Instant {
         self.last_stamp = Instant::now().max(self.last_stamp + Duration::from_nanos(1));
         self.last_stamp
     }
 
+    /// Answers the waiting reads that the store now can.
+    fn answer_from_store(&mut self) {
+        let Self { store, misses, .. } = self;
+        misses.answer_any(|waiter| store.cached(&waiter.sought, waiter.not_before));
+    }
+
     /// The earliest that a read may have begun, for a call made now.
     fn not_before(&mut self, options: ReadOptions) -> Instant {
         let max_age = (options.max_age).unwrap_or_else(|| self.schedule.default_max_age());
         let now = self.stamp();
-        self.schedule.note_caller(now);
-        now.checked_sub(max_age).unwrap_or(self.schedule.started_at)
+        self.schedule.note_call(now);
+        now.checked_sub(max_age).unwrap_or(self.started_at)
     }
 }
 
 /// The inventory at one moment, and every change after it.
-pub(crate) struct Watch {
+pub(crate) struct InventoryWatch {
     pub snapshot: Vec<Packed>,
     pub listed_at: Option<Instant>,
     pub changes: broadcast::Receiver<Arc<InventoryChange>>,
@@ -118,7 +141,8 @@ pub(crate) struct InventoryStatus {
 }
 
 impl Inventory {
-    /// Starts the background work, which calls the cloud only while there are callers.
+    /// Spawns the loops into `tasks`. They call the cloud only while there are callers, and never
+    /// return: one that ends has panicked, and the inventory is then of no use.
     pub fn start(
         cloud: Arc<dyn Cloud>,
         budget: Arc<Budget>,
@@ -128,23 +152,25 @@ impl Inventory {
         tasks: &mut JoinSet<()>,
     ) -> Self {
         let now = Instant::now();
-        let inventory = Self(Arc::new(Inner {
-            state: Mutex::new(State {
+        let inventory = Self(Arc::new(InventoryParts {
+            state: Mutex::new(InventoryState {
                 store: Store::new(cloud.profile().network_id.clone()),
                 misses: Misses::new(cloud.profile().lookup_batch),
-                schedule: Schedule::new(refresh_interval, now),
+                schedule: ListingSchedule::new(refresh_interval, now),
+                pacing: LookupPacing::new(now),
+                started_at: now,
                 last_stamp: now,
             }),
             cloud,
             budget,
             naming,
-            metrics: Metrics::register(registry),
+            metrics: InventoryMetrics::register(registry),
             wake_lookups: Notify::new(),
             wake_listing: Notify::new(),
             listing_ended: Notify::new(),
             wake_late_labels: Notify::new(),
         }));
-        registry.register_collector(Box::new(metrics::Gauges(inventory.clone())));
+        registry.register_collector(Box::new(metrics::InventoryGauges(inventory.clone())));
         tasks.spawn(inventory.clone().dispatch_lookups());
         tasks.spawn(inventory.clone().keep_listing());
         tasks.spawn(inventory.clone().fetch_late_labels());
@@ -159,13 +185,13 @@ impl Inventory {
         state.store.invalidate(id, now);
     }
 
-    pub fn watch(&self) -> Watch {
+    pub fn watch(&self) -> InventoryWatch {
         let state = self.0.state.lock();
         let (snapshot, changes) = state.store.subscribe();
         self.0.wake_listing.notify_one();
-        Watch {
+        InventoryWatch {
             snapshot,
-            listed_at: state.schedule.listed_at,
+            listed_at: state.schedule.listed_at(),
             changes,
         }
     }
@@ -179,13 +205,13 @@ impl Inventory {
         let state = self.0.state.lock();
         InventoryStatus {
             instances: state.store.len(),
-            listing_age: state.schedule.listed_at.map(|at| at.elapsed()),
-            listing_error: state.schedule.error.clone(),
+            listing_age: state.schedule.listed_at().map(|at| at.elapsed()),
+            listing_error: state.schedule.error().cloned(),
             watchers: state.store.watchers(),
         }
     }
 
-    /// Keeps what callers and the cloud leave behind bounded.
+    /// Drops abandoned reads and old absences, so that neither grows without bound.
     async fn sweep(self) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -204,6 +230,29 @@ async fn contained<T>(call: impl Future<Output = Result<T, CloudError>>) -> Resu
         Err(CloudError::new(ErrorKind::Unavailable, "Panic", message))
     };
     (AssertUnwindSafe(call).catch_unwind().await).unwrap_or_else(panicked)
+}
+
+/// As [`sleep_or_wake`], for a loop with tasks of its own. A task's panic becomes the loop's, since
+/// the state that it shares may be half changed.
+async fn sleep_supervising(deadline: Option<Instant>, wake: &Notify, tasks: &mut JoinSet<()>) {
+    tokio::select! {
+        biased;
+        Some(ended) = tasks.join_next() => pass_on_panic(ended),
+        () = sleep_or_wake(deadline, wake) => {}
+    }
+}
+
+/// Drops the tasks that have ended, for a loop that is too busy to sleep.
+fn reap(tasks: &mut JoinSet<()>) {
+    while let Some(ended) = tasks.try_join_next() {
+        pass_on_panic(ended);
+    }
+}
+
+fn pass_on_panic(ended: Result<(), JoinError>) {
+    if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
+        std::panic::resume_unwind(panic);
+    }
 }
 
 /// Sleeps until `deadline`, or for ever without one, unless woken.

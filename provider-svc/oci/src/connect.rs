@@ -61,6 +61,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
         vcn_ranges: Default::default(),
         private_ips: Default::default(),
         listed_ids: Default::default(),
+        outside_vcn: Default::default(),
     };
     if let Some(subnet) = settings.vcn_subnet {
         oci.profile.network_id = oci.vcn_of(ticket, &subnet).await.map_err(|error| {

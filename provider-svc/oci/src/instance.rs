@@ -132,7 +132,10 @@ fn interface(vnic: &Vnic) -> NetworkInterface {
 
 /// Whole names, and host labels, which match under any domain.
 fn names(machine: &Machine, wiring: &Wiring) -> (Vec<String>, Vec<String>) {
-    let vnics = || (wiring.vnics.iter()).filter_map(|(vnic, in_vcn)| in_vcn.then_some(vnic));
+    // Only the VNICs in the cluster's VCN count, if it has any there.
+    let is_inside = wiring.vnics.iter().any(|(_, in_vcn)| *in_vcn);
+    let counted = || (wiring.vnics.iter()).filter(|(_, in_vcn)| *in_vcn || !is_inside);
+    let vnics = || counted().map(|(vnic, _)| vnic);
     let from_addresses = vnics().flat_map(|vnic| {
         let first_ipv6 = vnic.ipv6_addresses.iter().flatten().next();
         let dashed = first_ipv6.map(|address| address.replace(':', "-"));

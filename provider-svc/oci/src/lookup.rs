@@ -1,4 +1,5 @@
-//! One instance by OCID. A 404 may mean "not authorised", so alone it is never absence.
+//! What listings cannot answer: one instance by OCID, and the instances outside the VCN.
+//! A 404 may mean "not authorised", so alone it is never absence.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -53,6 +54,31 @@ impl Oci {
             wiring,
             self.belongs(&machine, &links),
         )))
+    }
+
+    /// The live instances of the configured compartments that have no VNIC in the cluster's VCN.
+    pub(crate) async fn read_outside_vcn(
+        &self,
+        ticket: &Ticket,
+    ) -> Result<Arc<[Instance]>, CloudError> {
+        let mut outside = Vec::new();
+        if self.profile.network_id.is_empty() {
+            return Ok(outside.into());
+        }
+        for compartment in &self.compartments {
+            let machines: Vec<Machine> = (self.api.list(ticket, &instances_in(compartment)).await)
+                .map_err(|error| needs_policy(error, READ_INSTANCES, compartment))?;
+            let all_links = self.links(ticket, compartment, None).await?;
+            let (machines, links): (Vec<_>, Vec<_>) = (machines.iter())
+                .filter_map(|machine| Some((machine, all_links.get(&machine.id)?.as_slice())))
+                .filter(|(machine, links)| !machine.is_ending() && !self.is_inside(links))
+                .unzip();
+            let wirings = self.wirings(ticket, &links, Freshness::Remembered).await?;
+            for (machine, wiring) in machines.into_iter().zip(wirings) {
+                outside.push(self.translate(machine, wiring, false));
+            }
+        }
+        Ok(outside.into())
     }
 
     /// Succeeds if the compartment where it was last seen can be listed, from now on and in

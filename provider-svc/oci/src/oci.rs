@@ -46,6 +46,8 @@ pub(crate) struct Oci {
     pub(crate) private_ips: SharedReads<String>,
     /// The instances of each compartment, for confirming absence.
     pub(crate) listed_ids: SharedReads<Arc<HashSet<String>>>,
+    /// The compartments' instances that are not in the VCN, for matching names.
+    pub(crate) outside_vcn: SharedReads<Arc<[Instance]>>,
 }
 
 /// What OCI will not tell about an instance once it is ending or hidden.
@@ -86,6 +88,7 @@ impl Oci {
         self.subnet_vcns.forget_unused();
         self.private_ips.forget_unused();
         self.listed_ids.forget_unused();
+        self.outside_vcn.forget_unused();
     }
 
     pub(crate) fn can(&self, capability: Capability) -> bool {
@@ -119,6 +122,15 @@ impl Cloud for Oci {
             return Err(CloudError::new(ErrorKind::Rejected, "BadLookup", message));
         };
         Ok(Vec::from_iter(self.find(ticket, id).await?))
+    }
+
+    async fn unlisted(
+        &self,
+        ticket: &Ticket,
+        not_before: Instant,
+    ) -> Result<Arc<[Instance]>, CloudError> {
+        let read = self.read_outside_vcn(ticket);
+        self.outside_vcn.get("", Some(not_before), read).await
     }
 
     async fn check_permissions(

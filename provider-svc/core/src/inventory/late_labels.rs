@@ -1,6 +1,6 @@
 //! Labels that cost a call of their own. They are fetched behind the reads, and delay none.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bulkhead_proto::v1::{Instance, InstanceState};
 use tokio::time::Instant;
@@ -19,13 +19,13 @@ const RETRIES: Backoff = Backoff {
 #[derive(Default)]
 pub(super) struct LateLabels {
     /// Each with the instance as it was then, since a restart or a resize moves it.
-    fetched: HashMap<String, (Placement, Labels)>,
-    owed: HashMap<String, Owed>,
+    fetched: BTreeMap<String, (Placement, Labels)>,
+    owed: BTreeMap<String, OwedLabels>,
 }
 
 type Placement = (Option<i64>, String);
 
-struct Owed {
+struct OwedLabels {
     due: Instant,
     tries: u32,
 }
@@ -46,7 +46,7 @@ impl LateLabels {
             instance.labels_pending = false;
         }
         if instance.labels_pending && instance.state() == InstanceState::Running {
-            let owed = Owed { due: now, tries: 0 };
+            let owed = OwedLabels { due: now, tries: 0 };
             self.owed.entry(instance.id.clone()).or_insert(owed);
         } else {
             self.owed.remove(&instance.id);
@@ -68,15 +68,15 @@ impl LateLabels {
         self.owed.values().map(|owed| owed.due).min()
     }
 
-    /// The longest due. They come due again together, unless settled meanwhile.
+    /// Takes the IDs that have been due the longest. They come due again together, unless settled meanwhile.
     fn take_due(&mut self, now: Instant, limit: usize) -> Vec<String> {
         let mut due: Vec<_> = self.owed.iter_mut().filter(|(_, o)| o.due <= now).collect();
         due.sort_by_key(|(_, owed)| owed.due);
         due.truncate(limit);
         let tries = due.iter().map(|(_, owed)| owed.tries).min().unwrap_or(0) + 1;
         let again = now + RETRIES.after(tries);
-        let postpone = |(id, owed): (&String, &mut Owed)| {
-            *owed = Owed { due: again, tries };
+        let postpone = |(id, owed): (&String, &mut OwedLabels)| {
+            *owed = OwedLabels { due: again, tries };
             id.clone()
         };
         due.into_iter().map(postpone).collect()

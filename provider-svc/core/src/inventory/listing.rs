@@ -4,16 +4,19 @@ use std::{collections::HashSet, time::Duration};
 
 use crate::error::Error;
 use bulkhead_proto::MAX_BATCH;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, timeout},
+};
 use tracing::{Instrument, info_span};
 
-use super::{Inventory, Packed, ReadOptions, State, contained, read::too_slow, sleep_or_wake};
+use super::{Inventory, Packed, ReadOptions, contained, read::too_slow, reap, sleep_supervising};
 use crate::{
     caller::{Caller, Priority},
     cloud::{CloudError, ErrorKind},
 };
 
-/// Enough for the largest clusters, whose listings take minutes.
+/// How long a caller waits for a listing: enough for the largest clusters, whose listings take minutes.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
 pub(crate) struct MemberPage {
@@ -33,14 +36,14 @@ impl Inventory {
     ) -> Result<MemberPage, Error> {
         let (not_before, fallback) = {
             let mut state = self.0.state.lock();
-            let fallback = options.allow_stale && state.schedule.listed_at.is_some();
+            let fallback = options.allow_stale && state.schedule.listed_at().is_some();
             (state.not_before(options), fallback)
         };
         let wait = if fallback { self.patience() } else { MAX_WAIT };
         let outcome = timeout(wait, self.listed_since(not_before)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(too_slow(wait)));
         let state = self.0.state.lock();
-        let listed_at = match (outcome, state.schedule.listed_at) {
+        let listed_at = match (outcome, state.schedule.listed_at()) {
             (Err(_), Some(listed_at)) if fallback => listed_at,
             (outcome, _) => outcome?,
         };
@@ -60,7 +63,7 @@ impl Inventory {
             let ended = self.0.listing_ended.notified();
             {
                 let schedule = &mut self.0.state.lock().schedule;
-                match (schedule.listed_at, &schedule.error) {
+                match (schedule.listed_at(), schedule.error()) {
                     (Some(listed_at), _) if listed_at >= not_before => return Ok(listed_at),
                     (_, Some(error)) if waited => return Err(error.clone().into()),
                     _ => schedule.want_listing(not_before),
@@ -76,24 +79,29 @@ impl Inventory {
 
     pub(super) async fn keep_listing(self) {
         let shared = &*self.0;
+        let mut rechecks = JoinSet::new();
         loop {
+            reap(&mut rechecks);
             let (began, priority) = match self.begin_listing_if_due() {
                 Ok(begun) => begun,
                 Err(due) => {
-                    sleep_or_wake(due, &shared.wake_listing).await;
+                    sleep_supervising(due, &shared.wake_listing, &mut rechecks).await;
                     continue;
                 }
             };
             let outcome = contained(self.read_pages(began, priority))
                 .instrument(info_span!("inventory.listing"))
                 .await;
-            self.end_listing(began, outcome);
+            let unlisted = self.end_listing(began, outcome);
+            if !unlisted.is_empty() {
+                rechecks.spawn(self.clone().recheck(unlisted, began));
+            }
             shared.listing_ended.notify_waiters();
             shared.wake_lookups.notify_one();
         }
     }
 
-    /// Otherwise says when one is due.
+    /// Begins a listing if one is due, and otherwise says when one will be.
     fn begin_listing_if_due(&self) -> Result<(Instant, Priority), Option<Instant>> {
         let state = &mut *self.0.state.lock();
         let now = state.stamp();
@@ -112,9 +120,9 @@ impl Inventory {
         loop {
             let page = shared.cloud.list_page(&ticket, token.as_deref()).await?;
             {
-                let State { store, misses, .. } = &mut *shared.state.lock();
-                store.record_seen(page.instances, began);
-                misses.answer_any(|waiter| store.cached(&waiter.target, waiter.not_before));
+                let mut state = shared.state.lock();
+                state.store.record_seen(page.instances, began);
+                state.answer_from_store();
             }
             shared.wake_late_labels.notify_one();
             let Some(next) = page.next else {
@@ -132,23 +140,26 @@ impl Inventory {
         }
     }
 
-    fn end_listing(&self, began: Instant, outcome: Result<usize, CloudError>) {
+    /// Returns the IDs that a complete listing left out.
+    fn end_listing(&self, began: Instant, outcome: Result<usize, CloudError>) -> Vec<String> {
         let shared = &*self.0;
         let action = shared.cloud.profile().lookup_action;
         let rate = shared.budget.status_of(action).configured_rate;
         shared.metrics.listed(outcome.is_ok());
         let mut state = shared.state.lock();
         let now = state.stamp();
-        let was_failing = state.schedule.error.is_some();
+        let was_failing = state.schedule.error().is_some();
+        state.pacing.avoidable = 0;
         match outcome {
             Ok(pages) => {
                 state.schedule.listing_succeeded(pages, rate, now);
                 let unlisted = state.store.finish_listing(began);
+                state.answer_from_store();
                 drop(state);
                 if was_failing {
                     tracing::info!("listing the cluster's instances works again");
                 }
-                self.spawn_recheck(unlisted, began);
+                unlisted
             }
             Err(error) => {
                 state.misses.note_fault(&error, now);
@@ -161,20 +172,15 @@ impl Inventory {
                         "cannot list the cluster's instances; will keep trying"
                     );
                 }
+                Vec::new()
             }
         }
     }
 
     /// Reads by ID what a listing left out. The answers reach the store on their own.
-    fn spawn_recheck(&self, ids: Vec<String>, not_before: Instant) {
-        if ids.is_empty() {
-            return;
+    async fn recheck(self, ids: Vec<String>, not_before: Instant) {
+        for chunk in ids.chunks(MAX_BATCH) {
+            self.read_by_id(chunk, not_before).await;
         }
-        let inventory = self.clone();
-        tokio::spawn(async move {
-            for chunk in ids.chunks(MAX_BATCH) {
-                inventory.read_by_id(chunk, not_before).await;
-            }
-        });
     }
 }

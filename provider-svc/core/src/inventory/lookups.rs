@@ -1,17 +1,18 @@
 //! Sends the misses to the cloud in batches, each in a task that outlives its callers.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use bulkhead_proto::v1::Instance;
 use bulkhead_service_kit::trace;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 use tracing::{Instrument, Span, field::Empty, info_span};
 
 use super::{
-    Answer, Inventory, State, contained,
-    misses::{Batch, Waiter},
-    sleep_or_wake,
-    target::Key,
+    Answer, Inventory, InventoryState, contained, misses::LookupBatch, reap, sleep_supervising,
+    sought::LookupKey,
 };
 use crate::{
     budget::Ticket,
@@ -19,12 +20,12 @@ use crate::{
     cloud::Field,
 };
 
-/// Finding that everything queued is backing off takes a scan, so arrivals repeat it no faster.
+/// The pause after finding that everything queued is backing off, since that takes a scan.
 const RESCAN: Duration = Duration::from_millis(50);
-/// What OpenTelemetry keeps by default.
+/// How many callers a batch's span links: what OpenTelemetry keeps by default.
 const MAX_LINKS: usize = 128;
 
-enum Next {
+enum NextLookup {
     Send { priority: Priority, leader: Span },
     Wait(Option<Instant>),
     BackOff(Instant),
@@ -36,58 +37,63 @@ fn batch_span(first_caller: &Span) -> Span {
 
 impl Inventory {
     pub(super) async fn dispatch_lookups(self) {
+        let (wake, lookups) = (&self.0.wake_lookups, &mut JoinSet::new());
         loop {
+            reap(lookups);
             match self.next_lookup() {
-                Next::Send { priority, leader } => self.dispatch(priority, leader).await,
-                Next::Wait(until) => sleep_or_wake(until, &self.0.wake_lookups).await,
-                Next::BackOff(until) => {
+                NextLookup::Send { priority, leader } => {
+                    self.dispatch(priority, leader, lookups).await
+                }
+                NextLookup::Wait(until) => sleep_supervising(until, wake, lookups).await,
+                NextLookup::BackOff(until) => {
                     sleep(RESCAN).await;
-                    sleep_or_wake(Some(until), &self.0.wake_lookups).await;
+                    sleep_supervising(Some(until), wake, lookups).await;
                 }
             }
         }
     }
 
-    fn next_lookup(&self) -> Next {
+    fn next_lookup(&self) -> NextLookup {
         let state = &mut *self.0.state.lock();
         let now = state.stamp();
-        let State {
+        let InventoryState {
             store,
             misses,
             schedule,
+            pacing,
             ..
         } = state;
-        match schedule.next_lookup(misses.has_full_batch(), now) {
+        match pacing.next_lookup(misses.count_queued(), schedule.is_coming(), now) {
             Some(due) if due <= now => {}
-            later => return Next::Wait(later),
+            later => return NextLookup::Wait(later),
         }
         let leader = match misses.leader(now) {
             Ok((_, leader)) => leader,
-            Err(Some(until)) => return Next::BackOff(until),
-            Err(None) => return Next::Wait(None),
+            Err(Some(until)) => return NextLookup::BackOff(until),
+            Err(None) => return NextLookup::Wait(None),
         };
-        let listed_at = schedule.listed_at;
-        let is_listed = |key: &&Key| store.is_listed(&key.value, listed_at);
+        let listed_at = schedule.listed_at();
+        let is_listed = |key: &&LookupKey| store.is_listed(&key.value, listed_at);
         let batch_limit = self.0.cloud.profile().lookup_batch.max(1);
-        let lookups = || {
-            misses
-                .queued()
-                .filter(is_listed)
-                .count()
-                .div_ceil(batch_limit)
+        // Counts the lookups that a listing would save, after the next. It must serve the head of
+        // the queue too, or a stream of such listings would starve whoever is there.
+        let saved = || match misses.queued().next().filter(is_listed) {
+            Some(_) => (misses.queued().filter(is_listed).count() - 1) / batch_limit,
+            None => 0,
         };
-        if schedule.list_if_cheaper(lookups, now) {
+        if let Some(begins) = schedule.list_if_cheaper(saved, now) {
+            pacing.defer_to_listing(begins);
             self.0.wake_listing.notify_one();
-            return Next::Wait(Some(now));
+            return NextLookup::Wait(Some(now));
         }
-        Next::Send {
+        NextLookup::Send {
             priority: leader.caller.priority,
             leader: leader.span.clone(),
         }
     }
 
     /// Waits for the token first and cuts the batch after, so that all who arrive meanwhile share it.
-    async fn dispatch(&self, priority: Priority, leader: Span) {
+    async fn dispatch(&self, priority: Priority, leader: Span, lookups: &mut JoinSet<()>) {
         // Clients take their turns inside the batches, which together count as one at the gate.
         let ticket = self.0.budget.ticket(Caller {
             client: "lookups".into(),
@@ -103,14 +109,14 @@ impl Inventory {
         {
             return sleep(RESCAN).await;
         }
-        let batch = {
+        let (batch, in_burst) = {
             let mut state = self.0.state.lock();
-            let (began, full_batch) = (state.stamp(), state.misses.has_full_batch());
+            let (began, queued) = (state.stamp(), state.misses.count_queued());
             let Some(batch) = state.misses.take_batch(began) else {
                 return;
             };
-            state.schedule.lookup_began(full_batch, began);
-            batch
+            state.pacing.lookup_began(queued, began);
+            (batch, queued.are_a_burst())
         };
         let mut first = leader.id();
         if let Some(caller) = batch.callers.first()
@@ -126,12 +132,16 @@ impl Inventory {
         }
         span.record("size", batch.keys.len());
         self.0.metrics.batch_size.observe(batch.keys.len() as f64);
-        tokio::spawn(self.clone().look_up(batch, ticket).instrument(span));
+        lookups.spawn(
+            self.clone()
+                .look_up(batch, in_burst, ticket)
+                .instrument(span),
+        );
     }
 
-    async fn look_up(self, mut batch: Batch, ticket: Ticket) {
+    async fn look_up(self, mut batch: LookupBatch, in_burst: bool, ticket: Ticket) {
         let shared = &*self.0;
-        // Holding the callers' spans would keep them open after their calls have ended.
+        // Lets go of the callers' spans, or this would keep them open after their calls have ended.
         batch.callers.clear();
         let values: Vec<_> = batch.keys.iter().map(|key| key.value.clone()).collect();
         let outcome = contained(match batch.group.zone {
@@ -150,22 +160,35 @@ impl Inventory {
                 false
             }
         };
-        state.schedule.lookup_ended(avoidable, now);
+        state.pacing.lookup_ended();
+        if in_burst && avoidable {
+            state.pacing.avoidable += 1;
+            let spent = state.pacing.avoidable;
+            state.schedule.list_if_cheaper(|| spent, now);
+        }
         shared.wake_lookups.notify_one();
         shared.wake_listing.notify_one();
         shared.wake_late_labels.notify_one();
     }
 
     /// Returns whether a recent listing would have answered any of the batch.
-    fn answer_batch(&self, state: &mut State, batch: &Batch, instances: Vec<Instance>) -> bool {
-        let State { store, misses, .. } = state;
-        let by_id: HashMap<String, Answer> = (store.record_seen(instances, batch.began))
-            .into_iter()
+    fn answer_batch(
+        &self,
+        state: &mut InventoryState,
+        batch: &LookupBatch,
+        instances: Vec<Instance>,
+    ) -> bool {
+        let InventoryState { store, misses, .. } = state;
+        let by_name = batch.group.field != Field::Id;
+        let answers = match by_name {
+            true => store.record_named(&batch.keys, instances, batch.began),
+            false => store.record_seen(instances, batch.began),
+        };
+        let by_id: BTreeMap<String, Answer> = (answers.into_iter())
             .map(|answer| (answer.instance.id.clone(), answer))
             .collect();
         // Names with other domains share a key, so a key is absent only if nothing came back at all.
-        let by_name = batch.group.field != Field::Id;
-        let is_absent = |key: &&Key| match by_name {
+        let is_absent = |key: &&LookupKey| match by_name {
             true => by_id.is_empty(),
             false => !by_id.contains_key(&key.value),
         };
@@ -177,35 +200,24 @@ impl Inventory {
 
         let network_id = &self.0.cloud.profile().network_id;
         let mut avoidable = false;
-        misses.succeeded(
-            batch,
-            |key,
-             Waiter {
-                 target, tolerant, ..
-             }| {
-                if !complete && is_absent(&key) {
-                    return None;
-                }
-                let matches: Vec<Answer> = match target.name.as_deref().filter(|_| by_name) {
-                    Some(name) => {
-                        store.doubt_older_holders(target, batch.began);
-                        let holds = |answer: &&Answer| {
-                            answer.instance.answers_to(name) && !answer.instance.is_terminated()
-                        };
-                        by_id.values().filter(holds).cloned().collect()
-                    }
-                    // A newer read may have shown what this one did not.
-                    None => (by_id
-                        .get(&key.value)
-                        .cloned()
-                        .or_else(|| store.get(&key.value)))
-                    .into_iter()
-                    .collect(),
-                };
-                avoidable |= *tolerant && matches.iter().any(|answer| answer.instance.member);
-                Some(target.choose(matches, network_id))
-            },
-        );
+        misses.succeeded(batch, |key, waiter| {
+            if !complete && is_absent(&key) {
+                return None;
+            }
+            let sought = &waiter.sought;
+            let matches: Vec<Answer> = if by_name {
+                store.invalidate_older_holders(sought, batch.began);
+                let fits = |answer: &&Answer| sought.fits_by_name(&answer.instance);
+                by_id.values().filter(fits).cloned().collect()
+            } else {
+                // Falls back on the store, since a newer read may have shown what this did not.
+                let shown = by_id.get(&key.value).cloned();
+                Vec::from_iter(shown.or_else(|| store.get(&key.value)))
+            };
+            avoidable |=
+                waiter.accepts_cached && matches.iter().any(|answer| answer.instance.member);
+            Some(sought.choose(matches, network_id))
+        });
         avoidable
     }
 

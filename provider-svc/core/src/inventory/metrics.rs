@@ -1,4 +1,4 @@
-//! Metrics of how reads are answered, and of the inventory's size and age.
+//! InventoryMetrics of how reads are answered, and of the inventory's size and age.
 
 use std::fmt;
 
@@ -16,17 +16,17 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Inventory, misses::Reply};
+use super::{Inventory, misses::ReadReply};
 
 type Label = (&'static str, &'static str);
 
 #[derive(Clone, Copy)]
-pub(super) enum Source {
+pub(super) enum AnswerSource {
     Cache,
     Cloud,
 }
 
-pub(super) struct Metrics {
+pub(super) struct InventoryMetrics {
     reads: Family<[Label; 1], Counter>,
     listings: Family<[Label; 1], Counter>,
     answer_age: Histogram,
@@ -34,7 +34,7 @@ pub(super) struct Metrics {
     pub miss_wait: Histogram,
 }
 
-impl Metrics {
+impl InventoryMetrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self {
             reads: Family::default(),
@@ -71,12 +71,12 @@ impl Metrics {
         metrics
     }
 
-    pub fn answered(&self, source: Source, reply: &Reply) {
+    pub fn answered(&self, source: AnswerSource, reply: &ReadReply) {
         let result = match (reply, source) {
             (Ok(answer), _) if answer.stale => "stale",
             (Err(status), _) if status.code() != Code::NotFound => "unknown",
-            (_, Source::Cache) => "hit",
-            (_, Source::Cloud) => "miss",
+            (_, AnswerSource::Cache) => "hit",
+            (_, AnswerSource::Cloud) => "miss",
         };
         self.reads.get_or_create(&[("result", result)]).inc();
         if let Ok(answer) = reply {
@@ -90,15 +90,15 @@ impl Metrics {
     }
 }
 
-pub(super) struct Gauges(pub Inventory);
+pub(super) struct InventoryGauges(pub Inventory);
 
-impl fmt::Debug for Gauges {
+impl fmt::Debug for InventoryGauges {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("inventory gauges")
     }
 }
 
-impl Collector for Gauges {
+impl Collector for InventoryGauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let status = self.0.status();
         let waiting = self.0.0.state.lock().misses.waiters();

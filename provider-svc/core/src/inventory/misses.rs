@@ -1,7 +1,7 @@
 //! The reads that wait for the cloud: joined by key, queued fairly, and cut into batches.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -11,17 +11,18 @@ use tracing::Span;
 
 use super::{
     Answer,
-    target::{Key, Sought},
+    pacing::QueuedMisses,
+    sought::{LookupKey, Sought},
 };
 use bulkhead_service_kit::backoff::Backoff;
 
 use crate::{
-    caller::Caller,
+    caller::{Caller, Priority},
     cloud::{CloudError, ErrorKind, Field},
     fair_queue::{FairQueue, Position},
 };
 
-/// About four seconds of the default budget.
+/// How many instances one client may have queued: about four seconds of the default budget.
 const MAX_QUEUED_PER_CLIENT: usize = 4_000;
 const MAX_WAITERS: usize = 20_000;
 /// Past `MAX_WAITERS`, a client that has fewer reads waiting than this is still let in.
@@ -33,25 +34,26 @@ const RETRIES: Backoff = Backoff {
 };
 /// How long after a fault batches keep to one zone each.
 const SPLIT_FOR: Duration = Duration::from_secs(30);
-/// Callers can invent zones, so only this many get a batch without an instance seen in them.
+/// How many zones with no instance seen in them get a batch, since callers can invent zones.
 const MAX_UNSEEN_ZONES: usize = 6;
 
-pub(super) type Reply = Result<Answer, Error>;
+pub(super) type ReadReply = Result<Answer, Error>;
 
-pub(super) struct Waiter {
-    pub target: Sought,
+pub(super) struct WaitingRead {
+    pub sought: Sought,
     pub not_before: Instant,
     /// A read that began before it asked would have done, so a listing could have served it.
-    pub tolerant: bool,
+    pub accepts_cached: bool,
     pub caller: Caller,
     pub span: Span,
     pub failed_attempts: u32,
-    pub reply: oneshot::Sender<Reply>,
+    pub reply: oneshot::Sender<ReadReply>,
 }
 
+/// The reads that wait for one key.
 #[derive(Default)]
-struct Slot {
-    waiters: Vec<Waiter>,
+struct Miss {
+    waiters: Vec<WaitingRead>,
     /// Its place in the queue of each caller who waits for a new read.
     places: Vec<(Caller, Position)>,
     /// When the newest lookup under way for it began.
@@ -61,36 +63,36 @@ struct Slot {
 
 /// Keys that may share a request.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Group {
+pub(super) struct LookupGroup {
     pub field: Field,
     pub zone: Option<String>,
 }
 
-pub(super) struct Batch {
-    pub group: Group,
-    pub keys: Vec<Key>,
+pub(super) struct LookupBatch {
+    pub group: LookupGroup,
+    pub keys: Vec<LookupKey>,
     pub began: Instant,
     pub callers: Vec<Span>,
 }
 
 pub(super) struct Misses {
     batch_limit: usize,
-    slots: HashMap<Key, Slot>,
-    queue: FairQueue<Key>,
-    waiting: Waiting,
+    by_key: BTreeMap<LookupKey, Miss>,
+    queue: FairQueue<LookupKey>,
+    waiting: WaitingCounts,
     /// How often in a row a group has failed, and when it may go again.
-    failing: HashMap<Group, (u32, Instant)>,
+    failing: HashMap<LookupGroup, (u32, Instant)>,
     split_until: Option<Instant>,
     unseen_zones: BTreeSet<String>,
 }
 
 #[derive(Default)]
-struct Waiting {
+struct WaitingCounts {
     total: usize,
     by_client: HashMap<std::sync::Arc<str>, usize>,
 }
 
-impl Waiting {
+impl WaitingCounts {
     fn enter(&mut self, caller: &Caller) {
         self.total += 1;
         *self.by_client.entry(caller.client.clone()).or_default() += 1;
@@ -116,9 +118,9 @@ impl Misses {
     pub fn new(batch_limit: usize) -> Self {
         Self {
             batch_limit: batch_limit.max(1),
-            slots: HashMap::new(),
+            by_key: BTreeMap::new(),
             queue: FairQueue::default(),
-            waiting: Waiting::default(),
+            waiting: WaitingCounts::default(),
             failing: HashMap::new(),
             split_until: None,
             unseen_zones: BTreeSet::new(),
@@ -129,16 +131,25 @@ impl Misses {
         self.waiting.total
     }
 
-    pub fn queued(&self) -> impl Iterator<Item = &Key> {
+    pub fn queued(&self) -> impl Iterator<Item = &LookupKey> {
         self.queue.iter().map(|(_, key)| key)
     }
 
-    pub fn has_full_batch(&self) -> bool {
-        self.queue.len() >= self.batch_limit
+    pub fn count_queued(&self) -> QueuedMisses {
+        QueuedMisses {
+            all: self.queue.len(),
+            joining: self.queue.len_at(Priority::Joining),
+            fill_a_batch: self.queue.len() >= self.batch_limit,
+        }
     }
 
     /// Queues a read, unless a lookup that is fresh enough for it is already under way.
-    pub fn add(&mut self, key: Key, waiter: Waiter, seen: &BTreeSet<String>) -> Result<(), Error> {
+    pub fn add(
+        &mut self,
+        key: LookupKey,
+        waiter: WaitingRead,
+        seen: &BTreeSet<String>,
+    ) -> Result<(), Error> {
         if self.queue.len_of(&waiter.caller.client) >= MAX_QUEUED_PER_CLIENT
             || !self.waiting.has_room_for(&waiter.caller)
         {
@@ -149,34 +160,31 @@ impl Misses {
             let wait = Duration::from_secs(1);
             return Err(Error::with_retry(Code::ResourceExhausted, message, wait));
         }
-        let slot = self.slots.entry(key.clone()).or_default();
-        if let Some(zone) = &waiter.target.zone {
+        let miss = self.by_key.entry(key.clone()).or_default();
+        if let Some(zone) = &waiter.sought.zone {
             if !seen.contains(zone) && self.unseen_zones.len() < MAX_UNSEEN_ZONES {
                 self.unseen_zones.insert(zone.clone());
             }
-            if slot.zone.is_none() && (seen.contains(zone) || self.unseen_zones.contains(zone)) {
-                slot.zone = Some(zone.clone());
+            if miss.zone.is_none() && (seen.contains(zone) || self.unseen_zones.contains(zone)) {
+                miss.zone = Some(zone.clone());
             }
         }
         self.waiting.enter(&waiter.caller);
-        // Nearly every key has one waiter, and a Vec would make room for four.
-        slot.waiters
-            .reserve_exact(usize::from(slot.waiters.is_empty()));
-        slot.waiters.push(waiter);
-        slot.queue_from(slot.waiters.len() - 1, &key, &mut self.queue);
+        miss.waiters.push(waiter);
+        miss.queue_from(miss.waiters.len() - 1, &key, &mut self.queue);
         Ok(())
     }
 
     /// The read that leads the next batch. Without one, when a group that failed may go again.
-    pub fn leader(&self, now: Instant) -> Result<(Group, &Waiter), Option<Instant>> {
+    pub fn leader(&self, now: Instant) -> Result<(LookupGroup, &WaitingRead), Option<Instant>> {
         let mut earliest: Option<Instant> = None;
         for key in self.queued() {
-            let slot = &self.slots[key];
-            let group = self.group(key, slot, now);
+            let miss = &self.by_key[key];
+            let group = self.group(key, miss, now);
             match self.failing.get(&group) {
                 Some(&(_, at)) if at > now => earliest = Some(earliest.map_or(at, |e| e.min(at))),
                 _ => {
-                    let most_urgent = slot.waiters.iter().min_by_key(|w| w.caller.priority);
+                    let most_urgent = miss.waiters.iter().min_by_key(|w| w.caller.priority);
                     return most_urgent.map(|waiter| (group, waiter)).ok_or(None);
                 }
             }
@@ -184,12 +192,12 @@ impl Misses {
         Err(earliest)
     }
 
-    pub fn take_batch(&mut self, began: Instant) -> Option<Batch> {
+    pub fn take_batch(&mut self, began: Instant) -> Option<LookupBatch> {
         self.drop_abandoned();
         let (group, _) = self.leader(began).ok()?;
-        let mut keys: Vec<Key> = Vec::new();
+        let mut keys: Vec<LookupKey> = Vec::new();
         for key in self.queued() {
-            if self.group(key, &self.slots[key], began) == group && !keys.contains(key) {
+            if self.group(key, &self.by_key[key], began) == group && !keys.contains(key) {
                 keys.push(key.clone());
                 if keys.len() == self.batch_limit {
                     break;
@@ -199,13 +207,13 @@ impl Misses {
         self.queue.end_turn();
         let mut callers = Vec::new();
         for key in &keys {
-            if let Some(slot) = self.slots.get_mut(key) {
-                slot.in_flight = Some(began);
-                slot.unqueue(&mut self.queue);
-                callers.extend(slot.waiters.iter().map(|waiter| waiter.span.clone()));
+            if let Some(miss) = self.by_key.get_mut(key) {
+                miss.in_flight = Some(began);
+                miss.unqueue(&mut self.queue);
+                callers.extend(miss.waiters.iter().map(|waiter| waiter.span.clone()));
             }
         }
-        Some(Batch {
+        Some(LookupBatch {
             group,
             keys,
             began,
@@ -217,8 +225,8 @@ impl Misses {
     /// are queued again, for a complete lookup.
     pub fn succeeded(
         &mut self,
-        batch: &Batch,
-        mut answer: impl FnMut(&Key, &Waiter) -> Option<Reply>,
+        batch: &LookupBatch,
+        mut answer: impl FnMut(&LookupKey, &WaitingRead) -> Option<ReadReply>,
     ) {
         self.failing.remove(&batch.group);
         for key in &batch.keys {
@@ -231,14 +239,14 @@ impl Misses {
                 undecided |= reply.is_none();
                 reply
             });
-            if let Some(slot) = self.slots.get_mut(key).filter(|_| undecided) {
-                slot.zone = None;
+            if let Some(miss) = self.by_key.get_mut(key).filter(|_| undecided) {
+                miss.zone = None;
             }
         }
     }
 
     /// Queues the batch's reads again, as long as they have attempts left and `retry` holds.
-    pub fn failed(&mut self, batch: &Batch, error: &CloudError, retry: bool, now: Instant) {
+    pub fn failed(&mut self, batch: &LookupBatch, error: &CloudError, retry: bool, now: Instant) {
         self.note_fault(error, now);
         let (failures, retry_at) = self.failing.entry(batch.group.clone()).or_insert((0, now));
         *failures += 1;
@@ -255,7 +263,7 @@ impl Misses {
         }
     }
 
-    /// One zone's outage fails every request that touches it, so a fault parts the zones.
+    /// Parts the batches by zone after a fault, since one zone's outage fails all that touch it.
     pub fn note_fault(&mut self, error: &CloudError, now: Instant) {
         if error.kind == ErrorKind::Unavailable {
             self.split_until = Some(now + SPLIT_FOR);
@@ -263,52 +271,52 @@ impl Misses {
     }
 
     /// Answers every read that `answer` can, whatever it was waiting for.
-    pub fn answer_any(&mut self, mut answer: impl FnMut(&Waiter) -> Option<Reply>) {
-        for key in self.slots.keys().cloned().collect::<Vec<_>>() {
+    pub fn answer_any(&mut self, mut answer: impl FnMut(&WaitingRead) -> Option<ReadReply>) {
+        for key in self.by_key.keys().cloned().collect::<Vec<_>>() {
             self.settle(&key, None, |waiter| answer(waiter));
         }
     }
 
     pub fn drop_abandoned(&mut self) {
-        let abandoned = |slot: &Slot| slot.waiters.iter().any(|waiter| waiter.reply.is_closed());
-        let slots = self.slots.iter().filter(|(_, slot)| abandoned(slot));
-        for key in slots.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        let abandoned = |miss: &Miss| miss.waiters.iter().any(|waiter| waiter.reply.is_closed());
+        let misses = self.by_key.iter().filter(|(_, miss)| abandoned(miss));
+        for key in misses.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.settle(&key, None, |_| None);
         }
-        if self.slots.is_empty() {
+        if self.by_key.is_empty() {
             self.unseen_zones.clear();
         }
         let now = Instant::now();
         self.failing.retain(|_, (_, at)| *at + SPLIT_FOR > now);
     }
 
-    fn group(&self, key: &Key, slot: &Slot, now: Instant) -> Group {
+    fn group(&self, key: &LookupKey, miss: &Miss, now: Instant) -> LookupGroup {
         let split = self.split_until.is_some_and(|until| until > now);
-        Group {
+        LookupGroup {
             field: key.field,
-            zone: slot
+            zone: miss
                 .zone
                 .clone()
                 .filter(|_| split && key.field == Field::Id),
         }
     }
 
-    /// Replies where `answer` can, and leaves the slot queued only for those who still need it.
+    /// Replies where `answer` can, and leaves the miss queued only for those who still need it.
     fn settle(
         &mut self,
-        key: &Key,
+        key: &LookupKey,
         ended: Option<Instant>,
-        mut answer: impl FnMut(&mut Waiter) -> Option<Reply>,
+        mut answer: impl FnMut(&mut WaitingRead) -> Option<ReadReply>,
     ) {
-        let Some(slot) = self.slots.get_mut(key) else {
+        let Some(miss) = self.by_key.get_mut(key) else {
             return;
         };
-        if slot.in_flight == ended {
-            slot.in_flight = None;
+        if miss.in_flight == ended {
+            miss.in_flight = None;
         }
-        for mut waiter in std::mem::take(&mut slot.waiters) {
+        for mut waiter in std::mem::take(&mut miss.waiters) {
             match answer(&mut waiter) {
-                None if !waiter.reply.is_closed() => slot.waiters.push(waiter),
+                None if !waiter.reply.is_closed() => miss.waiters.push(waiter),
                 reply => {
                     self.waiting.leave(&waiter.caller);
                     if let Some(reply) = reply {
@@ -317,21 +325,21 @@ impl Misses {
                 }
             }
         }
-        if slot.waiters.is_empty() {
-            slot.unqueue(&mut self.queue);
-            if slot.in_flight.is_none() {
-                self.slots.remove(key);
+        if miss.waiters.is_empty() {
+            miss.unqueue(&mut self.queue);
+            if miss.in_flight.is_none() {
+                self.by_key.remove(key);
             }
         } else {
-            slot.queue_from(0, key, &mut self.queue);
+            miss.queue_from(0, key, &mut self.queue);
         }
     }
 }
 
-impl Slot {
+impl Miss {
     /// Gives a place to each waiter from `first` on whom the lookup under way does not serve.
-    fn queue_from(&mut self, first: usize, key: &Key, queue: &mut FairQueue<Key>) {
-        for Waiter {
+    fn queue_from(&mut self, first: usize, key: &LookupKey, queue: &mut FairQueue<LookupKey>) {
+        for WaitingRead {
             caller, not_before, ..
         } in &self.waiters[first..]
         {
@@ -343,7 +351,7 @@ impl Slot {
         }
     }
 
-    fn unqueue(&mut self, queue: &mut FairQueue<Key>) {
+    fn unqueue(&mut self, queue: &mut FairQueue<LookupKey>) {
         for (_, position) in self.places.drain(..) {
             queue.remove(position);
         }

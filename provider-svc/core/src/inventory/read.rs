@@ -11,28 +11,28 @@ use tokio::{
 use tracing::{Instrument, Span, field::Empty, info_span};
 
 use super::{
-    Answer, Inventory, Query, ReadOptions, State,
-    metrics::Source,
-    misses::{Reply, Waiter},
+    Answer, Inventory, InventoryState, Query, ReadOptions, contained,
+    metrics::AnswerSource,
+    misses::{ReadReply, WaitingRead},
+    sought::{LookupKey, Sought, is_inside},
     store::ABSENCE_HOLDS,
-    target::{Key, Sought},
 };
 use crate::{caller::Caller, cloud::Field};
 
-/// Longer than one request may take, and than the gap between an outage's probes.
+/// How long a read waits for the cloud: longer than a request, or the gap between two probes.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 /// How long a caller who would take a stale answer waits for a better one.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
-struct Freshness {
+struct ReadFreshness {
     not_before: Instant,
-    tolerant: bool,
+    accepts_cached: bool,
 }
 
-enum Pending {
-    Ready(Reply),
-    Lookup(oneshot::Receiver<Reply>),
+enum PendingRead {
+    Ready(ReadReply),
+    Lookup(oneshot::Receiver<ReadReply>),
     Listing,
 }
 
@@ -43,7 +43,7 @@ pub(super) fn too_slow(waited: Duration) -> Error {
 
 impl Inventory {
     /// Absent is `NotFound`; every other error is unknown.
-    pub async fn get(&self, query: Query, options: ReadOptions, caller: &Caller) -> Reply {
+    pub async fn get(&self, query: Query, options: ReadOptions, caller: &Caller) -> ReadReply {
         let replies = self.get_many(vec![query], options, caller).await;
         let missing = || Err(Error::internal("a read got no answer"));
         replies.into_iter().next().unwrap_or_else(missing)
@@ -58,24 +58,24 @@ impl Inventory {
     ) -> Vec<Result<Answer, Error>> {
         let shared = &*self.0;
         let span = info_span!("inventory.read", size = queries.len(), cache = Empty);
-        let targets: Vec<_> = (queries.into_iter())
+        let all_sought: Vec<_> = (queries.into_iter())
             .map(|query| Sought::of(query, &shared.naming, &*shared.cloud))
             .collect();
         let (not_before, reads) = {
             let state = &mut *shared.state.lock();
             let not_before = self.admit(state, options);
-            let freshness = Freshness {
+            let freshness = ReadFreshness {
                 not_before,
-                tolerant: options.max_age != Some(Duration::ZERO),
+                accepts_cached: options.max_age != Some(Duration::ZERO),
             };
-            let mut begin = |mut target: Sought| {
-                let pending = self.begin(state, &mut target, freshness, caller, &span);
-                (target, pending)
+            let mut begin = |mut sought: Sought| {
+                let pending = self.begin(state, &mut sought, freshness, caller, &span);
+                (sought, pending)
             };
-            let reads: Vec<_> = targets.into_iter().map(|t| t.map(&mut begin)).collect();
+            let reads: Vec<_> = all_sought.into_iter().map(|t| t.map(&mut begin)).collect();
             (not_before, reads)
         };
-        let waits = |read: &(Sought, Pending)| !matches!(read.1, Pending::Ready(_));
+        let waits = |read: &(Sought, PendingRead)| !matches!(read.1, PendingRead::Ready(_));
         let missed = reads.iter().flatten().any(waits);
         span.record("cache", if missed { "miss" } else { "hit" });
         let asked_at = Instant::now();
@@ -83,8 +83,9 @@ impl Inventory {
         let mut replies = Vec::with_capacity(reads.len());
         for read in reads {
             replies.push(match read {
-                Ok((target, pending)) => {
-                    let finish = self.finish(&target, pending, not_before, asked_at, options);
+                Ok((sought, pending)) => {
+                    let finish =
+                        self.finish(&sought, pending, not_before, asked_at, options, caller);
                     finish.instrument(span.clone()).await
                 }
                 Err(invalid) => Err(invalid),
@@ -93,27 +94,27 @@ impl Inventory {
         if missed {
             (shared.metrics.miss_wait).observe(asked_at.elapsed().as_secs_f64());
         }
-        for guest in replies.iter().flatten().filter(|a| !a.instance.member) {
+        for non_member in replies.iter().flatten().filter(|a| !a.instance.member) {
             shared
                 .state
                 .lock()
                 .store
-                .note_asked(&guest.instance.id, asked_at);
+                .note_asked(&non_member.instance.id, asked_at);
         }
         replies
     }
 
-    /// The provider's own reads, which do not count as a caller being active.
+    /// Reads for the provider itself, which does not count as a caller being active.
     pub(super) async fn read_by_id(&self, ids: &[String], not_before: Instant) {
         let caller = Caller::background();
-        // These are what a listing left out, so another would not help.
-        let freshness = Freshness {
+        // Never counts towards an early listing, since these are what a listing left out.
+        let freshness = ReadFreshness {
             not_before,
-            tolerant: false,
+            accepts_cached: false,
         };
         let begin = |id: &String| {
-            let mut target = Sought {
-                key: Some(Key {
+            let mut sought = Sought {
+                key: Some(LookupKey {
                     field: Field::Id,
                     value: id.clone(),
                 }),
@@ -121,8 +122,8 @@ impl Inventory {
                 zone: None,
             };
             let state = &mut *self.0.state.lock();
-            match self.begin(state, &mut target, freshness, &caller, &Span::none()) {
-                Pending::Lookup(reply) => Some(reply),
+            match self.begin(state, &mut sought, freshness, &caller, &Span::none()) {
+                PendingRead::Lookup(reply) => Some(reply),
                 _ => None,
             }
         };
@@ -139,7 +140,7 @@ impl Inventory {
     }
 
     /// Counts the caller as active, and returns the earliest that its read may have begun.
-    fn admit(&self, state: &mut State, options: ReadOptions) -> Instant {
+    fn admit(&self, state: &mut InventoryState, options: ReadOptions) -> Instant {
         if !state.schedule.has_callers(0, Instant::now()) {
             self.0.wake_listing.notify_one();
         }
@@ -148,31 +149,31 @@ impl Inventory {
 
     fn begin(
         &self,
-        state: &mut State,
-        target: &mut Sought,
-        Freshness {
+        state: &mut InventoryState,
+        sought: &mut Sought,
+        ReadFreshness {
             not_before,
-            tolerant,
-        }: Freshness,
+            accepts_cached,
+        }: ReadFreshness,
         caller: &Caller,
         span: &Span,
-    ) -> Pending {
-        let State { store, misses, .. } = state;
-        if let Some(reply) = store.cached(target, not_before) {
-            return Pending::Ready(reply);
+    ) -> PendingRead {
+        let InventoryState { store, misses, .. } = state;
+        if let Some(reply) = store.cached(sought, not_before) {
+            return PendingRead::Ready(reply);
         }
-        let Some(key) = target.key.clone() else {
-            return Pending::Listing;
+        let Some(key) = sought.key.clone() else {
+            return PendingRead::Listing;
         };
-        if let Some(known) = store.stale(target) {
-            target.zone = Some(known.instance.zone.clone());
+        if let Some(known) = store.stale(sought) {
+            sought.zone = Some(known.instance.zone.clone());
         }
         let (reply, receiver) = oneshot::channel();
-        let waiter = Waiter {
-            target: target.clone(),
+        let waiter = WaitingRead {
+            sought: sought.clone(),
             // A lookup under way may have begun before a write to the instance.
-            not_before: not_before.max(store.valid_from(target).unwrap_or(not_before)),
-            tolerant,
+            not_before: not_before.max(store.valid_from(sought).unwrap_or(not_before)),
+            accepts_cached,
             caller: caller.clone(),
             span: span.clone(),
             failed_attempts: 0,
@@ -181,37 +182,39 @@ impl Inventory {
         match misses.add(key, waiter, &store.zones) {
             Ok(()) => {
                 self.0.wake_lookups.notify_one();
-                Pending::Lookup(receiver)
+                PendingRead::Lookup(receiver)
             }
-            Err(refusal) => Pending::Ready(Err(refusal)),
+            Err(refusal) => PendingRead::Ready(Err(refusal)),
         }
     }
 
     async fn finish(
         &self,
-        target: &Sought,
-        pending: Pending,
+        sought: &Sought,
+        pending: PendingRead,
         not_before: Instant,
         asked_at: Instant,
         options: ReadOptions,
-    ) -> Reply {
+        caller: &Caller,
+    ) -> ReadReply {
         let stale = || {
             let allowed = options.allow_stale;
-            allowed.then(|| self.0.state.lock().store.stale(target))?
+            allowed.then(|| self.0.state.lock().store.stale(sought))?
         };
         let source = match pending {
-            Pending::Ready(_) => Source::Cache,
-            _ => Source::Cloud,
+            PendingRead::Ready(_) => AnswerSource::Cache,
+            _ => AnswerSource::Cloud,
         };
         let reply = match pending {
-            Pending::Ready(reply) => reply,
+            PendingRead::Ready(reply) => reply,
             pending => {
                 let wait = stale().map_or(MAX_WAIT, |_| self.patience());
                 let from_cloud = async {
                     match pending {
-                        Pending::Lookup(reply) => reply.await.ok(),
+                        PendingRead::Lookup(reply) => reply.await.ok(),
                         _ => Some(
-                            Box::pin(self.decide_by_listing(target, not_before, asked_at)).await,
+                            Box::pin(self.decide_by_listing(sought, not_before, asked_at, caller))
+                                .await,
                         ),
                     }
                 };
@@ -227,14 +230,28 @@ impl Inventory {
         reply
     }
 
+    /// Decides a name that the cloud cannot search for.
     async fn decide_by_listing(
         &self,
-        target: &Sought,
+        sought: &Sought,
         not_before: Instant,
         asked_at: Instant,
-    ) -> Reply {
+        caller: &Caller,
+    ) -> ReadReply {
+        let shared = &*self.0;
+        let network_id = &shared.cloud.profile().network_id;
         let recent = asked_at.checked_sub(ABSENCE_HOLDS).unwrap_or(asked_at);
         let listed_at = self.listed_since(not_before.max(recent)).await?;
-        self.0.state.lock().store.listed(target, listed_at)
+        let mut matches = shared.state.lock().store.listed(sought, listed_at);
+        if !(matches.iter()).any(|answer| is_inside(&answer.instance, network_id)) {
+            // Reads what the listing's filter hid, without which the name cannot be absent.
+            let ticket = shared.budget.ticket(caller.clone());
+            let unlisted = contained(shared.cloud.unlisted(&ticket, listed_at)).await?;
+            for instance in unlisted.iter().filter(|one| sought.fits_by_name(one)) {
+                matches.retain(|known| known.instance.id != instance.id);
+                matches.push(Answer::new(instance.clone(), listed_at));
+            }
+        }
+        sought.choose(matches, network_id)
     }
 }

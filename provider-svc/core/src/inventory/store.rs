@@ -16,17 +16,17 @@ use super::{
     late_labels::LateLabels,
     names::NameIndex,
     packed::Packed,
-    target::{Key, Sought, is_inside},
+    sought::{LookupKey, Sought, is_candidate, is_inside},
 };
 use crate::cloud::{Field, Labels};
 
-/// A new instance may turn up at any moment, so absence answers for no longer than this.
+/// How long an absence answers reads. It is short, since a new instance may turn up at any moment.
 pub(super) const ABSENCE_HOLDS: Duration = Duration::from_secs(2);
-/// An absence is kept beyond that only to outrank older lookups that are still under way.
+/// How long an absence is kept, to outrank older lookups that are still under way.
 const ABSENCE_KEPT: Duration = Duration::from_secs(15);
-/// An instance that listings do not cover stays while somebody has asked for it this lately.
-const GUEST_STAY: Duration = Duration::from_secs(15 * 60);
-const MAX_GUESTS: usize = 20_000;
+/// How long an instance that listings do not cover is kept after somebody last asked for it.
+const NON_MEMBER_KEPT: Duration = Duration::from_secs(15 * 60);
+const MAX_NON_MEMBERS: usize = 20_000;
 /// How many changes, of up to a page each, a watcher may fall behind.
 const WATCH_BACKLOG: usize = 256;
 
@@ -37,7 +37,7 @@ pub(crate) struct InventoryChange {
     pub listed_at: Option<Instant>,
 }
 
-struct Entry {
+struct StoredInstance {
     instance: Packed,
     member: bool,
     terminated: bool,
@@ -47,27 +47,25 @@ struct Entry {
     valid_from: Instant,
 }
 
-impl Entry {
+impl StoredInstance {
     fn is_fresh(&self, not_before: Instant) -> bool {
         self.read_at >= not_before.max(self.valid_from)
     }
 
     fn answer(&self) -> Answer {
-        Answer {
-            instance: Arc::new(self.instance.unpack()),
-            read_at: self.read_at,
-            stale: false,
-        }
+        Answer::new(self.instance.unpack(), self.read_at)
     }
 }
 
 pub(super) struct Store {
     network_id: String,
-    entries: BTreeMap<Arc<str>, Entry>,
-    guests: usize,
-    /// Of the live instances in the cluster's network.
+    entries: BTreeMap<Arc<str>, StoredInstance>,
+    non_members: usize,
+    /// When the latest complete listing began.
+    listed_at: Option<Instant>,
+    /// Of the live instances.
     names: NameIndex,
-    absences: HashMap<Key, Instant>,
+    absences: HashMap<LookupKey, Instant>,
     /// The size of the largest instance that was ever held.
     pub largest: usize,
     pub zones: BTreeSet<String>,
@@ -80,7 +78,8 @@ impl Store {
         Self {
             network_id,
             entries: BTreeMap::new(),
-            guests: 0,
+            non_members: 0,
+            listed_at: None,
             names: NameIndex::default(),
             absences: HashMap::new(),
             largest: 0,
@@ -104,37 +103,58 @@ impl Store {
     }
 
     pub fn get(&self, id: &str) -> Option<Answer> {
-        self.entries.get(id).map(Entry::answer)
+        self.entries.get(id).map(StoredInstance::answer)
     }
 
     /// The answer, if reads that began at `not_before` or later give one.
-    pub fn cached(&self, target: &Sought, not_before: Instant) -> Option<Result<Answer, Error>> {
-        // Two holders of a name are usually an old and a new one, which only the cloud can tell.
-        if let [entry] = self.matching(target)[..]
-            && entry.is_fresh(not_before)
-        {
-            return Some(target.choose(vec![entry.answer()], &self.network_id));
+    pub fn cached(&self, sought: &Sought, not_before: Instant) -> Option<Result<Answer, Error>> {
+        if let Some(reply) = self.cached_match(sought, not_before) {
+            return Some(reply);
         }
-        let absent_at = *self.absences.get(target.key.as_ref()?)?;
-        let contradicted = (self.matching(target).iter()).any(|entry| entry.read_at > absent_at);
+        let absent_at = *self.absences.get(sought.key.as_ref()?)?;
+        let contradicted = (self.matching(sought).iter()).any(|entry| entry.read_at > absent_at);
         (absent_at >= not_before && absent_at.elapsed() <= ABSENCE_HOLDS && !contradicted)
-            .then(|| Err(target.absent()))
+            .then(|| Err(sought.absent()))
+    }
+
+    fn cached_match(&self, sought: &Sought, not_before: Instant) -> Option<Result<Answer, Error>> {
+        if let Some(id) = sought.id() {
+            let entry = self.entries.get(id).filter(|e| e.is_fresh(not_before))?;
+            return Some(sought.choose(vec![entry.answer()], &self.network_id));
+        }
+        let mut candidates = Vec::new();
+        for entry in self.matching(sought) {
+            let answer = entry.answer();
+            if is_candidate(&answer.instance, &self.network_id) {
+                candidates.push(entry.is_fresh(not_before).then_some(answer)?);
+            }
+        }
+        // Only a match is served. Two holders of a name are usually an old and a new one, which
+        // the cloud must tell apart.
+        let chosen = sought.choose(candidates, &self.network_id).ok()?;
+        // A match outside counts only from a complete listing: a later page may have its twin.
+        let is_sure =
+            is_inside(&chosen.instance, &self.network_id) || Some(chosen.read_at) == self.listed_at;
+        is_sure.then_some(Ok(chosen))
     }
 
     /// The last instance seen, however long ago.
-    pub fn stale(&self, target: &Sought) -> Option<Answer> {
-        let matches = self.matching(target).into_iter().map(Entry::answer);
-        let answer = target.choose(matches.collect(), &self.network_id).ok()?;
+    pub fn stale(&self, sought: &Sought) -> Option<Answer> {
+        let matches = self
+            .matching(sought)
+            .into_iter()
+            .map(StoredInstance::answer);
+        let answer = sought.choose(matches.collect(), &self.network_id).ok()?;
         Some(Answer {
             stale: true,
             ..answer
         })
     }
 
-    /// The answer of a complete listing that began at `listed_at`.
-    pub fn listed(&self, target: &Sought, listed_at: Instant) -> Result<Answer, Error> {
-        let seen = (self.matching(target).into_iter()).filter(|entry| entry.read_at >= listed_at);
-        target.choose(seen.map(Entry::answer).collect(), &self.network_id)
+    /// What matches, of all that was read since a complete listing began at `listed_at`.
+    pub fn listed(&self, sought: &Sought, listed_at: Instant) -> Vec<Answer> {
+        let seen = (self.matching(sought).into_iter()).filter(|entry| entry.read_at >= listed_at);
+        seen.map(StoredInstance::answer).collect()
     }
 
     /// The members that the listing of `listed_at` showed, after the ID `after`.
@@ -151,8 +171,8 @@ impl Store {
         (self.entries.get(id)).is_some_and(|entry| entry.member && Some(entry.read_at) >= listed_at)
     }
 
-    pub fn valid_from(&self, target: &Sought) -> Option<Instant> {
-        self.matching(target).iter().map(|e| e.valid_from).max()
+    pub fn valid_from(&self, sought: &Sought) -> Option<Instant> {
+        self.matching(sought).iter().map(|e| e.valid_from).max()
     }
 
     pub fn note_asked(&mut self, id: &str, now: Instant) {
@@ -177,8 +197,30 @@ impl Store {
         answers
     }
 
+    /// As [`record_seen`](Self::record_seen), for a lookup by name. That also turns up other
+    /// networks' instances with the same addresses, which are returned but not kept.
+    pub fn record_named(
+        &mut self,
+        keys: &[LookupKey],
+        instances: Vec<Instance>,
+        read_at: Instant,
+    ) -> Vec<Answer> {
+        // Any of the keys may be the one that matched, so their older absences no longer answer.
+        for key in keys.iter().filter(|_| !instances.is_empty()) {
+            if self.absences.get(key).is_some_and(|at| *at < read_at) {
+                self.absences.remove(key);
+            }
+        }
+        let (kept, strangers): (Vec<_>, Vec<_>) = instances.into_iter().partition(|instance| {
+            is_candidate(instance, &self.network_id) || self.entries.contains_key(&*instance.id)
+        });
+        let mut answers = self.record_seen(kept, read_at);
+        answers.extend(strangers.into_iter().map(|one| Answer::new(one, read_at)));
+        answers
+    }
+
     /// Takes in the values for which a complete lookup showed nothing.
-    pub fn record_absent(&mut self, keys: Vec<Key>, read_at: Instant) {
+    pub fn record_absent(&mut self, keys: Vec<LookupKey>, read_at: Instant) {
         let mut change = InventoryChange::default();
         for key in keys {
             if key.field == Field::Id {
@@ -194,9 +236,9 @@ impl Store {
         self.publish(change);
     }
 
-    /// After a lookup by name: whatever had the name before and was not shown has lost it.
-    pub fn doubt_older_holders(&mut self, target: &Sought, read_at: Instant) {
-        let holders = self.matching(target).into_iter();
+    /// Outdates whatever had the name before a lookup for it, and was not shown by that.
+    pub fn invalidate_older_holders(&mut self, sought: &Sought, read_at: Instant) {
+        let holders = self.matching(sought).into_iter();
         let older = holders.filter(|entry| entry.read_at < read_at);
         for id in older
             .map(|entry| entry.instance.unpack().id)
@@ -209,6 +251,7 @@ impl Store {
     /// Ends a listing. It proves nothing about what it left out, so the IDs of those that are
     /// still of interest are returned, to be asked for by ID.
     pub fn finish_listing(&mut self, began: Instant) -> Vec<String> {
+        self.listed_at = Some(began);
         let mut change = InventoryChange {
             listed_at: Some(began),
             ..InventoryChange::default()
@@ -216,7 +259,7 @@ impl Store {
         let mut unlisted = Vec::new();
         let mut expired = Vec::new();
         for (id, entry) in self.entries.iter().filter(|(_, e)| e.read_at < began) {
-            let forgotten = !entry.member && entry.asked_at + GUEST_STAY < began;
+            let forgotten = !entry.member && entry.asked_at + NON_MEMBER_KEPT < began;
             if forgotten || entry.terminated {
                 expired.push(id.to_string());
             } else {
@@ -249,11 +292,11 @@ impl Store {
         });
     }
 
-    fn matching(&self, target: &Sought) -> Vec<&Entry> {
-        if let Some(id) = target.id() {
+    fn matching(&self, sought: &Sought) -> Vec<&StoredInstance> {
+        if let Some(id) = sought.id() {
             return self.entries.get(id).into_iter().collect();
         }
-        let name = target.name.as_deref().unwrap_or_default();
+        let name = sought.name.as_deref().unwrap_or_default();
         (self.names.candidates(name).into_iter())
             .filter_map(|id| self.entries.get(id))
             .filter(|entry| entry.instance.unpack().answers_to(name))
@@ -270,22 +313,18 @@ impl Store {
         if let Some(entry) = known.filter(|entry| entry.read_at > read_at) {
             return entry.answer();
         }
-        let key = Key {
+        let key = LookupKey {
             field: Field::Id,
             value: instance.id.clone(),
         };
         let superseded = self.absences.get(&key).is_some_and(|at| *at > read_at);
-        let has_room = known.is_some() || instance.member || self.guests < MAX_GUESTS;
+        let has_room = known.is_some() || instance.member || self.non_members < MAX_NON_MEMBERS;
         if has_room && !superseded {
             self.absences.remove(&key);
             self.late_labels.complete(&mut instance, read_at);
             self.put(&instance, read_at, change);
         }
-        Answer {
-            instance: Arc::new(instance),
-            read_at,
-            stale: false,
-        }
+        Answer::new(instance, read_at)
     }
 
     fn put(&mut self, instance: &Instance, read_at: Instant, change: &mut InventoryChange) {
@@ -299,13 +338,13 @@ impl Store {
         self.largest = self.largest.max(packed.len());
         let old = self.take(&instance.id);
         let id = Arc::from(instance.id.as_str());
-        self.guests += usize::from(!instance.member);
+        self.non_members += usize::from(!instance.member);
         self.zones.insert(instance.zone.clone());
-        if !instance.is_terminated() && is_inside(instance, &self.network_id) {
+        if !instance.is_terminated() {
             self.names.insert(instance, &id);
         }
         change.instances.push(packed.clone());
-        let entry = Entry {
+        let entry = StoredInstance {
             instance: packed,
             member: instance.member,
             terminated: instance.is_terminated(),
@@ -316,9 +355,9 @@ impl Store {
         self.entries.insert(id, entry);
     }
 
-    fn take(&mut self, id: &str) -> Option<Entry> {
+    fn take(&mut self, id: &str) -> Option<StoredInstance> {
         let (id, entry) = self.entries.remove_entry(id)?;
-        self.guests -= usize::from(!entry.member);
+        self.non_members -= usize::from(!entry.member);
         self.names.remove(&entry.instance.unpack(), &id);
         Some(entry)
     }

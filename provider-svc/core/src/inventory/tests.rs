@@ -3,4 +3,6 @@
 mod fake_cloud;
 mod invariants;
 mod listings;
+mod names;
 mod reads;
+mod shapes;

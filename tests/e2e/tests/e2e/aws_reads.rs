@@ -88,7 +88,7 @@ async fn wildcards_and_foreign_ids_cost_no_request() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_name_is_matched_within_the_vpc_and_must_be_unique() -> Result<()> {
+async fn a_name_is_matched_in_the_vpc_first_and_must_be_unique() -> Result<()> {
     let (ec2, provider) = start().await?;
     let ours = ec2.launch_with(|it| it.private_dns_name = "worker.corp.example".into());
     let address = ours.private_ip().unwrap();
@@ -103,6 +103,8 @@ async fn a_name_is_matched_within_the_vpc_and_must_be_unique() -> Result<()> {
     for name in ["ip-10-0-16-4", "worker.corp.example", &ours.id] {
         assert_eq!(provider.found(by_name(name)).await?.id, ours.id);
     }
+    assert_eq!(provider.found(by_name(&twin.id)).await?.id, twin.id);
+    ec2.update(&twin.id, |it| it.tags.clear());
     let elsewhere = provider.unknown(by_name(&twin.id)).await?.to_string();
     assert!(elsewhere.contains("vpc-2"), "{elsewhere}");
     let shared = provider.unknown(by_name("shared.corp.example")).await?;

@@ -151,7 +151,7 @@ async fn with_no_vpc_a_name_matches_only_the_clusters_instances() -> Result<()> 
     let names = [member.private_dns_name, stranger.private_dns_name];
     let verdicts = provider.verdicts(names.map(by_name)).await;
 
-    assert_eq!(verdicts, [&member.id, "absent"]);
+    assert_eq!(verdicts, [&member.id, "FailedPrecondition"]);
     provider.found(by_name(stranger.id)).await?;
     provider.service.wait_for_log("--vpc-id").await?;
     Ok(())

@@ -37,6 +37,7 @@ async fn suite(cloud: impl Cloud) -> Result<()> {
     tags_are_set_and_removed_once(&cloud, &provider).await?;
     only_the_clusters_instances_are_terminated(&cloud, &provider).await?;
     routes_are_made_moved_and_removed(&cloud, &provider).await?;
+    a_name_in_another_network_needs_the_tag_and_is_never_absent(&cloud, &provider).await?;
     a_cloud_that_is_gone_leaves_only_stale_answers(cloud, &provider).await
 }
 
@@ -55,10 +56,21 @@ async fn only_members_are_listed_but_all_are_found(
     let found = provider.found(by_id(&outsider.id)).await?;
     let network = provider.client.get_identity().await?.network_id;
     assert!(!found.member && !found.network_id.is_empty() && found.network_id != network);
-    assert_eq!(
-        provider.verdicts([by_name(outsider.host)]).await,
-        ["absent"]
-    );
+    let error = provider.unknown(by_name(outsider.host)).await?.to_string();
+    assert!(error.contains(&found.network_id), "{error}");
+    Ok(())
+}
+
+async fn a_name_in_another_network_needs_the_tag_and_is_never_absent(
+    cloud: &impl Cloud,
+    provider: &Asker,
+) -> Result<()> {
+    let stranger = cloud.launch(Place::OtherNetwork).await?;
+    let error = provider.unknown(by_name(stranger.host)).await?.to_string();
+    assert!(error.contains(&stranger.id), "{error}");
+
+    let peered = cloud.launch(Place::PeeredNetwork).await?;
+    assert_eq!(provider.found(by_name(peered.host)).await?.id, peered.id);
     Ok(())
 }
 

@@ -341,6 +341,25 @@ async fn an_unknown_answer_or_a_moment_of_ready_starts_the_grace_again() -> Resu
 }
 
 #[tokio::test]
+async fn a_node_whose_name_is_in_another_vpc_joins_by_the_tag_or_is_kept() -> Result<()> {
+    let Lab { cluster, ec2 } = &Lab::start().await?;
+    let [_witness, gone] = [(); 2].map(|()| ec2.launch());
+    let [peered, untagged] = [(); 2].map(|()| ec2.launch_with(|one| one.vpc_id = "vpc-2".into()));
+    ec2.update(&untagged.id, |one| one.tags.clear());
+    ec2.purge(&gone.id);
+    let nodes = [&gone, &peered, &untagged].map(|one| TestNode::joining_by_name(one).ready(false));
+    cluster.create_all(nodes).await?;
+    let provider = Launch::provider(ec2).start().await?;
+    let controller = brisk(Launch::controller(cluster, &provider));
+    let _controller = controller.start().await?;
+
+    cluster.wait_deleted(name(&gone)).await?;
+    outlives_the_grace(cluster, name(&untagged)).await?;
+    assert!(!cluster.node(name(&untagged)).await?.has_joined());
+    cluster.wait_joined(name(&peered)).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_thousand_terminated_instances_nodes_go_in_a_dozen_requests() -> Result<()> {
     let Lab { cluster, ec2 } = &Lab::start().await?;
     let instances = ec2.launch_many(1000);

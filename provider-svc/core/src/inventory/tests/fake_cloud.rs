@@ -7,15 +7,17 @@ use std::{
 use crate::error::Code;
 use async_trait::async_trait;
 use bulkhead_proto::{
-    short_name,
+    NamingRules, short_name,
     v1::{Instance, InstanceState, Naming, PermissionCheck},
 };
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use crate::{
-    Provider,
     budget::{Action, Budget, Caller, Priority, Ticket},
     cloud::{Cloud, CloudError, ErrorKind, Field, Labels, NameSearch, Page, Profile},
     inventory::{Answer, Inventory, Query, ReadOptions},
@@ -45,6 +47,8 @@ pub struct World {
     pub zone_down: Option<&'static str>,
     pub labels_denied: bool,
     pub page_size: usize,
+    /// What each instance in a reply adds to its latency.
+    pub latency_per_item: Duration,
 }
 
 pub struct FakeCloud {
@@ -55,6 +59,7 @@ pub struct FakeCloud {
 pub struct Rig {
     pub cloud: Arc<FakeCloud>,
     pub inventory: Inventory,
+    pub tasks: JoinSet<()>,
 }
 
 pub fn secs(seconds: u64) -> Duration {
@@ -119,18 +124,20 @@ impl Rig {
             }),
         });
         let registry = &mut Registry::default();
-        let mut tasks = tokio::task::JoinSet::new();
-        let provider = Provider::start(
+        let naming = NamingRules::new(&cloud.profile.naming).unwrap();
+        let (budget, mut tasks) = (Budget::for_tests(), JoinSet::new());
+        let inventory = Inventory::start(
             cloud.clone(),
-            Budget::for_tests(),
+            budget,
+            naming,
             secs(30),
             registry,
             &mut tasks,
         );
-        tasks.detach_all();
         Self {
             cloud,
-            inventory: provider.unwrap().inventory,
+            inventory,
+            tasks,
         }
     }
 
@@ -186,6 +193,7 @@ impl FakeCloud {
                 world.requests.push((Instant::now(), asked.clone()));
                 let (latency, scripted) = world.script.pop_front().unwrap_or((LATENCY, None));
                 let instances = read(&world);
+                let latency = latency + world.latency_per_item * instances.len() as u32;
                 let touches = |zone: &&str| match asked {
                     Asked::InZone(_) => instances.iter().any(|i| i.zone == *zone),
                     _ => true,
@@ -261,6 +269,11 @@ impl Cloud for FakeCloud {
         };
         self.request(ticket, Asked::Lookup(values.to_vec()), read)
             .await
+    }
+
+    async fn unlisted(&self, _: &Ticket, _: Instant) -> Result<Arc<[Instance]>, CloudError> {
+        let world = self.world.lock();
+        Ok((world.instances.values().filter(|i| !i.member).cloned()).collect())
     }
 
     /// Like a cloud in which one unknown ID spoils the whole answer.

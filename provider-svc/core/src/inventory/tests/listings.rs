@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::error::Code;
 use futures::{StreamExt, future::join_all, stream};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::fake_cloud::*;
 use crate::{budget::Priority, cloud::ErrorKind, inventory::ReadOptions};
@@ -203,4 +203,26 @@ async fn one_full_batch_goes_ahead_of_the_first_listing_and_the_rest_wait_for_it
         BATCH
     );
     assert_eq!(rig.requests().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_loops_belong_to_the_caller_who_sees_a_lookup_s_panic() {
+    let mut rig = Rig::with(1);
+    let _watch = rig.inventory.watch();
+    sleep(secs(100)).await;
+    assert!(rig.tasks.try_join_next().is_none());
+
+    // Counts the lookup as ended twice, which panics in its own task.
+    let corrupt = async {
+        sleep(LATENCY / 2).await;
+        rig.inventory.0.state.lock().pacing.lookup_ended();
+    };
+    let _ = tokio::join!(rig.get_with(by_id(0), ReadOptions::fresh()), corrupt);
+    let ended = timeout(secs(1), rig.tasks.join_next()).await;
+    assert!(ended.unwrap().unwrap().unwrap_err().is_panic());
+
+    rig.tasks.shutdown().await;
+    let requests = rig.requests().len();
+    sleep(secs(100)).await;
+    assert_eq!(rig.requests().len(), requests);
 }

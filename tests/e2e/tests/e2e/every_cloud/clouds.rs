@@ -12,6 +12,18 @@ pub enum Place {
     Untagged,
     /// Untagged too.
     OtherNetwork,
+    /// Another network, with the cluster's tag.
+    PeeredNetwork,
+}
+
+impl Place {
+    fn is_tagged(self) -> bool {
+        matches!(self, Self::Cluster | Self::PeeredNetwork)
+    }
+
+    fn is_outside(self) -> bool {
+        matches!(self, Self::OtherNetwork | Self::PeeredNetwork)
+    }
 }
 
 pub struct Machine {
@@ -60,8 +72,8 @@ impl Cloud for Ec2Cloud {
 
     async fn launch(&self, place: Place) -> Result<Machine> {
         let instance = self.0.launch_with(|instance| {
-            instance.tags.retain(|_, _| place == Place::Cluster);
-            if place == Place::OtherNetwork {
+            instance.tags.retain(|_, _| place.is_tagged());
+            if place.is_outside() {
                 instance.vpc_id = "vpc-2".into();
             }
         });
@@ -125,7 +137,7 @@ impl Cloud for MotoCloud {
         self.launched.update(|count| count + 1);
         let address = format!("10.0.1.{}", 100 + self.launched.get());
         let subnet = match place {
-            Place::OtherNetwork => &self.other_subnet,
+            Place::OtherNetwork | Place::PeeredNetwork => &self.other_subnet,
             _ => &self.subnet,
         };
         let mut params = vec![
@@ -136,7 +148,7 @@ impl Cloud for MotoCloud {
             ("SubnetId", subnet),
             ("PrivateIpAddress", &address),
         ];
-        if place == Place::Cluster {
+        if place.is_tagged() {
             params.extend(tagged("instance"));
         }
         let id = self
@@ -173,8 +185,8 @@ impl Cloud for OciCloud {
 
     async fn launch(&self, place: Place) -> Result<Machine> {
         let instance = self.0.launch_with(|instance| {
-            instance.tags.retain(|_, _| place == Place::Cluster);
-            if place == Place::OtherNetwork {
+            instance.tags.retain(|_, _| place.is_tagged());
+            if place.is_outside() {
                 instance.vnics[0].subnet = OTHER_SUBNET.into();
             }
         });

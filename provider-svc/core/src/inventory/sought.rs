@@ -10,8 +10,8 @@ use crate::{
 };
 
 /// One value of one lookup.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct LookupKey {
     pub field: Field,
     pub value: String,
 }
@@ -19,7 +19,7 @@ pub(super) struct Key {
 #[derive(Clone, Debug)]
 pub(super) struct Sought {
     /// `None` for a name that only a listing can decide.
-    pub key: Option<Key>,
+    pub key: Option<LookupKey>,
     pub name: Option<String>,
     /// What the providerID says, which only matters during a zone's outage.
     pub zone: Option<String>,
@@ -34,7 +34,7 @@ impl Sought {
                     Error::invalid_argument(format!("provider_id {text:?} {reason}"))
                 })?;
                 Ok(Self {
-                    key: Some(Key {
+                    key: Some(LookupKey {
                         field: Field::Id,
                         value: parsed.id.to_owned(),
                     }),
@@ -46,7 +46,7 @@ impl Sought {
                 check_node_name(&text)?;
                 let name = text.to_ascii_lowercase();
                 let key = match cloud.name_search(&name) {
-                    NameSearch::Lookup(field, value) => Some(Key { field, value }),
+                    NameSearch::Lookup(field, value) => Some(LookupKey { field, value }),
                     NameSearch::Listing => None,
                 };
                 Ok(Self {
@@ -69,17 +69,30 @@ impl Sought {
         Error::not_found(format!("the cloud shows no instance {sought:?}"))
     }
 
-    /// The answer, given everything that matched.
+    /// Whether the instance is alive and answers to the name that is sought.
+    pub fn fits_by_name(&self, instance: &Instance) -> bool {
+        !instance.is_terminated() && (self.name.as_ref()).is_some_and(|n| instance.answers_to(n))
+    }
+
+    /// The answer, given everything that matched. A name goes to its one match inside the
+    /// cluster's network, or with none there, to its one match with the cluster's tag. Whatever
+    /// else matches makes it unknown: only a name that nothing has is absent.
     pub fn choose(&self, mut matches: Vec<Answer>, network_id: &str) -> Result<Answer, Error> {
         let Some(name) = &self.name else {
             return matches.pop().ok_or_else(|| self.absent());
         };
-        // The same words every time, so that a caller can tell a repeat.
+        // Sorted, so that an error has the same words each time, and a caller can tell a repeat.
         matches.sort_by(|one, other| one.instance.id.cmp(&other.instance.id));
         let names_an_id = self.id().is_some() && network_id.is_empty();
-        let (mut inside, outside): (Vec<_>, Vec<_>) = (matches.into_iter())
+        let (mut candidates, outside): (Vec<_>, Vec<_>) = (matches.into_iter())
             .partition(|answer| names_an_id || is_inside(&answer.instance, network_id));
-        let problem = match (inside.pop(), inside.first(), outside.first()) {
+        let is_tagged = |answer: &Answer| answer.instance.cluster_tagged;
+        let (tagged, strangers): (Vec<_>, Vec<_>) = outside.into_iter().partition(is_tagged);
+        // A tagged match outside is a rival even to one inside, unless that is tagged too.
+        if !candidates.iter().any(is_tagged) {
+            candidates.extend(tagged);
+        }
+        let problem = match (candidates.pop(), candidates.first(), strangers.first()) {
             (Some(only), None, _) => return Ok(only),
             (None, _, None) => return Err(self.absent()),
             (Some(one), Some(other), _) => format!(
@@ -87,7 +100,8 @@ impl Sought {
                 other.instance.id, one.instance.id
             ),
             (None, _, Some(Answer { instance, .. })) => format!(
-                "fits only {}, in {}, which is not known to be the cluster's network",
+                "fits {}, which lacks the cluster's tag, and whose network {:?} is not known to \
+                 be the cluster's",
                 instance.id, instance.network_id
             ),
         };
@@ -97,15 +111,22 @@ impl Sought {
     }
 }
 
-/// Whether names are matched against it. If the network is not known, membership stands in.
+/// Whether it is in the cluster's network. If that is not known, membership stands in.
 pub(super) fn is_inside(instance: &Instance, network_id: &str) -> bool {
-    match network_id {
-        "" => instance.member,
-        ours => instance.network_id == ours || instance.network_id.is_empty(),
+    match (network_id, instance.network_id.as_str()) {
+        ("", _) => instance.member,
+        // An instance loses its network as it ends.
+        (_, "") => instance.is_ending(),
+        (ours, its) => ours == its,
     }
 }
 
-/// One value that the cloud rejects would fail its whole batch, so only host names get there.
+/// Whether a name can ever go to it.
+pub(super) fn is_candidate(instance: &Instance, network_id: &str) -> bool {
+    instance.cluster_tagged || is_inside(instance, network_id)
+}
+
+/// Lets only host names through, since one value that the cloud rejects fails its whole batch.
 fn check_node_name(name: &str) -> Result<(), Error> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
     check_text("node_name", name)?;
