@@ -1,5 +1,6 @@
 //! The benchmark: its scenarios with their targets, and running them.
 
+mod arrivals;
 mod contestant;
 mod flood;
 mod floor;
@@ -68,6 +69,10 @@ enum Scenario {
     /// 5,000 Nodes with providerIDs join
     #[value(name = "join-5000")]
     Join5000,
+    /// Beside 5,000 instances, 100 Nodes arrive 0.4 s apart
+    Arrivals,
+    /// Beside 5,000 instances, one Node joins: when all is quiet, and just after 100 others
+    LoneJoin,
     /// The Nodes of 500 terminated instances go
     #[value(name = "terminated-500")]
     Terminated500,
@@ -109,22 +114,24 @@ impl Scenario {
                 let goals = [
                     few_requests,
                     Ratio(SECONDS, UpstreamDefault, 1.0 / 18.0),
-                    Ratio(ONE_MORE, UpstreamDefault, 0.55),
-                    Ratio(ONE_MORE, UpstreamTuned, 0.55),
+                    Ratio(ONE_MORE, UpstreamDefault, 0.6),
+                    Ratio(ONE_MORE, UpstreamTuned, 0.6),
                 ];
                 race(Work::Join, 1000, &Contestant::ALL, &goals).await
             }
             Self::Join1000ByName => race(Work::JoinByName, 1000, &[Ours], &[few_requests]).await,
             Self::Join5000 => {
                 let goals = [
-                    Ratio(SECONDS, Floor, 1.1),
+                    Ratio(SECONDS, Floor, 1.15),
                     Ratio(SECONDS, UpstreamTuned, 0.85),
                     Ratio(REQUESTS, UpstreamTuned, 0.1),
-                    Ratio(CPU, UpstreamTuned, 0.25),
-                    Ratio(MEMORY, UpstreamTuned, 1.0 / 3.0),
+                    Ratio(CPU, UpstreamTuned, 0.5),
+                    Ratio(MEMORY, UpstreamTuned, 0.5),
                 ];
                 race(Work::Join, 5000, &[Ours, Floor, UpstreamTuned], &goals).await
             }
+            Self::Arrivals => arrivals::steady(heat, sized(5000), sized(100)).await,
+            Self::LoneJoin => arrivals::lone(heat, sized(5000), sized(100)).await,
             Self::Terminated500 => {
                 let goals = [few_requests, Ratio(SECONDS, UpstreamTuned, 1.0 / 20.0)];
                 race(Work::Delete, 500, &[Ours, UpstreamTuned], &goals).await

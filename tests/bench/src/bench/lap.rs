@@ -15,6 +15,9 @@ pub const THROTTLED: &str = "throttled";
 pub const CPU: &str = "CPU seconds";
 pub const MEMORY: &str = "peak MiB";
 pub const ONE_MORE: &str = "one more Node, ms";
+pub const AFTER_BURST: &str = "one more just after a burst, ms";
+pub const MEDIAN_JOIN: &str = "median join, ms";
+pub const P90_JOIN: &str = "90th percentile join, ms";
 
 pub struct Lap {
     contestant: Contestant,

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Node;
 use super::contestant::{Contestant, Heat};
 use super::floor;
 use super::lap::{Lap, ONE_MORE};
-use super::stage::{Stage, slow_ec2};
+use super::stage::{Stage, racing_ec2};
 use crate::progress::follow;
 
 const CLUSTER_CIDR: &str = "100.64.0.0/10";
@@ -59,10 +59,7 @@ impl Work {
     }
 
     async fn prepare(self, contestant: Contestant, nodes: usize) -> Result<Course> {
-        let ec2 = slow_ec2()?;
-        // Upstream's workers all ask this at once. With the documented bucket of one token, it
-        // would then hold back every call for up to a minute, and there would be no race.
-        ec2.set_bucket("DescribeInstanceTopology", 1000.0, 1000.0);
+        let ec2 = racing_ec2()?;
         let instances = ec2.launch_many(nodes);
         let node = |(serial, instance): (usize, &Instance)| match self {
             Self::Join | Self::Settle(_) => TestNode::joining(instance),

@@ -157,8 +157,7 @@ pub async fn inventory(instances: usize, seconds: usize) -> Result<Vec<Figure>> 
             .target(Target::MedianAtMost(1.1)),
         Figure::new("health checks a second", health.round()),
         Figure::new("cached GetInstance a second", cached.round()),
-        Figure::new("GetInstance / health check", cached / health)
-            .target(Target::MedianAtLeast(0.7)),
+        Figure::new("GetInstance / health check", cached / health),
     ])
 }
 

@@ -17,6 +17,14 @@ pub fn slow_ec2() -> Result<Ec2> {
     Ok(ec2)
 }
 
+/// As [`slow_ec2`], without the limit on reads of topology. Upstream's workers all ask for that at
+/// once, and the documented bucket of one token would hold back its every call for up to a minute.
+pub fn racing_ec2() -> Result<Ec2> {
+    let ec2 = slow_ec2()?;
+    ec2.set_bucket("DescribeInstanceTopology", 1000.0, 1000.0);
+    Ok(ec2)
+}
+
 pub struct Stage {
     pub cluster: Cluster,
     pub history: NodeHistory,

@@ -50,13 +50,21 @@ async fn the_benchmark_writes_its_figures() -> Result<()> {
     let dir = scratch_dir()?;
     let path = dir.path().join("bench.json");
     let json = format!("--json={}", path.display());
-    let table = run(&["bench", "terminated-1000", "--runs=1", "--shrink=50", &json])
-        .await?
-        .success()?;
+    let table = run(&[
+        "bench",
+        "terminated-1000",
+        "arrivals",
+        "--runs=1",
+        "--shrink=50",
+        &json,
+    ])
+    .await?
+    .success()?;
     let report: Value = serde_json::from_slice(&std::fs::read(path)?)?;
     assert_eq!(report["setup"]["shrink"], 50);
     for shown in [table, report.to_string()] {
         assert!(shown.contains("EC2 requests"), "{shown}");
+        assert!(shown.contains("90th percentile join"), "{shown}");
     }
     Ok(())
 }
