@@ -1,8 +1,9 @@
 //! `cargo xtask test` and `cargo xtask lint`.
 
 use std::env;
+use std::panic::resume_unwind;
 use std::process::Command;
-use std::thread::available_parallelism;
+use std::thread::{self, available_parallelism};
 
 use anyhow::{Result, ensure};
 use bulkhead_tools::{Tool, go_command, run, workspace_root};
@@ -10,17 +11,13 @@ use bulkhead_tools::{Tool, go_command, run, workspace_root};
 use crate::{cargo, contract};
 
 pub(crate) fn test(filters: &[&str]) -> Result<()> {
-    for tool in Tool::ALL {
-        tool.ensure()?;
-    }
-    if filters.is_empty() {
-        contract::check()?;
-        run(go_command()?.args(["test", "./..."]))?;
-    }
-    // So that no test spends minutes compiling client-go beside another.
-    run(go_command()?.args(["build", "./..."]))?;
-    // `cargo test` alone does not build the binaries that the end-to-end tests start.
-    run(cargo("build").args(["--bins", "--tests"]))?;
+    // Side by side, since the AWS SDK compiles on one core for minutes.
+    thread::scope(|scope| {
+        let tools = scope.spawn(|| install_tools_and_test_go(filters));
+        // `cargo test` alone does not build the binaries that the end-to-end tests start.
+        let built = run(cargo("build").args(["--bins", "--tests"]));
+        built.and(tools.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })?;
     // An end-to-end test runs an API server, etcd and both services: more than one test for each
     // core, and they starve each other.
     let threads = available_parallelism().map_or(1, usize::from).min(8);
@@ -30,6 +27,18 @@ pub(crate) fn test(filters: &[&str]) -> Result<()> {
         .args(filters)
         .env("RUST_TEST_THREADS", threads)
         .env("AWS_EC2_METADATA_DISABLED", "true"))
+}
+
+fn install_tools_and_test_go(filters: &[&str]) -> Result<()> {
+    for tool in Tool::ALL {
+        tool.ensure()?;
+    }
+    if filters.is_empty() {
+        contract::check()?;
+        run(go_command()?.args(["test", "./..."]))?;
+    }
+    // So that no test spends minutes compiling client-go beside another.
+    run(go_command()?.args(["build", "./..."]))
 }
 
 pub(crate) fn lint() -> Result<()> {

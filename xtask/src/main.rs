@@ -7,7 +7,7 @@ mod dist;
 use std::env;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail};
 use bulkhead_tools::{Tool, run, workspace_root};
@@ -113,6 +113,10 @@ fn run_in_lab(args: &[&str]) -> Result<()> {
     } else {
         eprintln!("==> Building. The first time, the AWS SDK takes several minutes");
         build.arg("--bins");
+        if args[0] == "demo" {
+            build.arg("--quiet");
+            install_jaeger_meanwhile();
+        }
     }
     run(build.args(release.then_some("--release")))?;
     let program = target_dir()?
@@ -120,6 +124,19 @@ fn run_in_lab(args: &[&str]) -> Result<()> {
         .join(name);
     Err(Command::new(&program).args(own_args).exec())
         .with_context(|| format!("cannot start {}", program.display()))
+}
+
+/// Starts building Jaeger on whatever the other work leaves idle: the AWS SDK compiles on one core
+/// for minutes. The demo waits for this when it needs Jaeger, or tries again and shows the error.
+fn install_jaeger_meanwhile() {
+    if let (Err(_), Ok(xtask)) = (Tool::Jaeger.path(), env::current_exe()) {
+        let mut install = Command::new("nice");
+        install
+            .args(["-n", "19"])
+            .arg(xtask)
+            .args(["tools", "jaeger"]);
+        let _ = install.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    }
 }
 
 fn install_tools(names: &[&str]) -> Result<()> {

@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use bulkhead_lab::{
-    Cluster, Jaeger, JaegerUi, Launch, NodeExt, NodeHistory, Service, TestNode, Tool, Trace, until,
+    Cluster, Jaeger, JaegerUi, Launch, NodeExt, NodeHistory, Port, Service, TestNode, Tool, Trace,
+    until,
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -41,17 +42,46 @@ struct Demo {
     history: NodeHistory,
     cloud: Box<dyn Cloud>,
     cluster: Cluster,
-    ui: JaegerUi,
-    jaeger: Jaeger,
+}
+
+/// Jaeger, or while that is not installed, the port that it will take traces on.
+enum Collector {
+    Running(Box<Jaeger>),
+    Awaited(Port),
+}
+
+impl Collector {
+    async fn start() -> Result<Self> {
+        Ok(match Tool::Jaeger.path() {
+            Ok(_) => Self::Running(Box::new(Jaeger::start().await?)),
+            Err(_) => Self::Awaited(Port::reserve()?),
+        })
+    }
+
+    fn url(&self) -> String {
+        match self {
+            Self::Running(jaeger) => jaeger.otlp_grpc_url(),
+            Self::Awaited(port) => format!("http://{port}"),
+        }
+    }
+
+    async fn into_running(self) -> Result<Jaeger> {
+        match self {
+            Self::Running(jaeger) => Ok(*jaeger),
+            Self::Awaited(port) => {
+                tokio::task::spawn_blocking(|| Tool::Jaeger.ensure()).await??;
+                Jaeger::start_on(port).await
+            }
+        }
+    }
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    Tool::Jaeger.ensure()?;
     let nodes = options.nodes.unwrap_or(options.cloud.usual_nodes());
     let (nodes, foreign) = (usize::from(nodes), usize::from(options.foreign));
-    step("Starting etcd, kube-apiserver, Jaeger and the simulated cloud");
-    let (cluster, jaeger) = tokio::try_join!(Cluster::start(), Jaeger::start())?;
-    let (ui, cloud) = (jaeger.ui().await?, options.cloud.start()?);
+    step("Starting etcd, kube-apiserver and the simulated cloud");
+    let (cluster, collector) = tokio::try_join!(Cluster::start(), Collector::start())?;
+    let (traces_url, cloud) = (collector.url(), options.cloud.start()?);
 
     step(format!(
         "Registering {nodes} uninitialized Nodes and {foreign} foreign ones"
@@ -69,8 +99,8 @@ pub async fn run(options: Options) -> Result<()> {
 
     step("Starting provider-svc and controller-svc");
     let started = Instant::now();
-    let provider = cloud.provider().traced(&jaeger).start().await?;
-    let controller = Launch::controller(&cluster, &provider).traced(&jaeger);
+    let provider = cloud.provider().traced_to(&traces_url).start().await?;
+    let controller = Launch::controller(&cluster, &provider).traced_to(&traces_url);
     let controller = controller
         .arg(format!("--cluster-cidr={CLUSTER_CIDR}"))
         .start()
@@ -81,8 +111,6 @@ pub async fn run(options: Options) -> Result<()> {
         history,
         cloud,
         cluster,
-        ui,
-        jaeger,
     };
     demo.follow("joined", nodes, NodeExt::has_joined).await?;
     println!(
@@ -92,10 +120,14 @@ pub async fn run(options: Options) -> Result<()> {
     demo.show_costs()?;
     show_node(&demo.cluster.node(&machines[0].name).await?);
 
-    demo.join_one_more().await?;
     let routed = demo.route().await?;
     demo.stop_and_terminate(&routed).await?;
-    demo.show_doors();
+
+    // Last, so that a Jaeger which is still being built holds up nothing else.
+    let jaeger = collector.into_running().await?;
+    let ui = jaeger.ui().await?;
+    demo.join_one_more(&jaeger, &ui).await?;
+    demo.show_addresses(&ui);
     if stdin().is_terminal() && stdout().is_terminal() {
         println!("\nAll of it stays up until you press Ctrl-C.");
         tokio::signal::ctrl_c().await?;
@@ -128,7 +160,7 @@ impl Demo {
     }
 
     /// Its instance is newer than the inventory, so its trace reaches all the way to the cloud.
-    async fn join_one_more(&self) -> Result<()> {
+    async fn join_one_more(&self, jaeger: &Jaeger, ui: &JaegerUi) -> Result<()> {
         let machine = self.cloud.launch();
         let node = self.cloud.node_to_look_up(&machine);
         self.cluster.create(node).await?;
@@ -144,13 +176,12 @@ impl Demo {
             reaches_cloud && from_root && trace.has("controller-svc", "cloud-node")
         };
         let tags = [("node", machine.name.as_str())];
-        let trace = self
-            .jaeger
+        let trace = jaeger
             .wait_for_trace("controller-svc", &tags, complete)
             .await?;
         println!(
             "\nOne more Node joined. Its trace: {}",
-            self.ui.link(&trace).await?
+            ui.link(&trace).await?
         );
         trace
             .outline()
@@ -211,7 +242,7 @@ impl Demo {
         Ok(())
     }
 
-    fn show_doors(&self) {
+    fn show_addresses(&self, ui: &JaegerUi) {
         let kubeconfig = self.cluster.admin().kubeconfig().display();
         let bulkheadctl = bulkhead_lab::binary("bulkheadctl").unwrap_or("bulkheadctl".into());
         println!("\nLook around:");
@@ -221,7 +252,7 @@ impl Demo {
             bulkheadctl.display(),
             self.provider.endpoint()
         );
-        println!("  Jaeger:      {}", self.ui.url());
+        println!("  Jaeger:      {}", ui.url());
         for (name, service) in [
             ("Provider:  ", &self.provider),
             ("Controller:", &self.controller),

@@ -45,8 +45,13 @@ pub struct Span {
 
 impl Jaeger {
     pub async fn start() -> Result<Self> {
+        Self::start_on(Port::reserve()?).await
+    }
+
+    /// Takes OTLP over gRPC on this port, to which services may be sending already.
+    pub async fn start_on(otlp_grpc: Port) -> Result<Self> {
         let reserve = Port::reserve;
-        let (otlp_grpc, otlp_http, storage) = (reserve()?, reserve()?, reserve()?);
+        let (otlp_http, storage) = (reserve()?, reserve()?);
         let (query, query_grpc) = (reserve()?, reserve()?);
         let at = |port: &Port| json!({ "endpoint": port.to_string() });
         let config = json!({

@@ -173,7 +173,11 @@ impl Launch {
 
     /// Exports spans to `jaeger`, promptly.
     pub fn traced(self, jaeger: &Jaeger) -> Self {
-        self.env("OTEL_EXPORTER_OTLP_ENDPOINT", jaeger.otlp_grpc_url())
+        self.traced_to(&jaeger.otlp_grpc_url())
+    }
+
+    pub fn traced_to(self, otlp_grpc_url: &str) -> Self {
+        self.env("OTEL_EXPORTER_OTLP_ENDPOINT", otlp_grpc_url)
             .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
             .env("OTEL_BSP_SCHEDULE_DELAY", "200")
     }

@@ -42,7 +42,7 @@ use anyhow::Result;
 
 pub use bulkhead_ec2_sim as ec2;
 pub use bulkhead_oci_sim as oci;
-pub use bulkhead_tools::{Tool, go_command, workspace_root};
+pub use bulkhead_tools::{Tool, cache_dir, go_command, workspace_root};
 pub use cluster::{
     ApiRequest, Cluster, ClusterOptions, Identity, NodeHistory, NodeVersion, Snapshot,
 };

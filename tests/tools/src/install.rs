@@ -1,11 +1,10 @@
 //! Installing a pinned program into a folder of its own in the cache.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Instant;
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::catalog::{Source, Spec};
 use crate::{Tool, cache_dir, candidates, run};
@@ -21,6 +20,38 @@ async def main():
     await install(records, sys.argv[1])
 asyncio.run(main())
 ";
+
+/// How much of the log a failure shows.
+const TAIL_LINES: usize = 30;
+
+/// The file that takes an installer's output, so that an install prints only its one line.
+struct InstallLog {
+    path: PathBuf,
+    file: File,
+}
+
+impl InstallLog {
+    fn create(path: PathBuf) -> Result<Self> {
+        let file =
+            File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self { path, file })
+    }
+
+    /// Runs `command` to its end. A failure quotes the end of the log.
+    fn run(&self, command: &mut Command) -> Result<()> {
+        command.stdin(Stdio::null());
+        command
+            .stdout(self.file.try_clone()?)
+            .stderr(self.file.try_clone()?);
+        run(command).map_err(|error| {
+            let bytes = fs::read(&self.path).unwrap_or_default();
+            let text = String::from_utf8_lossy(&bytes);
+            let lines = Vec::from_iter(text.lines());
+            let tail = lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n");
+            anyhow!("{error:#}. The end of {}:\n{tail}", self.path.display())
+        })
+    }
+}
 
 pub(crate) fn installed(spec: &Spec) -> Result<Option<PathBuf>> {
     let prefix = prefix(spec.name, spec.source)?;
@@ -48,42 +79,62 @@ fn install_as(name: &str, program: &str, source: Source) -> Result<PathBuf> {
     let tools = cache_dir()?.join("tools");
     fs::create_dir_all(&tools).with_context(|| format!("cannot create {}", tools.display()))?;
     let lock = File::create(tools.join(format!("{name}.lock")))?;
-    lock.lock()?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            eprintln!(
+                "==> Waiting for {name}, which is being installed{}",
+                how_long(source)
+            );
+            lock.lock()?;
+        }
+        locked => locked?,
+    }
     if prefix.join(DONE).exists() && program.exists() {
         return Ok(program);
     }
     if prefix.exists() {
         fs::remove_dir_all(&prefix)?;
     }
-    eprintln!("==> Installing {name} into {}", prefix.display());
-    let started = Instant::now();
+    eprintln!("==> Installing {name}{}", how_long(source));
+    let log = &InstallLog::create(tools.join(format!("{name}.log")))?;
     match source {
-        Source::Conda(package, version) => conda(&prefix, &format!("{package}=={version}"))?,
-        Source::Go(package, version) => go(&prefix, name, package, version)?,
+        Source::Conda(package, version) => conda(log, &prefix, &format!("{package}=={version}"))?,
+        Source::Go(package, version) => go(log, &prefix, name, package, version)?,
         Source::DebianOrGo(debs, package, version) => {
-            debian(&prefix, name, debs).or_else(|error| {
-                eprintln!("    No Debian package ({error:#}), so building it with Go");
-                go(&prefix, name, package, version)
+            debian(log, &prefix, name, debs).or_else(|_| {
+                eprintln!("==> No Debian package has {name}, so building it with Go");
+                go(log, &prefix, name, package, version)
             })?
         }
-        Source::Pip(requirements) => pip(&prefix, requirements)?,
+        Source::Pip(requirements) => pip(log, &prefix, requirements)?,
     }
     fs::write(prefix.join(DONE), "")?;
-    eprintln!("    Installed {name} in {} s", started.elapsed().as_secs());
     Ok(program)
 }
 
-fn conda(prefix: &Path, package: &str) -> Result<()> {
+fn how_long(source: Source) -> &'static str {
+    match source {
+        Source::Go(..) => ": up to 8 minutes on 2 cores, and only this once",
+        _ => "",
+    }
+}
+
+fn conda(log: &InstallLog, prefix: &Path, package: &str) -> Result<()> {
+    // One at a time, since they share a cache of packages.
+    let lock = File::create(prefix.with_file_name("conda.lock"))?;
+    lock.lock()?;
     let Some(manager) = ["micromamba", "mamba", "conda"]
         .into_iter()
         .flat_map(candidates)
         .next()
     else {
         let python = install_as("py-rattler", "python3", RATTLER)?;
-        return run(Command::new(python)
-            .args(["-c", RATTLER_INSTALL])
-            .arg(prefix)
-            .arg(package));
+        return log.run(
+            Command::new(python)
+                .args(["-c", RATTLER_INSTALL])
+                .arg(prefix)
+                .arg(package),
+        );
     };
     let options = [
         "--yes",
@@ -92,16 +143,18 @@ fn conda(prefix: &Path, package: &str) -> Result<()> {
         "--channel",
         "conda-forge",
     ];
-    run(Command::new(manager)
-        .arg("create")
-        .args(options)
-        .arg("--prefix")
-        .arg(prefix)
-        .arg(package))
+    log.run(
+        Command::new(manager)
+            .arg("create")
+            .args(options)
+            .arg("--prefix")
+            .arg(prefix)
+            .arg(package),
+    )
 }
 
-fn pip(prefix: &Path, requirements: &[&str]) -> Result<()> {
-    run(Command::new("python3").args(["-m", "venv"]).arg(prefix))
+fn pip(log: &InstallLog, prefix: &Path, requirements: &[&str]) -> Result<()> {
+    log.run(Command::new("python3").args(["-m", "venv"]).arg(prefix))
         .context("this needs Python 3 with its venv module")?;
     let install = [
         "-m",
@@ -110,42 +163,56 @@ fn pip(prefix: &Path, requirements: &[&str]) -> Result<()> {
         "--quiet",
         "--disable-pip-version-check",
     ];
-    run(Command::new(prefix.join("bin/python3"))
-        .args(install)
-        .args(requirements))
+    log.run(
+        Command::new(prefix.join("bin/python3"))
+            .args(install)
+            .args(requirements),
+    )
 }
 
 /// `go install` refuses modules that have `replace` lines, so this builds from an empty module.
-fn go(prefix: &Path, name: &str, package: &str, version: &str) -> Result<()> {
+fn go(log: &InstallLog, prefix: &Path, name: &str, package: &str, version: &str) -> Result<()> {
     let go = Tool::Go.ensure()?;
     let module = prefix.join("module");
     fs::create_dir_all(&module)?;
     let go = |args: &[&str]| {
         let mut command = Command::new(&go);
-        run(command
-            .args(args)
-            .current_dir(&module)
-            .env("CGO_ENABLED", "0")
-            .env("GOWORK", "off"))
+        log.run(
+            command
+                .args(args)
+                .current_dir(&module)
+                .env("CGO_ENABLED", "0")
+                .env("GOWORK", "off"),
+        )
     };
     go(&["mod", "init", "tools"])?;
     go(&["get", "-tool", &format!("{package}@{version}")])?;
-    eprintln!("    Compiling {name}: about 8 minutes on 2 cores, and only this once");
-    go(&["build", "-o", &format!("../bin/{name}"), package])
+    // Leaves out inlining and debug information, which cost time and which no test needs.
+    let quick = ["-gcflags=all=-l -dwarf=false", "-ldflags=-s -w"];
+    go(&[
+        "build",
+        quick[0],
+        quick[1],
+        "-o",
+        &format!("../bin/{name}"),
+        package,
+    ])
 }
 
 /// Unpacks a program from the first of `packages` that exists. The system is not changed, so this needs no root.
-fn debian(prefix: &Path, name: &str, packages: &[&str]) -> Result<()> {
+fn debian(log: &InstallLog, prefix: &Path, name: &str, packages: &[&str]) -> Result<()> {
     let work = prefix.join("apt");
     fs::create_dir_all(work.join("lists/partial"))?;
     fs::create_dir_all(prefix.join("bin"))?;
     let apt = |args: &[&str]| {
         let lists = format!("-oDir::State::Lists={}", work.join("lists").display());
         let cache = format!("-oDir::Cache={}", work.display());
-        run(Command::new("apt-get")
-            .args(["-qq", &lists, &cache])
-            .args(args)
-            .current_dir(&work))
+        log.run(
+            Command::new("apt-get")
+                .args(["-qq", &lists, &cache])
+                .args(args)
+                .current_dir(&work),
+        )
     };
     // One unreachable source fails the update; the download shows whether that matters.
     let _ = apt(&["update"]);
@@ -156,13 +223,33 @@ fn debian(prefix: &Path, name: &str, packages: &[&str]) -> Result<()> {
     let mut files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
     let package = files.find(|path| path.extension().is_some_and(|extension| extension == "deb"));
     let package = package.context("apt-get downloaded nothing")?;
-    run(Command::new("dpkg-deb")
-        .arg("--extract")
-        .arg(package)
-        .arg(work.join("root")))?;
+    log.run(
+        Command::new("dpkg-deb")
+            .arg("--extract")
+            .arg(package)
+            .arg(work.join("root")),
+    )?;
     fs::rename(
         work.join("root/usr/bin").join(name),
         prefix.join("bin").join(name),
     )?;
     Ok(fs::remove_dir_all(work)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_quotes_the_end_of_the_log_and_names_it() {
+        let path = std::env::temp_dir().join(format!("bulkhead-{}.log", std::process::id()));
+        let log = InstallLog::create(path.clone()).unwrap();
+        let sh = |script| log.run(Command::new("sh").args(["-c", script]));
+        sh("seq 100").unwrap();
+        let error = sh("echo broken >&2; exit 3").unwrap_err().to_string();
+        fs::remove_file(&path).unwrap();
+        assert!(error.contains(path.to_str().unwrap()), "{error}");
+        assert!(error.ends_with("\n100\nbroken"), "{error}");
+        assert_eq!(error.lines().count(), 1 + TAIL_LINES);
+    }
 }
