@@ -8,7 +8,7 @@ use std::thread::{self, available_parallelism};
 use anyhow::{Result, ensure};
 use bulkhead_tools::{Tool, go_command, run, workspace_root};
 
-use crate::{cargo, contract};
+use crate::{cargo, contract, imports};
 
 pub(crate) fn test(filters: &[&str]) -> Result<()> {
     // Side by side, since the AWS SDK compiles on one core for minutes.
@@ -59,6 +59,7 @@ pub(crate) fn lint() -> Result<()> {
     ensure!(complaints.is_empty(), "run gofmt on:\n{complaints}");
     run(go_command()?.args(["vet", "./..."]))?;
     client_is_light()?;
+    imports::check()?;
     run(cargo("clippy").args(["--all-targets", "--", "-D", "warnings"]))
 }
 

@@ -3,6 +3,7 @@
 mod checks;
 mod contract;
 mod dist;
+mod imports;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -23,6 +24,7 @@ Commands:
   lint                Check formatting, and run clippy, go vet and shellcheck
   tools [NAME...]     Install the programs that the tests run, and print where they are
   check-contract      Lint proto/, compare it with the released contract, and check the stubs
+  check-imports       Check that no modules of a service import each other in a circle
   generate            Write the Go module's stubs again from proto/
   freeze-contract     Record proto/ as the released contract, which changes must not break
   dist                Build a release archive in dist/
@@ -58,6 +60,7 @@ fn dispatch() -> Result<()> {
         ["test", filters @ ..] => checks::test(filters),
         ["lint"] => checks::lint(),
         ["check-contract"] => contract::check(),
+        ["check-imports"] => imports::check(),
         ["generate"] => contract::generate(),
         ["freeze-contract"] => contract::freeze(),
         ["dist"] => dist::build(),
