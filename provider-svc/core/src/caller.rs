@@ -2,6 +2,10 @@
 
 use std::{fmt::Display, sync::Arc};
 
+use bulkhead_service_kit::telemetry::{AUDIT, can_record};
+
+use crate::error::{CloudError, ErrorKind};
+
 /// Who goes first when the budget is short; earlier variants do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
@@ -48,16 +52,35 @@ impl Requester {
         }
     }
 
-    /// The log line that each write to the cloud leaves.
-    pub fn audit(&self, action: &str, target: &str, outcome: impl Display) {
-        tracing::info!(
-            target: "bulkhead::audit",
-            principal = &*self.principal,
-            client_id = &*self.client_id,
-            action,
-            target,
-            outcome = outcome.to_string(),
-            "audit",
-        );
+    /// The log line that each write to the cloud leaves. If the write may have `destroyed`
+    /// something, it is never dropped. Other writes go on while the log is stuck, so theirs must
+    /// not pile up.
+    pub fn audit(&self, action: &str, target: &str, outcome: impl Display, destroyed: bool) {
+        macro_rules! log_to {
+            ($log_target:expr) => {
+                tracing::info!(
+                    target: $log_target,
+                    principal = &*self.principal,
+                    client_id = &*self.client_id,
+                    action,
+                    target,
+                    outcome = outcome.to_string(),
+                    "audit",
+                )
+            };
+        }
+        if destroyed || can_record() {
+            log_to!(AUDIT);
+        } else {
+            log_to!("bulkhead::audit::droppable");
+        }
     }
+}
+
+/// Fails while a destructive write would go unrecorded.
+pub(crate) fn check_log() -> Result<(), CloudError> {
+    let message = "nothing is destroyed while the provider's standard error is not being read, \
+                   because it could not be recorded";
+    let stuck = || CloudError::new(ErrorKind::Cancelled, "LogStuck", message);
+    can_record().then_some(()).ok_or_else(stuck)
 }

@@ -108,7 +108,7 @@ impl Server {
                 .await;
         }
         let services = self
-            .services(&clients, &stop)?
+            .services(&clients, &stop, &mut core_tasks)?
             .add_service(health_service)
             .prepare();
 
@@ -143,7 +143,12 @@ impl Server {
         outcome
     }
 
-    fn services(&self, clients: &Arc<Clients>, stop: &CancellationToken) -> anyhow::Result<Routes> {
+    fn services(
+        &self,
+        clients: &Arc<Clients>,
+        stop: &CancellationToken,
+        tasks: &mut JoinSet<()>,
+    ) -> anyhow::Result<Routes> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(bulkhead_proto::FILE_DESCRIPTOR_SET)
@@ -153,7 +158,8 @@ impl Server {
             provider: self.provider.clone(),
             clients: clients.clone(),
         };
-        let instances = instances::Service::new(self.provider.clone(), self.clock, stop.clone());
+        let instances =
+            instances::Service::new(self.provider.clone(), self.clock, stop.clone(), tasks);
         let routes = routes::RouteHandlers::new(self.provider.clone(), stop.clone());
         Ok(Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)

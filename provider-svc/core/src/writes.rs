@@ -13,6 +13,7 @@ mod split;
 use std::sync::Arc;
 
 use bulkhead_proto::v1::{Authority, TagInstancesRequest, TerminateInstancesRequest, WriteResult};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::{batch::WriteCall, guard::Guard, operation::Operation, queue::WriteQueue};
@@ -37,10 +38,10 @@ struct WriteRequest {
 }
 
 impl Writes {
-    pub fn new(provider: Provider, shutdown: CancellationToken) -> Self {
+    pub fn new(provider: Provider, shutdown: CancellationToken, tasks: &mut JoinSet<()>) -> Self {
         Self {
-            terminations: WriteQueue::new(provider.clone()),
-            tags: WriteQueue::new(provider.clone()),
+            terminations: WriteQueue::new(provider.clone(), tasks),
+            tags: WriteQueue::new(provider.clone(), tasks),
             provider,
             shutdown,
         }

@@ -12,7 +12,7 @@ use tracing::{Instrument, field::Empty, info_span};
 use super::{Action, ActionKind, Budget, gate::Tokens};
 use crate::{
     authority::Permit,
-    caller::Caller,
+    caller::{Caller, check_log},
     error::{CloudError, ErrorKind},
 };
 
@@ -41,6 +41,7 @@ pub struct Ticket {
     /// One for each call that it serves. With none, it only reads.
     permits: Vec<Permit>,
     last_look: Option<Arc<dyn LastLook>>,
+    destroys: bool,
 }
 
 impl Ticket {
@@ -51,6 +52,7 @@ impl Ticket {
             prepaid: Mutex::new(None),
             permits: Vec::new(),
             last_look: None,
+            destroys: false,
         }
     }
 
@@ -63,6 +65,15 @@ impl Ticket {
     pub(crate) fn with_last_look(&self, last_look: impl LastLook + 'static) -> Self {
         Self {
             last_look: Some(Arc::new(last_look)),
+            ..self.without_last_look()
+        }
+    }
+
+    /// A copy that, if `destroys`, sends no write unless the log can record it.
+    pub(crate) fn destroying(&self, destroys: bool) -> Self {
+        Self {
+            last_look: self.last_look.clone(),
+            destroys,
             ..self.without_last_look()
         }
     }
@@ -214,6 +225,9 @@ impl Ticket {
         if action.kind == ActionKind::Write && permits.is_empty() {
             let message = format!("{} is a write, and no caller asked for it", action.name);
             return Err(CloudError::new(ErrorKind::Withheld, "NoPermit", message));
+        }
+        if action.kind == ActionKind::Write && self.destroys {
+            check_log()?;
         }
         let gate = self.budget.gate(action);
         let span = info_span!(

@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Rejected,
     /// Our own queue for the budget is full, so nothing was sent.
     Overloaded,
-    /// The caller left, or the provider is stopping, so nothing was sent.
+    /// The caller left, the provider is stopping or its log is stuck, so nothing was sent.
     Cancelled,
     /// The caller's authority ran out, or the last look spoke against it, so nothing was sent.
     Withheld,

@@ -95,7 +95,7 @@ impl RouteCall {
             self.provider.inventory.invalidate(&instance.id);
         }
         let error = outcome.clone().err().map(Into::into);
-        self.audit("enable forwarding", &instance.id, error.as_ref());
+        self.audit("enable forwarding", &instance.id, error.as_ref(), false);
         outcome
     }
 }

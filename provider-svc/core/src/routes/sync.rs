@@ -79,17 +79,18 @@ impl RouteCall {
         self.provider.cloud.routing().ok_or_else(none)
     }
 
-    pub fn audit(&self, action: &str, target: &str, error: Option<&RouteError>) {
+    pub fn audit(&self, action: &str, target: &str, error: Option<&RouteError>, destroys: bool) {
         match error {
-            None => self.requester.audit(action, target, "done"),
+            None => self.requester.audit(action, target, "done", destroys),
             Some(RouteError::Cloud(unsent)) if unsent.kind.is_unsent() => {}
             Some(RouteError::Cloud(error)) if error.kind == ErrorKind::Abandoned => {
                 let outcome = format_args!("sent, with no known outcome: {}", error.message);
-                self.requester.audit(action, target, outcome);
+                self.requester.audit(action, target, outcome, destroys);
             }
-            Some(error) => self
-                .requester
-                .audit(action, target, format_args!("failed: {error}")),
+            Some(error) => {
+                self.requester
+                    .audit(action, target, format_args!("failed: {error}"), destroys)
+            }
         }
     }
 

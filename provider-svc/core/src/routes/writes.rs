@@ -222,6 +222,10 @@ fn fail_unforwarded(done: &mut Vec<Done>, steps: &[Step]) {
     done.extend(unsent);
 }
 
+fn destroys(write: &Write) -> bool {
+    write.change.expected().is_some()
+}
+
 fn is_removal(write: &Write) -> bool {
     matches!(write.change, RouteEdit::Delete(..))
 }
@@ -243,6 +247,11 @@ impl TableWriter<'_> {
         let mut done = Vec::new();
         let (mut steps, mut admitted) = (Vec::new(), Vec::new());
         for (step, write) in writes {
+            // Left out here, so that the new routes in the same request still go.
+            if let (true, Err(stuck)) = (destroys(write), crate::caller::check_log()) {
+                done.push(self.done(step, write, Err(stuck.into())));
+                continue;
+            }
             let admission = match write.change {
                 RouteEdit::Create(destination, _) if !makes_room => {
                     quotas.admit(self.id, destination)
@@ -319,7 +328,8 @@ impl TableWriter<'_> {
         writes: &[(&Write, Room)],
     ) -> Vec<Result<(), RouteError>> {
         let changes: Vec<_> = writes.iter().map(|(one, _)| one.change.clone()).collect();
-        let mut outcomes = (self.routing.apply(ticket, self.id, &changes)).await;
+        let ticket = ticket.destroying(writes.iter().any(|(write, _)| destroys(write)));
+        let mut outcomes = (self.routing.apply(&ticket, self.id, &changes)).await;
         outcomes.resize(writes.len(), Err(RouteError::Outdated));
         for ((write, admission), outcome) in writes.iter().zip(&outcomes) {
             self.learn(write, *admission, outcome);
@@ -357,7 +367,8 @@ impl TableWriter<'_> {
         if let Some(target) = write.change.target() {
             route += &format!(" to {}", target.id);
         }
-        self.call.audit(action, &route, outcome.as_ref().err());
+        self.call
+            .audit(action, &route, outcome.as_ref().err(), destroys(write));
     }
 
     fn done(&self, step: usize, write: &Write, outcome: Result<(), RouteError>) -> Done {

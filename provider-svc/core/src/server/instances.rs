@@ -13,6 +13,7 @@ use bulkhead_proto::{
     },
 };
 
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, codegen::BoxStream};
 
@@ -40,9 +41,14 @@ pub(super) struct Service {
 }
 
 impl Service {
-    pub fn new(provider: Provider, clock: WallClock, stop: CancellationToken) -> Self {
+    pub fn new(
+        provider: Provider,
+        clock: WallClock,
+        stop: CancellationToken,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
         Self {
-            writes: Writes::new(provider.clone(), stop.clone()),
+            writes: Writes::new(provider.clone(), stop.clone(), tasks),
             provider,
             clock,
             watches: Watches::new(clock, stop),

@@ -14,7 +14,9 @@ use tokio::{sync::mpsc, time::sleep};
 use super::*;
 use crate::{
     budget::Budget,
-    cloud::{Action, Cloud, CloudError, Field, NameSearch, Page, Profile, Ticket},
+    cloud::{
+        Action, Cloud, CloudError, Field, NameSearch, Page, Profile, Ticket, writes::InstanceWrites,
+    },
 };
 
 /// Has one instance, and panics at any use once it is broken.
@@ -58,13 +60,18 @@ impl Cloud for BrittleCloud {
     async fn check_permissions(&self, _: &Ticket, _: Option<&Instance>) -> Vec<PermissionCheck> {
         Vec::new()
     }
+
+    fn instance_writes(&self) -> Option<&dyn InstanceWrites> {
+        self.profile();
+        None
+    }
 }
 
 struct Rig {
     cloud: Arc<BrittleCloud>,
     client: Client,
     core_tasks: JoinSet<()>,
-    _server: tokio::task::JoinHandle<anyhow::Result<()>>,
+    server: tokio::task::JoinHandle<anyhow::Result<()>>,
 }
 
 fn start() -> Rig {
@@ -120,7 +127,7 @@ fn start() -> Rig {
         cloud,
         client,
         core_tasks,
-        _server: server,
+        server,
     }
 }
 
@@ -161,4 +168,15 @@ async fn the_death_of_an_inventory_task_is_reported() {
     rig.cloud.broken.store(true, Relaxed);
     let death = tokio::time::timeout(within_a_minute, first_death(&mut rig.core_tasks)).await;
     assert!(death.unwrap().to_string().contains("broken on purpose"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_death_of_a_write_queue_ends_the_server() {
+    let mut rig = start();
+    rig.core_tasks.abort_all();
+    // No task has run yet, and a queue looks at the cloud as soon as it does.
+    rig.cloud.broken.store(true, Relaxed);
+    let ended = tokio::time::timeout(Duration::from_secs(60), rig.server).await;
+    let error = ended.unwrap().unwrap().unwrap_err().to_string();
+    assert!(error.starts_with("a core task died"), "{error}");
 }

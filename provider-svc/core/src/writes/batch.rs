@@ -46,10 +46,14 @@ struct Cleared {
 
 impl WriteCall {
     /// Logs in the caller's own span, since the batch's belongs to whoever came first.
-    fn audit(&self, target: &str, outcome: impl Display) {
+    fn audit(&self, target: &str, outcome: impl Display, sent: bool) {
         let _entered = self.span.enter();
-        self.requester
-            .audit(&self.operation.describe(), target, outcome);
+        self.requester.audit(
+            &self.operation.describe(),
+            target,
+            outcome,
+            sent && self.operation.destroys(),
+        );
     }
 }
 
@@ -58,7 +62,7 @@ impl QueuedWrite {
     pub fn answer_unsent(self, error: Option<Error>) {
         if let Some(refusal) = (error.as_ref()).filter(|it| it.code() == Code::FailedPrecondition) {
             let outcome = format_args!("refused: {refusal}");
-            self.call.audit(&self.provider_id, outcome);
+            self.call.audit(&self.provider_id, outcome, false);
         }
         self.answer(false, error);
     }
@@ -95,11 +99,13 @@ pub(super) async fn run(provider: Provider, entries: Vec<QueuedWrite>) {
     let ticket_for = |targets: &[Arc<WriteTarget>]| {
         let permits = targets.iter().map(|target| target.permit.clone());
         let ticket = provider.budget.ticket(guard.caller.clone());
-        (ticket.permitted_by(permits.collect())).with_last_look(Recheck {
-            guard: guard.clone(),
-            targets: targets.to_vec(),
-            cleared_at,
-        })
+        (ticket.permitted_by(permits.collect()))
+            .with_last_look(Recheck {
+                guard: guard.clone(),
+                targets: targets.to_vec(),
+                cleared_at,
+            })
+            .destroying(guard.operation.destroys())
     };
     let work = async {
         let mut open = clear(&guard, entries).await;
@@ -180,7 +186,7 @@ impl Cleared {
             (Some(error), Some(_)) => format!("sent, with no known outcome: {error}"),
             (Some(error), None) => format!("failed: {error}"),
         };
-        self.entry.call.audit(&self.instance.id, outcome);
+        self.entry.call.audit(&self.instance.id, outcome, true);
         self.entry.answer(self.changed || error.is_none(), error);
     }
 }

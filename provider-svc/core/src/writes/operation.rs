@@ -115,6 +115,10 @@ impl Operation {
         tags
     }
 
+    pub fn destroys(&self) -> bool {
+        self.changes.contains(&InstanceChange::Terminate)
+    }
+
     /// For the audit log.
     pub fn describe(&self) -> String {
         let parts = self.changes.iter().map(|change| match change {

@@ -5,7 +5,10 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use crate::error::{Code, Error};
 use bulkhead_proto::v1::WriteResult;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::{
+    sync::{Notify, oneshot},
+    task::JoinSet,
+};
 
 use super::batch::{self, QueuedWrite, WriteCall};
 use crate::Provider;
@@ -22,13 +25,13 @@ pub(super) struct WriteQueue {
 }
 
 impl WriteQueue {
-    pub fn new(provider: Provider) -> Arc<Self> {
+    pub fn new(provider: Provider, tasks: &mut JoinSet<()>) -> Arc<Self> {
         let queue = Arc::new(Self {
             provider,
             waiting: Mutex::default(),
             joined: Notify::new(),
         });
-        tokio::spawn(queue.clone().run_batches());
+        tasks.spawn(queue.clone().run_batches());
         queue
     }
 
