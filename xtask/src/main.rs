@@ -21,7 +21,7 @@ Commands:
   test [FILTER...]    Check the contract and run every test, or only the Rust tests that match
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   soak [OPTIONS]      Run release builds under churn and faults, and check them (see soak --help)
-  lint                Check formatting, and run clippy, go vet and shellcheck
+  lint                Check formatting and imports, and run clippy, go vet and shellcheck
   tools [NAME...]     Install the programs that the tests run, and print where they are
   check-contract      Lint proto/, compare it with the released contract, and check the stubs
   check-imports       Check that no modules of a service import each other in a circle

@@ -3,6 +3,7 @@
 mod answer;
 mod claims;
 mod class;
+mod classify;
 mod decode;
 mod diff;
 mod node;
@@ -12,7 +13,8 @@ mod text_map;
 pub use self::{
     answer::{Answer, query_for},
     claims::{Claims, IdentityError, Rival, may_take_over, verify_identity},
-    class::{Class, Cloud, Foreign},
+    class::{Class, Foreign},
+    classify::Cloud,
     decode::Versioned,
     diff::{Impact, condition_status, describe, differences},
     node::{Address, Condition, Node, TERMINATION_FINALIZER, Taint, UNINITIALIZED_TAINT},

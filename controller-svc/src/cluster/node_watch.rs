@@ -102,6 +102,7 @@ impl NodeWatch {
                 info!("the Node watch has expired; listing again");
                 self.metrics.watch_restarted("expired");
             } else if was_current {
+                info!("the Node watch broke; listing again");
                 self.metrics.watch_restarted("broken");
             }
             // A server that is still loading its roles forbids everything.

@@ -14,7 +14,8 @@ use regex::Regex;
 
 use self::file::CloudConfig;
 pub(crate) use self::values::{IpFamily, Role, Service, ServiceOverride};
-use crate::metadata;
+
+pub(crate) const METADATA_DISABLED: &str = "is turned off by AWS_EC2_METADATA_DISABLED";
 
 pub(crate) const NO_VPC: &str = "no VPC is known, so Node names match only instances that carry \
     the cluster's tag. Pass --vpc-id, or set VPC in the cloud-config";
@@ -118,10 +119,10 @@ impl Settings {
     fn check_together(&mut self) -> Result<(), ConfigError> {
         if !self.metadata_enabled {
             if self.region.is_none() {
-                return Err(no_region(metadata::DISABLED));
+                return Err(no_region(METADATA_DISABLED));
             }
             if self.cluster_id.is_none() {
-                return Err(no_cluster_id_from_metadata(metadata::DISABLED));
+                return Err(no_cluster_id_from_metadata(METADATA_DISABLED));
             }
             if self.vpc_id.is_none() {
                 self.warnings.push(NO_VPC.to_owned());

@@ -16,7 +16,7 @@ use crate::{
     config::{ConfigError, Role, Service, Settings, WebIdentity},
     error::cloud_error,
     http::{self, MAX_CREDENTIALS_REPLY},
-    metadata, sdk,
+    metadata,
 };
 
 const SESSION_NAME: &str = "bulkhead-provider";
@@ -52,7 +52,7 @@ pub(crate) async fn provider(
 
 async fn chain(settings: &Settings, region: &str) -> Result<DefaultCredentialsChain, ConfigError> {
     let config = ProviderConfig::without_region()
-        .with_behavior_version(Some(sdk::behavior_version()))
+        .with_behavior_version(Some(http::behavior_version()))
         .with_http_client(http::client(MAX_CREDENTIALS_REPLY)?)
         .with_retry_config(RetryConfig::disabled());
     let chain = DefaultCredentialsChain::builder()

@@ -1,20 +1,13 @@
-//! The cloud trait, on EC2.
+//! The client of EC2, and what is remembered between its requests.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
-use async_trait::async_trait;
 use aws_sdk_ec2::Client;
-use bulkhead_proto::v1::{Instance, PermissionCheck};
-use bulkhead_provider_core::cloud::routing::Routing;
-use bulkhead_provider_core::cloud::writes::InstanceWrites;
-use bulkhead_provider_core::cloud::{
-    Cloud, CloudError, Field, Labels, NameSearch, Page, Profile, Ticket, paging,
-};
+use bulkhead_provider_core::cloud::Profile;
+use parking_lot::Mutex;
+use tokio::{sync::OnceCell, time::Instant};
 
-use crate::routes::RouteMemory;
-use crate::{
-    describe, filter, instance::Translator, late_labels::ZoneIds, naming, tags::ClusterTags,
-};
+use crate::{instance::Translator, tags::ClusterTags};
 
 pub(crate) struct Ec2 {
     pub(crate) client: Client,
@@ -27,75 +20,15 @@ pub(crate) struct Ec2 {
     pub(crate) zone_ids: ZoneIds,
 }
 
-#[async_trait]
-impl Cloud for Ec2 {
-    fn profile(&self) -> &Profile {
-        &self.profile
-    }
+#[derive(Default)]
+pub(crate) struct RouteMemory {
+    pub(crate) replace_denied_at: Mutex<Option<Instant>>,
+    pub(crate) missing_tables: Mutex<Vec<String>>,
+}
 
-    fn instance_writes(&self) -> Option<&dyn InstanceWrites> {
-        Some(self)
-    }
-
-    fn name_search(&self, node_name: &str) -> NameSearch {
-        naming::name_search(node_name)
-    }
-
-    async fn list_page(&self, ticket: &Ticket, token: Option<&str>) -> Result<Page, CloudError> {
-        let filters = [self.cluster.filter()];
-        let (found, next) =
-            describe::page(&self.client, ticket, &filters, token.map(str::to_owned)).await?;
-        let found = describe::instances(found).filter(|one| self.cluster.marks(one.tags()));
-        Ok(Page {
-            next: paging::next_token(next, |next| token == Some(next))?,
-            instances: self.translate(ticket, found).await?,
-        })
-    }
-
-    async fn look_up(
-        &self,
-        ticket: &Ticket,
-        field: Field,
-        values: &[String],
-    ) -> Result<Vec<Instance>, CloudError> {
-        let values: Vec<_> = values.iter().filter(|v| filter::is_sendable(v)).collect();
-        if values.is_empty() {
-            return Ok(Vec::new());
-        }
-        // IDs go in a filter, because `InstanceId.N` fails the request for one unknown ID.
-        let name = match field {
-            Field::Id => "instance-id",
-            Field::Name(name) => name,
-        };
-        let only_filter = filter::exactly(name, values);
-        self.describe_all(ticket, vec![only_filter]).await
-    }
-
-    async fn look_up_in_zone(
-        &self,
-        ticket: &Ticket,
-        ids: &[String],
-    ) -> Result<Vec<Instance>, CloudError> {
-        self.describe_named(ticket, ids.to_vec()).await
-    }
-
-    async fn late_labels(
-        &self,
-        ticket: &Ticket,
-        instances: &[Instance],
-    ) -> Result<BTreeMap<String, Labels>, CloudError> {
-        self.fetch_late_labels(ticket, instances).await
-    }
-
-    fn routing(&self) -> Option<&dyn Routing> {
-        Some(self)
-    }
-
-    async fn check_permissions(
-        &self,
-        ticket: &Ticket,
-        sample: Option<&Instance>,
-    ) -> Vec<PermissionCheck> {
-        self.dry_run_every_action(ticket, sample).await
-    }
+#[derive(Default)]
+pub(crate) struct ZoneIds {
+    pub(crate) first_try: OnceCell<()>,
+    /// `None` for a zone that EC2 was asked about and did not list.
+    pub(crate) by_name: Mutex<HashMap<String, Option<String>>>,
 }

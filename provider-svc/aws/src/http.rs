@@ -2,6 +2,7 @@
 
 use std::mem::replace;
 
+use aws_config::BehaviorVersion;
 use aws_smithy_runtime::client::defaults::default_http_client_plugin_v2;
 use aws_smithy_runtime_api::{
     box_error::BoxError,
@@ -20,7 +21,7 @@ use aws_smithy_types::body::SdkBody;
 use bulkhead_provider_core::cloud::CloudError;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
-use crate::{config::ConfigError, sdk::behavior_version};
+use crate::config::ConfigError;
 
 pub(crate) const MAX_EC2_REPLY: usize = 64 << 20;
 /// For STS, the metadata service and the container's credentials.
@@ -61,4 +62,9 @@ impl HttpConnector for LimitedReplies {
             Ok(reply)
         })
     }
+}
+
+/// Pinned, so that a new SDK does not change timeouts or caching unnoticed.
+pub(crate) fn behavior_version() -> BehaviorVersion {
+    BehaviorVersion::v2026_12_14()
 }

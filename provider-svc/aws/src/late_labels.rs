@@ -8,8 +8,7 @@ use std::{
 
 use bulkhead_proto::v1::{Instance, InstanceState};
 use bulkhead_provider_core::cloud::{CloudError, Labels, Ticket, paging::all_pages};
-use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::timeout};
+use tokio::time::timeout;
 
 use crate::{
     actions::{DESCRIBE_AVAILABILITY_ZONES, DESCRIBE_INSTANCE_TOPOLOGY},
@@ -25,13 +24,6 @@ const LAYER_LABEL: &str = "topology.k8s.aws/network-node-layer-";
 const TOPOLOGY_LAG: Duration = Duration::from_secs(300);
 /// How long the first read waits for the zones, so that the first Nodes need no later write.
 const ZONES_WAIT: Duration = Duration::from_secs(2);
-
-#[derive(Default)]
-pub(crate) struct ZoneIds {
-    first_try: OnceCell<()>,
-    /// `None` for a zone that EC2 was asked about and did not list.
-    by_name: Mutex<HashMap<String, Option<String>>>,
-}
 
 impl Ec2 {
     /// Adds the zone IDs that are known, and marks the instances that have labels to come.

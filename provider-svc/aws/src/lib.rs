@@ -2,6 +2,7 @@
 
 mod actions;
 mod addresses;
+mod cloud;
 mod config;
 mod connect;
 mod credentials;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_config::{imds, provider_config::ProviderConfig};
 
 use crate::{
-    config::{ConfigError, Service, Settings},
+    config::{ConfigError, METADATA_DISABLED, Service, Settings},
     error::explain,
     http::{self, MAX_CREDENTIALS_REPLY},
 };
@@ -51,7 +51,7 @@ impl Metadata {
     }
 
     async fn get(&self, path: &str) -> Result<String, String> {
-        let client = self.0.as_ref().ok_or(DISABLED)?;
+        let client = self.0.as_ref().ok_or(METADATA_DISABLED)?;
         match tokio::time::timeout(DEADLINE, client.get(path)).await {
             Ok(Ok(text)) => Ok(text.as_ref().trim().to_owned()),
             Ok(Err(error)) => Err(format!("did not answer ({})", explain(&error))),
@@ -59,8 +59,6 @@ impl Metadata {
         }
     }
 }
-
-pub(crate) const DISABLED: &str = "is turned off by AWS_EC2_METADATA_DISABLED";
 
 #[cfg(test)]
 mod tests {

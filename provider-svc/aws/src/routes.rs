@@ -13,7 +13,6 @@ use bulkhead_provider_core::{
     cloud::{CloudError, ErrorKind, Ticket, paging::all_pages},
 };
 use ipnet::IpNet;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
@@ -31,12 +30,6 @@ const PAGE_SIZE: i32 = 100;
 const SEVERAL_INTERFACES: &str = "InvalidInstanceID";
 /// After this long `ReplaceRoute` is tried again, in case the policy has gained it.
 const DENIAL_HOLDS: Duration = Duration::from_secs(600);
-
-#[derive(Default)]
-pub(crate) struct RouteMemory {
-    replace_denied_at: Mutex<Option<Instant>>,
-    missing_tables: Mutex<Vec<String>>,
-}
 
 /// What a request names as its target.
 #[derive(Clone, Copy)]

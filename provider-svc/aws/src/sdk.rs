@@ -1,6 +1,6 @@
 //! Sets the SDK up: one attempt a request, and the endpoints of the settings.
 
-use aws_config::{BehaviorVersion, Region, retry::RetryConfig};
+use aws_config::{Region, retry::RetryConfig};
 use aws_sdk_ec2::{
     Client,
     config::endpoint::{Endpoint, EndpointFuture, Params, ResolveEndpoint},
@@ -14,14 +14,9 @@ use crate::{
     replies::WholeReplies,
 };
 
-/// Pinned, so that a new SDK does not change timeouts or caching unnoticed.
-pub(crate) fn behavior_version() -> BehaviorVersion {
-    BehaviorVersion::v2026_12_14()
-}
-
 /// Calls nothing: credentials are fetched by the first request.
 pub(crate) async fn client(settings: &Settings, region: &str) -> Result<Client, ConfigError> {
-    let mut loader = aws_config::defaults(behavior_version())
+    let mut loader = aws_config::defaults(http::behavior_version())
         .region(Region::new(region.to_owned()))
         .http_client(http::client(MAX_CREDENTIALS_REPLY)?)
         // The SDK's retries would pass the budget by.

@@ -4,6 +4,7 @@
 //! decide, and leaves the rest to `writes`.
 
 mod desired;
+mod eligibility;
 mod forwarding;
 mod plan;
 mod quota;

@@ -41,3 +41,10 @@ pub const ACTIONS: &[Action] = &[
     UPDATE_ROUTE_TABLE,
     UPDATE_VNIC,
 ];
+
+// What a policy must grant for them.
+pub(crate) const READ_INSTANCES: &str = "read instance-family";
+pub(crate) const READ_NETWORK: &str = "read virtual-network-family";
+pub(crate) const MANAGE_NETWORK: &str = "manage virtual-network-family";
+pub(crate) const USE_INSTANCES: &str = "use instances";
+pub(crate) const MANAGE_INSTANCES: &str = "manage instance-family";

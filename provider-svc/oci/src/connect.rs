@@ -7,15 +7,15 @@ use bulkhead_provider_core::cloud::{Cloud, Profile, Ticket, config::ConfigError}
 use reqwest::Url;
 
 use crate::{
-    actions::GET_INSTANCE,
-    api::{Api, client_for, needs_policy},
+    actions::{GET_INSTANCE, READ_NETWORK},
+    api::{Api, needs_policy},
     auth::{Auth, InstancePrincipal},
     config::{Identity, Settings},
+    http::client_for,
     instance::Translator,
     metadata::Metadata,
     naming::naming,
     oci::Oci,
-    permissions::READ_NETWORK,
     regions, tags,
 };
 

@@ -3,8 +3,10 @@
 mod actions;
 mod api;
 mod auth;
+mod cloud;
 mod config;
 mod connect;
+mod http;
 mod instance;
 mod listing;
 mod lookup;

@@ -5,31 +5,15 @@ use std::sync::Arc;
 use bulkhead_provider_core::cloud::{CloudError, Page, Ticket, paging::next_token};
 
 use crate::{
-    actions::LIST_INSTANCES,
-    api::{Call, HIDDEN, needs_policy},
+    actions::READ_INSTANCES,
+    api::{instances_in, needs_policy},
+    http::HIDDEN,
     model::Machine,
-    network::{Freshness, Links},
-    oci::Oci,
-    permissions::READ_INSTANCES,
+    network::Freshness,
+    oci::{Listing, Oci},
 };
 
 const MAX_LEARNT: usize = 32;
-
-/// The core runs one listing at a time, which alone removes compartments, and only at its start.
-#[derive(Default)]
-pub(crate) struct Listing {
-    /// Compartments that are not configured, in which lookups found instances of our VCN.
-    /// Listing them is cheaper than asking for each of those at every refresh.
-    learnt: Vec<String>,
-    /// Learnt compartments that turned out hidden, or to hold nothing of ours any more.
-    idle: Vec<String>,
-    /// Those of the compartment that is being listed.
-    links: Arc<Links>,
-}
-
-pub(crate) fn instances_in(compartment: &str) -> Call<'static> {
-    Call::get(LIST_INSTANCES, &["instances"]).with("compartmentId", compartment)
-}
 
 impl Oci {
     /// A token is the compartment's place in the order, a colon, and OCI's token if there is one.

@@ -8,13 +8,12 @@ use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket};
 use tokio::time::Instant;
 
 use crate::{
-    actions::GET_INSTANCE,
-    api::{HIDDEN, if_visible, needs_policy},
-    listing::instances_in,
+    actions::{GET_INSTANCE, READ_INSTANCES},
+    api::{if_visible, instances_in, needs_policy},
+    http::HIDDEN,
     model::Machine,
     network::Freshness,
     oci::Oci,
-    permissions::READ_INSTANCES,
 };
 
 impl Oci {

@@ -6,7 +6,7 @@ use bulkhead_provider_core::cloud::{CloudError, ErrorKind, config::ConfigError};
 use reqwest::{Client, Url};
 use serde::Deserialize;
 
-use crate::api::{Reply, client_for, exchange};
+use crate::http::{Reply, client_for, exchange};
 
 pub(crate) const DEFAULT_URL: &str = "http://169.254.169.254/opc/v2";
 const DEADLINE: Duration = Duration::from_secs(3);

@@ -8,29 +8,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use crate::{
-    actions::{GET_SUBNET, GET_VNIC, LIST_VNIC_ATTACHMENTS},
+    actions::{GET_SUBNET, GET_VNIC, LIST_VNIC_ATTACHMENTS, READ_INSTANCES, READ_NETWORK},
     api::{Call, if_visible, needs_policy},
     instance::Wiring,
     model::{Attachment, Subnet, Vnic},
-    oci::Oci,
-    permissions::{READ_INSTANCES, READ_NETWORK},
+    oci::{Link, Links, Oci},
 };
 
 const CONCURRENT_READS: usize = 8;
 /// Each page of a listing rereads a few of the VNICs that were read this long ago.
 const REREAD_AFTER: Duration = Duration::from_secs(300);
 const REREADS_PER_PAGE: usize = 5;
-
-/// A VNIC that is attached.
-#[derive(Clone)]
-pub(crate) struct Link {
-    vnic_id: String,
-    /// `None` if its subnet is hidden, or if no VCN is configured.
-    vcn_id: Option<String>,
-}
-
-/// By instance ID.
-pub(crate) type Links = HashMap<String, Vec<Link>>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Freshness {

@@ -1,4 +1,4 @@
-//! The cloud trait, on OCI.
+//! The client of OCI, and what is remembered between its requests.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -6,13 +6,8 @@ use std::{
     time::Duration,
 };
 
-use async_trait::async_trait;
-use bulkhead_proto::v1::{Capability, Instance, PermissionCheck};
-use bulkhead_provider_core::{
-    cloud::routing::Routing,
-    cloud::writes::InstanceWrites,
-    cloud::{Cloud, CloudError, ErrorKind, Field, NameSearch, Page, Profile, Ticket},
-};
+use bulkhead_proto::v1::{Capability, Instance};
+use bulkhead_provider_core::cloud::Profile;
 use ipnet::IpNet;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -20,9 +15,7 @@ use tokio::time::Instant;
 use crate::{
     api::Api,
     instance::{Translator, Wiring},
-    listing::Listing,
     model::{Machine, Vnic},
-    network::Link,
     shared_reads::SharedReads,
 };
 
@@ -56,6 +49,29 @@ pub(crate) struct LastSeen {
     belonged: bool,
     used_at: Instant,
 }
+
+/// The core runs one listing at a time, which alone removes compartments, and only at its start.
+#[derive(Default)]
+pub(crate) struct Listing {
+    /// Compartments that are not configured, in which lookups found instances of our VCN.
+    /// Listing them is cheaper than asking for each of those at every refresh.
+    pub(crate) learnt: Vec<String>,
+    /// Learnt compartments that turned out hidden, or to hold nothing of ours any more.
+    pub(crate) idle: Vec<String>,
+    /// Those of the compartment that is being listed.
+    pub(crate) links: Arc<Links>,
+}
+
+/// A VNIC that is attached.
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub(crate) vnic_id: String,
+    /// `None` if its subnet is hidden, or if no VCN is configured.
+    pub(crate) vcn_id: Option<String>,
+}
+
+/// By instance ID.
+pub(crate) type Links = HashMap<String, Vec<Link>>;
 
 impl Oci {
     /// Whether it is in the cluster's VCN, or was until it began to end.
@@ -93,59 +109,5 @@ impl Oci {
 
     pub(crate) fn can(&self, capability: Capability) -> bool {
         self.profile.capabilities.contains(&capability)
-    }
-}
-
-#[async_trait]
-impl Cloud for Oci {
-    fn profile(&self) -> &Profile {
-        &self.profile
-    }
-
-    /// Host labels and addresses cannot be searched for, so no name is ever sent.
-    fn name_search(&self, _: &str) -> NameSearch {
-        NameSearch::Listing
-    }
-
-    async fn list_page(&self, ticket: &Ticket, token: Option<&str>) -> Result<Page, CloudError> {
-        self.next_page(ticket, token).await
-    }
-
-    async fn look_up(
-        &self,
-        ticket: &Ticket,
-        field: Field,
-        values: &[String],
-    ) -> Result<Vec<Instance>, CloudError> {
-        let (Field::Id, [id]) = (field, values) else {
-            let message = "OCI finds instances by ID, one a request";
-            return Err(CloudError::new(ErrorKind::Rejected, "BadLookup", message));
-        };
-        Ok(Vec::from_iter(self.find(ticket, id).await?))
-    }
-
-    async fn unlisted(
-        &self,
-        ticket: &Ticket,
-        not_before: Instant,
-    ) -> Result<Arc<[Instance]>, CloudError> {
-        let read = self.read_outside_vcn(ticket);
-        self.outside_vcn.get("", Some(not_before), read).await
-    }
-
-    async fn check_permissions(
-        &self,
-        ticket: &Ticket,
-        sample: Option<&Instance>,
-    ) -> Vec<PermissionCheck> {
-        self.try_every_read(ticket, sample).await
-    }
-
-    fn routing(&self) -> Option<&dyn Routing> {
-        Some(self)
-    }
-
-    fn instance_writes(&self) -> Option<&dyn InstanceWrites> {
-        self.can(Capability::Terminate).then_some(self)
     }
 }

@@ -6,16 +6,10 @@ use futures::future::join_all;
 
 use crate::{
     actions::*,
-    api::{Call, HIDDEN},
-    listing::instances_in,
+    api::{Call, instances_in},
+    http::HIDDEN,
     oci::Oci,
 };
-
-pub(crate) const READ_INSTANCES: &str = "read instance-family";
-pub(crate) const READ_NETWORK: &str = "read virtual-network-family";
-pub(crate) const MANAGE_NETWORK: &str = "manage virtual-network-family";
-pub(crate) const USE_INSTANCES: &str = "use instances";
-pub(crate) const MANAGE_INSTANCES: &str = "manage instance-family";
 
 const EVERY_DUTY: &str = "every duty";
 

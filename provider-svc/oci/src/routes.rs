@@ -17,11 +17,14 @@ use tokio::time::Instant;
 
 use self::rules::{Edit, NextHop, Rules};
 use crate::{
-    actions::{GET_ROUTE_TABLE, GET_VCN, LIST_PRIVATE_IPS, UPDATE_ROUTE_TABLE, UPDATE_VNIC},
-    api::{Call, STALE_ETAG, needs_policy},
+    actions::{
+        GET_ROUTE_TABLE, GET_VCN, LIST_PRIVATE_IPS, MANAGE_NETWORK, READ_NETWORK,
+        UPDATE_ROUTE_TABLE, UPDATE_VNIC,
+    },
+    api::{Call, needs_policy},
+    http::STALE_ETAG,
     model::{PrivateIp, RouteTable, Vcn},
     oci::Oci,
-    permissions::{MANAGE_NETWORK, READ_NETWORK},
     writes::RACES,
 };
 

@@ -8,11 +8,11 @@ use bulkhead_provider_core::{
 use serde_json::json;
 
 use crate::{
-    actions::{GET_INSTANCE, TERMINATE_INSTANCE, UPDATE_INSTANCE},
-    api::{Call, STALE_ETAG, needs_policy},
+    actions::{GET_INSTANCE, MANAGE_INSTANCES, TERMINATE_INSTANCE, UPDATE_INSTANCE, USE_INSTANCES},
+    api::{Call, needs_policy},
+    http::STALE_ETAG,
     model::Machine,
     oci::Oci,
-    permissions::{MANAGE_INSTANCES, USE_INSTANCES},
     tags,
 };
 

@@ -1,25 +1,13 @@
-//! Whose Node is it: each is judged alone, by the naming that the provider gives.
+//! Whose Node it is.
 
 use std::fmt;
 
-use bulkhead_proto::{
-    NamingRules, NotOurs,
-    v1::{Capability, GetIdentityResponse},
-};
+use bulkhead_proto::NotOurs;
 
-use super::{Node, NodeSelector};
-
-const SIMULATED_KEY: &str = "kwok.x-k8s.io/node";
-const IGNORE_LABEL: &str = "bulkhead.internal/ignore";
+pub(super) const SIMULATED_KEY: &str = "kwok.x-k8s.io/node";
+pub(super) const IGNORE_LABEL: &str = "bulkhead.internal/ignore";
 /// The provider refuses a longer one, and a few of them would fill a whole request.
-const LONGEST_PROVIDER_ID: usize = 512;
-
-/// What the provider says of itself.
-#[derive(Debug)]
-pub struct Cloud {
-    pub identity: GetIdentityResponse,
-    pub naming: NamingRules,
-}
+pub(super) const LONGEST_PROVIDER_ID: usize = 512;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Class {
@@ -44,63 +32,7 @@ pub enum Foreign {
     Unjudged,
 }
 
-impl Cloud {
-    pub fn new(identity: GetIdentityResponse) -> Result<Self, regex::Error> {
-        let naming = NamingRules::new(&identity.naming.clone().unwrap_or_default())?;
-        Ok(Self { identity, naming })
-    }
-
-    /// The name of the capability, if it is needed and this cloud does not have it.
-    pub fn lacks(&self, needed: Option<Capability>) -> Option<&'static str> {
-        let lacking =
-            needed.filter(|needed| !self.identity.capabilities().any(|has| has == *needed));
-        lacking.map(|capability| capability.as_str_name())
-    }
-}
-
-impl Node {
-    /// Sets its class and its claim. `cloud` is `None` until a provider has been reached.
-    pub fn classify(&mut self, cloud: Option<&Cloud>, selector: &NodeSelector) {
-        let provider_id = self.provider_id.as_deref().unwrap_or_default();
-        // However the rest is padded or misspelt, the last segment tells which instance is meant.
-        let last_segment = provider_id.rsplit('/').find(|part| !part.is_empty());
-        let spellings = [provider_id].into_iter().chain(last_segment);
-        let claim = (spellings.filter(|text| text.len() <= LONGEST_PROVIDER_ID))
-            .find_map(|text| cloud?.naming.parse_provider_id(text).ok());
-        self.claim = claim.map(|found| found.id.into());
-        self.class = Class::of(self, cloud, selector);
-    }
-}
-
 impl Class {
-    fn of(node: &Node, cloud: Option<&Cloud>, selector: &NodeSelector) -> Self {
-        if node.unreadable {
-            return Self::Foreign(Foreign::Unreadable);
-        }
-        let simulated = |value| value == Some("fake");
-        if simulated(node.labels.get(SIMULATED_KEY))
-            || simulated(node.annotations.get(SIMULATED_KEY))
-        {
-            return Self::Foreign(Foreign::Simulated);
-        }
-        if node.labels.get(IGNORE_LABEL) == Some("true") {
-            return Self::Foreign(Foreign::Ignored);
-        }
-        if !selector.matches(&node.labels) {
-            return Self::Foreign(Foreign::OutsideSelector);
-        }
-        match (&node.provider_id, cloud) {
-            (None, _) if node.is_uninitialized() => Self::Joining,
-            (None, _) => Self::Unclaimed,
-            (Some(id), _) if id.len() > LONGEST_PROVIDER_ID => Self::Foreign(Foreign::Oversized),
-            (Some(_), None) => Self::Foreign(Foreign::Unjudged),
-            (Some(provider_id), Some(cloud)) => match cloud.naming.parse_provider_id(provider_id) {
-                Ok(_) => Self::Ours,
-                Err(why) => Self::Foreign(Foreign::ProviderId(why)),
-            },
-        }
-    }
-
     /// The value of the metric label `class`.
     pub fn label(&self) -> &'static str {
         match self {
@@ -145,69 +77,5 @@ impl fmt::Display for Foreign {
             Self::ProviderId(why) => write!(f, "its providerID {why}"),
             Self::Unjudged => write!(f, "no provider has said which providerIDs are its own"),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn class(node: &Node) -> Class {
-        let selector = "pool!=other".parse().unwrap();
-        Class::of(node, Some(&Cloud::for_tests()), &selector)
-    }
-
-    #[test]
-    fn the_provider_id_and_the_taint_decide() {
-        let node = Node::named("n");
-        assert_eq!(class(&node), Class::Unclaimed);
-        assert_eq!(class(&node.clone().tainted()), Class::Joining);
-        assert_eq!(class(&node.clone().claiming("here/m1")).label(), "ours");
-        for provider_id in ["test://there/m1", "kwok://n", "test://", "*"] {
-            let mut node = node.clone().tainted();
-            node.provider_id = Some(provider_id.into());
-            assert_eq!(class(&node).label(), "foreign", "{provider_id}");
-        }
-    }
-
-    #[test]
-    fn a_foreign_node_still_claims_the_instance_that_it_names() {
-        let padded = format!("test://{}m1", "/".repeat(1 << 20));
-        for (provider_id, unreadable) in [
-            (&*padded, false),
-            ("test://there/m1", false),
-            ("test://m1", true),
-        ] {
-            let provider_id = Some(provider_id.into());
-            let mut node = Node {
-                provider_id,
-                unreadable,
-                ..Node::named("n")
-            };
-            node.classify(Some(&Cloud::for_tests()), &NodeSelector::default());
-            assert!(node.is_foreign());
-            assert_eq!(
-                (node.claim.as_deref(), node.instance_id()),
-                (Some("m1"), None)
-            );
-        }
-    }
-
-    #[test]
-    fn a_mark_makes_even_our_provider_id_foreign() {
-        let labelled = |key, value| {
-            let mut node = Node::named("n").claiming("m1");
-            node.labels.insert(key, value);
-            class(&node)
-        };
-        let foreign = Class::Foreign;
-        assert_eq!(labelled(SIMULATED_KEY, "fake"), foreign(Foreign::Simulated));
-        assert_eq!(labelled(IGNORE_LABEL, "true"), foreign(Foreign::Ignored));
-        assert_eq!(labelled("pool", "other"), foreign(Foreign::OutsideSelector));
-        assert_eq!(labelled(IGNORE_LABEL, "false").label(), "ours");
-
-        let mut annotated = Node::named("n").tainted();
-        annotated.annotations.insert(SIMULATED_KEY, "fake");
-        assert_eq!(class(&annotated), foreign(Foreign::Simulated));
     }
 }

@@ -1,4 +1,4 @@
-//! Which instances may receive routed traffic, and turning their source/destination check off.
+//! Turns instances' source/destination check off.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,33 +6,14 @@ use crate::error::Error;
 use bulkhead_proto::v1::{EnableForwardingRequest, Instance, WriteResult};
 use futures::future::join_all;
 
-use super::sync::{RECENT, RouteCall};
+use super::{
+    eligibility::{check_target, is_off},
+    sync::{RECENT, RouteCall},
+};
 use crate::{
     cloud::CloudError,
     inventory::{Answer, Query, ReadOptions},
 };
-
-pub(super) fn is_another_clusters(instance: &Instance) -> bool {
-    instance.other_cluster_tagged && !instance.cluster_tagged
-}
-
-/// The cluster's tag is not required: a Node whose instance lacks it still needs its route.
-pub(super) fn check_target(instance: &Instance, network_id: &str) -> Result<(), Error> {
-    let (id, its_network) = (&instance.id, &instance.network_id);
-    let why = if is_another_clusters(instance) {
-        format!("{id} is tagged only for another cluster")
-    } else if !network_id.is_empty() && !its_network.is_empty() && its_network != network_id {
-        format!("{id} is in {its_network}, not in the cluster's network, {network_id}")
-    } else {
-        return Ok(());
-    };
-    Err(Error::failed_precondition(why))
-}
-
-/// Whether the primary interface still drops traffic that is not its own.
-pub(super) fn is_off(instance: &Instance) -> bool {
-    (instance.interfaces.first()).is_some_and(|primary| !primary.forwarding)
-}
 
 impl RouteCall {
     pub async fn enable_forwarding(&self, request: EnableForwardingRequest) -> Vec<WriteResult> {

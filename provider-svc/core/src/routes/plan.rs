@@ -18,7 +18,7 @@ use self::{bounds::Bounds, claimants::Claimants};
 use super::{
     Route, RouteEdit, RouteTarget, Table,
     desired::{Claim, DesiredRoutes},
-    forwarding,
+    eligibility,
 };
 
 /// Everything that a plan depends on.
@@ -223,7 +223,7 @@ impl<'a> Planner<'a> {
         }
         let not_allowed = |error| Problem::of(RouteProblem::NotAllowed, error);
         self.bounds.check(destination).map_err(not_allowed)?;
-        forwarding::check_target(&target, self.situation.network_id).map_err(not_allowed)?;
+        eligibility::check_target(&target, self.situation.network_id).map_err(not_allowed)?;
         match self.claimants.contest(destination) {
             Some(rival) => Err(Problem::new(RouteProblem::Contested, rival)),
             None => Ok(Some(target)),
@@ -255,7 +255,7 @@ impl<'a> Planner<'a> {
                 Err(problem) => step.problem = Some(problem),
             }
         }
-        step.forward = (is_up && forwarding::is_off(target)).then(|| target.clone());
+        step.forward = (is_up && eligibility::is_off(target)).then(|| target.clone());
     }
 }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::{
     class::Class,
     memory::{Account, MIB},
-    usage::{Permit, Usage},
+    usage::{Slot, Usage},
 };
 
 /// Writers get one large connection for each so many bytes of the memory limit, and readers too.
@@ -101,7 +101,7 @@ impl Clients {
     }
 
     /// The right to a large connection, unless they are all taken or the client holds much already.
-    pub fn take_large_connection(&self, client: &Client) -> Option<Permit> {
+    pub fn take_large_connection(&self, client: &Client) -> Option<Slot> {
         if client.class == Class::Stranger || !client.memory.is_light() {
             return None;
         }

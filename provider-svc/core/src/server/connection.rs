@@ -18,7 +18,7 @@ use super::{
     clients::{Client, Clients},
     memory::{Held, KIB, MIB},
     status::refusal,
-    usage::{Permit, Usage, unreserved},
+    usage::{Slot, Usage, unreserved},
 };
 
 const MAX_CONNECTIONS_PER_CLIENT: usize = 128;
@@ -54,7 +54,7 @@ const SMALL: Size = Size {
 struct Admitted {
     size: Size,
     _memory: Held,
-    _permits: ([Permit; 2], Option<Permit>),
+    _permits: ([Slot; 2], Option<Slot>),
 }
 
 /// The connections of one listener.

@@ -8,7 +8,7 @@ use tonic::Status;
 use super::{
     class::Class,
     status::refusal,
-    usage::{Permit, Usage},
+    usage::{Slot, Usage},
 };
 
 pub(super) const KIB: usize = 1 << 10;
@@ -28,7 +28,7 @@ pub(super) struct Account {
 
 /// Bytes that count against an [`Account`] until this is dropped.
 pub(super) struct Held {
-    _permits: [Permit; 2],
+    _permits: [Slot; 2],
 }
 
 impl Account {

@@ -10,7 +10,7 @@ use std::sync::{
 pub(super) struct Usage(Arc<AtomicUsize>);
 
 /// Counted until it is dropped.
-pub(super) struct Permit {
+pub(super) struct Slot {
     usage: Usage,
     amount: usize,
 }
@@ -21,17 +21,17 @@ impl Usage {
     }
 
     /// `None` if that would bring the count above `ceiling`.
-    pub fn take(&self, amount: usize, ceiling: usize) -> Option<Permit> {
+    pub fn take(&self, amount: usize, ceiling: usize) -> Option<Slot> {
         let add = |used: usize| used.checked_add(amount).filter(|sum| *sum <= ceiling);
         self.0.fetch_update(Relaxed, Relaxed, add).ok()?;
-        Some(Permit {
+        Some(Slot {
             usage: self.clone(),
             amount,
         })
     }
 }
 
-impl Drop for Permit {
+impl Drop for Slot {
     fn drop(&mut self) {
         self.usage.0.fetch_sub(self.amount, Relaxed);
     }

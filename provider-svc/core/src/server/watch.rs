@@ -16,7 +16,7 @@ use super::{
     memory::Held,
     peer::Peer,
     status::refusal,
-    usage::{Permit, Usage, unreserved},
+    usage::{Slot, Usage, unreserved},
 };
 use crate::inventory::{Inventory, InventoryChange, Packed};
 
@@ -87,7 +87,7 @@ struct Watcher {
     stop: CancellationToken,
     clock: WallClock,
     client: Arc<Client>,
-    _permits: [Permit; 2],
+    _permits: [Slot; 2],
     /// The most that the queues and the encoder's buffer have needed, since the buffer never shrinks.
     held: (usize, Vec<Held>),
 }

@@ -21,7 +21,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Signer, key};
-use crate::{actions::CREATE_TOKEN, api::exchange, metadata::Metadata};
+use crate::{actions::CREATE_TOKEN, http::exchange, metadata::Metadata};
 
 const RENEW_BEFORE: Duration = Duration::from_secs(300);
 /// After a renewal fails, the old token serves this long before the next try.

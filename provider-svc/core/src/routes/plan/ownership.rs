@@ -6,7 +6,7 @@ use crate::error::{Code, Error};
 use bulkhead_proto::v1::{Instance, RouteProblem};
 
 use super::{Problem, Situation};
-use crate::routes::{Route, RouteTarget, Table, forwarding};
+use crate::routes::{Route, RouteTarget, Table, eligibility};
 
 #[derive(Clone, Debug)]
 pub(in crate::routes) enum TargetState {
@@ -81,7 +81,7 @@ impl Situation<'_> {
                 TargetState::Unknown(error) => return Err(Problem::unknown(error)),
                 TargetState::Found(instance) if kept(&instance.id) => "is to be left alone",
                 TargetState::Found(instance)
-                    if forwarding::is_another_clusters(&instance) && !instance.is_terminated() =>
+                    if eligibility::is_another_clusters(&instance) && !instance.is_terminated() =>
                 {
                     "belongs to another cluster"
                 }
