@@ -18,6 +18,7 @@ use std::{sync::Arc, time::Duration};
 
 use bulkhead_decisions::model::Impact;
 use bulkhead_service_kit::telemetry::AUDIT;
+use futures::FutureExt;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::{authority::Authority, dry_run::Report, error::WriteError};
@@ -27,6 +28,8 @@ use super::{
     nodes::{Listing, Nodes},
 };
 use crate::{metrics::Metrics, pace::Pace};
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 
 /// What the writers of one term share.
 pub(crate) struct WritePath {
@@ -61,13 +64,18 @@ impl WritePath {
         metrics: Arc<Metrics>,
         report: Option<Arc<Report>>,
     ) -> Arc<Self> {
+        let prober = api.clone();
+        let probe = move || {
+            let api = prober.clone();
+            async move { drop(api.get("/livez", PROBE_DEADLINE).await) }.boxed()
+        };
         Arc::new(Self {
             api,
             nodes,
             authority,
             metrics,
             report,
-            slots: Slots::new(),
+            slots: Slots::new(probe),
             repeats: Repeats::default(),
             events: Recorder::new(),
             under_way: TaskTracker::new(),

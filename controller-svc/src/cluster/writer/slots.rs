@@ -2,11 +2,13 @@
 //! hang also hold seats in the API server, so their number must stay small.
 //!
 //! A write starts in a quick slot. If it takes long, it moves to a slow slot and has the server's
-//! whole time. If none is free and the quick slots are all stuck, it is given up. Until a write to
-//! that object succeeds, it gets only a slow slot or a quick one that can be spared, and never waits.
+//! whole time. If none is free, and the quick slots are all stuck although the server is prompt,
+//! it is given up. Until a write to that object succeeds, it gets only a slow slot or a quick one
+//! that can be spared, and never waits.
 
 use std::{collections::HashMap, pin::pin, time::Duration};
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
@@ -19,12 +21,17 @@ use super::WriteError;
 const QUICK: usize = 64;
 const SLOW: usize = 32;
 const PATIENCE: Duration = Duration::from_millis(400);
+/// A server that answers a probe within this is not what holds the writes up.
+const PROMPT: Duration = Duration::from_millis(100);
 const REMEMBERED: Duration = Duration::from_secs(5 * 60);
 
 pub(super) struct Slots {
     quick: Semaphore,
     slow: Semaphore,
     state: Mutex<State>,
+    probe: Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>,
+    /// When the last probe ended, and whether it was prompt.
+    last_probe: tokio::sync::Mutex<Option<(Instant, bool)>>,
 }
 
 struct State {
@@ -36,8 +43,11 @@ struct State {
 }
 
 impl Slots {
-    pub fn new() -> Self {
+    /// `probe` makes a request that no webhook sees.
+    pub fn new(probe: impl Fn() -> BoxFuture<'static, ()> + Send + Sync + 'static) -> Self {
         Self {
+            probe: Box::new(probe),
+            last_probe: Default::default(),
             quick: Semaphore::new(QUICK),
             slow: Semaphore::new(SLOW),
             state: Mutex::new(State {
@@ -71,8 +81,13 @@ impl Slots {
                 Err(_) if is_slow => {}
                 Err(_) => match self.slow.try_acquire() {
                     Ok(slow) => (slot, is_slow) = (Some(slow), true),
-                    Err(_) if self.is_stuck() => return Err(self.give_up(uid)),
-                    Err(_) => {}
+                    Err(_) => tokio::select! {
+                        biased;
+                        result = &mut write => break result,
+                        stuck = self.is_stuck() => if stuck {
+                            return Err(self.give_up(uid));
+                        },
+                    },
                 },
             }
         };
@@ -81,9 +96,19 @@ impl Slots {
         result
     }
 
-    /// A server that is merely busy keeps answering, and giving up would only waste its work.
-    fn is_stuck(&self) -> bool {
-        self.quick.available_permits() == 0 && self.state.lock().answered_at.elapsed() >= PATIENCE
+    /// If the server or this process is merely busy, giving up would only add to the work.
+    async fn is_stuck(&self) -> bool {
+        let none_moves = || {
+            self.quick.available_permits() == 0
+                && self.state.lock().answered_at.elapsed() >= PATIENCE
+        };
+        let mut last = self.last_probe.lock().await;
+        if none_moves() && last.is_none_or(|(at, _)| at.elapsed() >= PROMPT) {
+            let began = Instant::now();
+            (self.probe)().await;
+            *last = Some((Instant::now(), began.elapsed() < PROMPT));
+        }
+        none_moves() && last.is_some_and(|(_, was_prompt)| was_prompt)
     }
 
     fn give_up(&self, uid: &str) -> WriteError {
@@ -115,10 +140,14 @@ impl State {
 
 #[cfg(test)]
 mod tests {
-    use futures::future::join_all;
+    use futures::{FutureExt, future::join_all};
     use tokio::time::sleep;
 
     use super::*;
+
+    fn slots(probe_millis: u64) -> Slots {
+        Slots::new(move || sleep(Duration::from_millis(probe_millis)).boxed())
+    }
 
     async fn write(
         slots: &Slots,
@@ -142,7 +171,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn two_hundred_hanging_writes_delay_another_once_and_briefly_and_all_learn_the_cause() {
-        let slots = Slots::new();
+        let slots = slots(2);
         for (longest_wait, told) in [(1.3, QUICK.min(200 % QUICK) + SLOW), (0.01, 200)] {
             let hanging = join_all((0..200).map(|uid| write(&slots, uid, 10.0, true)));
             let other = async {
@@ -161,8 +190,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_server_that_is_slow_but_keeps_answering_has_no_write_given_up() {
-        let slots = Slots::new();
+        let slots = slots(2);
         let writes = (0..500).map(|uid| write(&slots, uid, 0.3 + (uid % 20) as f64 / 10.0, false));
+        assert!(join_all(writes).await.iter().all(Result::is_ok));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nor_does_one_that_stalls_as_a_whole() {
+        let slots = slots(3000);
+        let writes = (0..200).map(|uid| write(&slots, uid, 3.0, false));
         assert!(join_all(writes).await.iter().all(Result::is_ok));
     }
 }
