@@ -97,7 +97,7 @@ fn delete<'a>(cx: &'a Context, node: &'a Node) -> BoxFuture<'a, Result<(), Write
     let evidence = Evidence::Terminated {
         instance_id: "m1".into(),
     };
-    async move { cx.writer.delete_node(node, &evidence).await }.boxed()
+    async move { cx.writer.delete_node(node, &evidence, Instant::now()).await }.boxed()
 }
 
 fn evict<'a>(cx: &'a Context, node: &'a Node) -> BoxFuture<'a, Result<(), WriteError>> {
@@ -331,4 +331,36 @@ async fn a_dry_run_sends_no_write_of_any_kind() {
         cluster.seconds_of("").len(),
         cluster.seconds_of("GET").len()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_for_absence_is_dropped_once_it_has_waited_five_seconds() {
+    let mut cluster = cluster_of(three_nodes(), "", |_| Reply::Throttled(3)).await;
+    let deleting = Scripted::new(|cx, node| {
+        let evidence = Evidence::Absent {
+            sought: "m1".into(),
+            grace: Duration::ZERO,
+        };
+        async move { cx.writer.delete_node(node, &evidence, Instant::now()).await }.boxed()
+    });
+    let _term = run(&mut cluster, &[&deleting], Fence::always_open()).await;
+    seconds(13).await;
+    assert_eq!(cluster.seconds_of("DELETE /api/v1/nodes/a"), [0, 3]);
+    assert_eq!(
+        deleting.outcomes()[0],
+        format!("a: {}", WriteError::Outdated)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_keeps_ending_at_once_is_an_outage_and_no_busy_loop() {
+    let cluster = FakeCluster::start("", |request| match request.contains("watch=true") {
+        true => Reply::Json(json!({"type": "BOOKMARK", "object": {"kind": "Node", "apiVersion": "v1", "metadata": {"resourceVersion": "1"}}})),
+        false => page(three_nodes(), 1),
+    })
+    .await;
+    seconds(20).await;
+    let watches = cluster.seconds_of("watch=true").len();
+    assert!((5..30).contains(&watches), "{watches}");
+    assert!(cluster.service.nodes.current().is_none() && !cluster.service.api_server.is_up());
 }

@@ -14,8 +14,11 @@ use anyhow::Context as _;
 use bytes::Bytes;
 use http::{Request, header};
 use http_body_util::BodyExt;
-use kube::{Client, Config, core::Status};
+use kube::{Client, Config, client::Body, core::Status};
 use parking_lot::Mutex;
+use tokio::time::Instant;
+
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
 /// Whether a client repeats by itself what a busy server turns away.
 #[derive(Clone, Copy, PartialEq)]
@@ -92,6 +95,40 @@ impl ApiServer {
             }
         }
         client.clone()
+    }
+
+    /// A client for kube's watcher, which hides quiet answers and reopens a watch that has ended
+    /// at once and in silence. This one calls `hear` for each request and each piece of an answer,
+    /// and fails a watch that follows the last too soon.
+    pub(super) fn for_a_watcher(&self, hear: impl Fn() + Clone + Send + Sync + 'static) -> Client {
+        let (client, mut last_watch) = (self.client(), None::<Instant>);
+        let service = tower::service_fn(move |request: Request<Body>| {
+            let is_watch = request
+                .uri()
+                .query()
+                .is_some_and(|query| query.contains("watch=true"));
+            let too_soon = is_watch
+                && (last_watch.replace(Instant::now()))
+                    .is_some_and(|at| at.elapsed() < SHORTEST_WATCH);
+            let (client, hear) = (client.clone(), hear.clone());
+            async move {
+                if too_soon {
+                    return Err(kube::Error::Service(
+                        "the watch ended as soon as it began".into(),
+                    ));
+                }
+                hear();
+                let response = client.send(request).await?;
+                hear();
+                Ok(response.map(|body| {
+                    body.map_frame(move |frame| {
+                        hear();
+                        frame
+                    })
+                }))
+            }
+        });
+        Client::new(service, "default")
     }
 
     /// Forgets the idle connections of every client. Whatever broke one has likely broken them

@@ -8,11 +8,10 @@ use std::{borrow::Cow, convert::Infallible, pin::pin, sync::Arc, time::Duration}
 
 use bulkhead_decisions::model::Versioned;
 use bulkhead_service_kit::{admin::Check, backoff::Backoff};
-use futures::{StreamExt, TryFutureExt};
-use http_body_util::BodyExt;
+use futures::StreamExt;
 use k8s_openapi::ClusterResourceScope;
 use kube::{
-    Api, Client, Resource,
+    Api, Resource,
     api::{ListParams, ObjectMeta},
     runtime::watcher::{self, Event, watcher},
 };
@@ -126,7 +125,11 @@ impl NodeWatch {
         let config = watcher::Config::default()
             .page_size(PAGE_SIZE)
             .timeout(WATCH_SECONDS);
-        let api = Api::<Arriving>::all(overheard(self.api.client(), run.heard_at.clone()));
+        let heard_at = run.heard_at.clone();
+        let api = Api::<Arriving>::all(
+            self.api
+                .for_a_watcher(move || *heard_at.lock() = Instant::now()),
+        );
         let mut events = pin!(watcher(api, config));
         while let Some(event) = events.next().await {
             let event = map_event(event.map_err(api_error)?, |Arriving(_, seen)| {
@@ -230,25 +233,6 @@ impl NodeWatch {
             }
         }
     }
-}
-
-/// Notes each request and each piece of an answer, since the watcher hides the quiet ones.
-fn overheard(client: Client, heard_at: Arc<Mutex<Instant>>) -> Client {
-    let service = tower::service_fn(move |request| {
-        let (client, heard_at) = (client.clone(), heard_at.clone());
-        let hear = move || *heard_at.lock() = Instant::now();
-        hear();
-        async move { client.send(request).await }.map_ok(|response| {
-            hear();
-            response.map(|body| {
-                body.map_frame(move |frame| {
-                    hear();
-                    frame
-                })
-            })
-        })
-    });
-    Client::new(service, "default")
 }
 
 fn api_error(error: watcher::Error) -> ApiError {

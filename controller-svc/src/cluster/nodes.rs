@@ -17,6 +17,10 @@ use crate::signal::Signal;
 /// Far longer than a provider serves an answer from its cache.
 const REMEMBER_DELETIONS: Duration = Duration::from_secs(15 * 60);
 
+/// Nothing is known of Nodes that went before a listing, so this many of the next ones to get a
+/// pod CIDR may be comebacks. With no bound, steady arrivals would stop every route sync.
+const POSSIBLE_COMEBACKS: u8 = 3;
+
 /// A Node, and its `resourceVersion`.
 type Stored = Trimmed<(Arc<Node>, u64)>;
 
@@ -56,11 +60,12 @@ struct State {
     claims: Claims,
     /// Only the listing of this number may make the view current.
     serial: u64,
-    /// The names and the instances of Nodes that were deleted lately.
+    /// The names of Nodes that were deleted lately, and their [`routes_of`].
     deleted: BTreeMap<Arc<str>, Instant>,
     swept_at: Instant,
-    /// How many of those Nodes have come back with a pod CIDR.
+    /// How many of those Nodes have come back with the same pod CIDR.
     comebacks: u64,
+    possible_comebacks: u8,
     subscriber: Box<dyn Fn(NodeEvent) + Send>,
 }
 
@@ -77,6 +82,7 @@ impl Nodes {
                 deleted: BTreeMap::new(),
                 swept_at: Instant::now(),
                 comebacks: 0,
+                possible_comebacks: 0,
                 subscriber: Box::new(drop),
             }),
             cloud: Signal::default(),
@@ -149,7 +155,7 @@ impl Nodes {
     /// Returns the listing that may make the view current again.
     pub(super) fn lose_currency(&self) -> Listing {
         let mut state = self.state.lock();
-        state.serial += 1;
+        (state.serial, state.possible_comebacks) = (state.serial + 1, 0);
         self.current.set(None);
         Listing {
             serial: state.serial,
@@ -224,6 +230,7 @@ impl Nodes {
             .into_values()
             .for_each(|old| self.announce(state, Some(old), None));
         if listing.serial == state.serial {
+            state.possible_comebacks = POSSIBLE_COMEBACKS;
             self.current.set(Some(listing));
             (state.subscriber)(NodeEvent::Listed);
         }
@@ -239,8 +246,7 @@ impl Nodes {
             }
             (Some(deleted), None) => state.note_deletion(deleted),
             (_, Some(node)) if old.as_ref().is_none_or(|old| old.pod_cidrs.is_empty()) => {
-                let was_deleted = traces_of(node).any(|key| state.deleted.contains_key(&key));
-                state.comebacks += u64::from(was_deleted && !node.pod_cidrs.is_empty());
+                state.note_arrival(node);
             }
             _ => {}
         }
@@ -258,14 +264,29 @@ impl State {
                 .retain(|_, at| at.elapsed() < REMEMBER_DELETIONS);
             self.swept_at = Instant::now();
         }
-        self.deleted
-            .extend(traces_of(node).map(|key| (key, Instant::now())));
+        let traces = routes_of(node).chain([node.name.clone()]);
+        self.deleted.extend(traces.map(|key| (key, Instant::now())));
+    }
+
+    fn note_arrival(&mut self, node: &Node) {
+        if routes_of(node).any(|key| self.deleted.contains_key(&key)) {
+            self.comebacks += 1;
+        } else if self.possible_comebacks > 0 && !node.pod_cidrs.is_empty() {
+            self.possible_comebacks -= 1;
+            self.comebacks += 1;
+        }
     }
 }
 
-/// What a Node that registers again is known by.
-fn traces_of(node: &Node) -> impl Iterator<Item = Arc<str>> {
-    [node.name.clone()].into_iter().chain(node.claim.clone())
+/// Each pod CIDR with the Node's instance, and with its name, for when it comes back without a
+/// providerID.
+fn routes_of(node: &Node) -> impl Iterator<Item = Arc<str>> {
+    let holders = node.claim.iter().chain([&node.name]);
+    holders.flat_map(|holder| {
+        node.pod_cidrs
+            .iter()
+            .map(move |cidr| format!("{cidr} {holder}").into())
+    })
 }
 
 #[cfg(test)]

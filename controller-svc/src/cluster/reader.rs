@@ -92,7 +92,7 @@ impl Reader {
         let task = tokio::spawn(async move {
             let mut failures = 0;
             loop {
-                let (began, api) = (Instant::now(), Api::<K>::all(api.client()));
+                let (began, api) = (Instant::now(), Api::<K>::all(api.for_a_watcher(|| ())));
                 let ended = follow(api, config.clone(), &shared, &changed).await.err();
                 // A watch that worked for a while has merely expired or lost its server.
                 let has_worked = began.elapsed() > RETRIES.longest && shared.lock().is_ok();

@@ -19,6 +19,7 @@ use std::{sync::Arc, time::Duration};
 use bulkhead_decisions::model::Impact;
 use bulkhead_service_kit::telemetry::AUDIT;
 use futures::FutureExt;
+use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::{authority::Authority, dry_run::Report, error::WriteError};
@@ -29,6 +30,8 @@ use super::{
 };
 use crate::{metrics::Metrics, pace::Pace};
 
+/// Of single Nodes, after a conflict or before a termination. No webhook holds these up.
+const READS_IN_FLIGHT: usize = 16;
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 
 /// What the writers of one term share.
@@ -40,6 +43,7 @@ pub(crate) struct WritePath {
     /// Set in a dry run.
     report: Option<Arc<Report>>,
     slots: Slots,
+    reads: Semaphore,
     repeats: Repeats,
     events: Recorder,
     /// Closed when the term is ending.
@@ -76,6 +80,7 @@ impl WritePath {
             metrics,
             report,
             slots: Slots::new(probe),
+            reads: Semaphore::new(READS_IN_FLIGHT),
             repeats: Repeats::default(),
             events: Recorder::new(),
             under_way: TaskTracker::new(),

@@ -30,9 +30,6 @@ use crate::{
     metrics::{LeaderGauges, register},
 };
 
-/// An absence that has waited longer than this for its job is read again.
-const ABSENCE_HOLDS_FOR: Duration = Duration::from_secs(5);
-
 pub(super) struct Lifecycle {
     period: Duration,
     schedule: Mutex<Schedule>,
@@ -229,14 +226,16 @@ impl Lifecycle {
 
     async fn act(&self, cx: &Context, node: &Node) -> Result<(), WriteError> {
         let (verdict, reached_at) = self.verdicts.lock().remove(&node.uid).unzip();
-        let is_old = reached_at.is_some_and(|at| at.elapsed() > ABSENCE_HOLDS_FOR);
         let was_gone = matches!(verdict, Some(Verdict::Gone(_)));
         let mut finding = Finding::Changed;
         let result = match decide(node, verdict.or_else(|| unasked_verdict(cx, node)).as_ref()) {
-            Decision::Delete(Evidence::Absent { .. }) if is_old => Ok(()),
             Decision::Delete(evidence) => {
                 let span = info_span!("delete", node = &*node.name, evidence = evidence.label());
-                finding = self.delete(cx, node, &evidence).instrument(span).await;
+                let read_at = reached_at.unwrap_or_else(Instant::now);
+                finding = self
+                    .delete(cx, node, &evidence, read_at)
+                    .instrument(span)
+                    .await;
                 Ok(())
             }
             Decision::Retaint(wanted) => retaint(cx, node, &wanted).await,
@@ -249,9 +248,15 @@ impl Lifecycle {
     }
 
     /// One that fails is tried again after a new read.
-    async fn delete(&self, cx: &Context, node: &Node, evidence: &Evidence) -> Finding {
+    async fn delete(
+        &self,
+        cx: &Context,
+        node: &Node,
+        evidence: &Evidence,
+        read_at: Instant,
+    ) -> Finding {
         let (name, uid, why) = (&*node.name, &node.uid, evidence.to_string());
-        match cx.writer.delete_node(node, evidence).await {
+        match cx.writer.delete_node(node, evidence, read_at).await {
             Ok(()) if cx.writer.is_dry_run() => return Finding::Undeleted,
             Ok(()) => {}
             Err(WriteError::Gone | WriteError::NotLeader) => return Finding::Undeleted,

@@ -101,15 +101,26 @@ fn a_late_answer_does_not_bring_a_deleted_node_back() {
 }
 
 #[test]
-fn only_a_deleted_node_that_has_a_pod_cidr_again_is_a_comeback() {
+fn a_comeback_has_a_deleted_nodes_cidr_and_its_instance_or_name_or_is_among_the_first_arrivals() {
     let (nodes, _events) = view();
-    let routed = |name, id| Node {
-        pod_cidrs: vec!["10.0.0.0/24".into()],
+    let routed = |name: &str, id, cidr: &str| Node {
+        pod_cidrs: vec![cidr.into()],
         ..Node::named(name).claiming(id)
     };
-    list(&nodes, &[&routed("a", "m1")]);
-    list(&nodes, &[&routed("new", "m2")]);
-    assert_eq!(nodes.comebacks(), 0);
-    list(&nodes, &[&routed("renamed", "m1")]);
-    assert_eq!(nodes.comebacks(), 1);
+    let listing = list(&nodes, &[&routed("a", "m1", "A")]);
+    nodes.apply(Event::Delete(at(2, &routed("a", "m1", "A"))), listing);
+    for serial in 0..10 {
+        nodes.apply(
+            Event::Apply(at(3, &routed(&format!("new-{serial}"), "m9", "B"))),
+            listing,
+        );
+    }
+    assert_eq!(nodes.comebacks(), 3);
+    for (node, comebacks) in [
+        (routed("a", "m2", "C"), 3),
+        (routed("renamed", "m1", "A"), 4),
+    ] {
+        nodes.apply(Event::Apply(at(4, &node)), listing);
+        assert_eq!(nodes.comebacks(), comebacks);
+    }
 }

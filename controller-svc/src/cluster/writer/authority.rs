@@ -18,12 +18,24 @@ pub(crate) struct Authority {
     pub(super) fence: Fence,
     term: String,
     provider: Client,
-    /// How many calls have not been seen to end, by the client's epoch when they were made.
-    unfinished: Mutex<BTreeMap<u64, usize>>,
+    /// By the client's epoch, which stands for one provider process.
+    loans: Mutex<BTreeMap<u64, Loans>>,
 }
 
-/// A reading of a provider's clock, and when it came.
-struct ClockReading(String, Instant);
+#[derive(Default)]
+struct Loans {
+    /// How many calls have not been seen to end.
+    unfinished: usize,
+    /// The latest deadline that the provider was given.
+    until: Option<Instant>,
+}
+
+/// A reading of a provider's clock.
+struct ClockReading {
+    clock: String,
+    came_at: Instant,
+    epoch: u64,
+}
 
 impl Authority {
     pub fn new(fence: Fence, provider: Client) -> Self {
@@ -32,7 +44,7 @@ impl Authority {
             fence,
             term,
             provider,
-            unfinished: Mutex::default(),
+            loans: Mutex::default(),
         }
     }
 
@@ -55,18 +67,19 @@ impl Authority {
                 reading => reading?,
             },
         };
-        let epoch = provider.epoch();
-        *self.unfinished.lock().entry(epoch).or_default() += 1;
+        self.loans
+            .lock()
+            .entry(reading.epoch)
+            .or_default()
+            .unfinished += 1;
         let result = tokio::select! {
             biased;
             result = call(provider, Some(self.counted_from(&reading))) => result,
             never = self.keep_renewing(&reading) => match never {},
         };
         if matches!(result, Ok(_) | Err(Error::Provider(_))) {
-            self.unfinished
-                .lock()
-                .entry(epoch)
-                .and_modify(|calls| *calls -= 1);
+            (self.loans.lock().entry(reading.epoch))
+                .and_modify(|loans| loans.unfinished = loans.unfinished.saturating_sub(1));
         }
         result
     }
@@ -75,8 +88,8 @@ impl Authority {
     /// can, the Lease must be left to expire.
     pub async fn end(&self) -> bool {
         self.fence.close();
-        let mut unfinished = std::mem::take(&mut *self.unfinished.lock());
-        unfinished.retain(|_, calls| *calls > 0);
+        let mut unfinished = std::mem::take(&mut *self.loans.lock());
+        unfinished.retain(|_, loans| loans.unfinished > 0 && loans.until > Some(Instant::now()));
         if !unfinished.is_empty() {
             let authority = v1::Authority {
                 term: self.term.clone(),
@@ -112,18 +125,21 @@ impl Authority {
             end: false,
         };
         let clock = self.provider.renew_authority(request).await?.clock;
-        Ok(ClockReading(clock, Instant::now()))
+        Ok(ClockReading {
+            clock,
+            came_at: Instant::now(),
+            epoch: self.provider.epoch(),
+        })
     }
 
     /// The provider read its clock before the reading came, so its deadline is never past ours.
-    fn counted_from(&self, ClockReading(clock, came_at): &ClockReading) -> v1::Authority {
-        let valid_for = self
-            .fence
-            .deadline()
-            .map(|until| until.duration_since(*came_at));
+    fn counted_from(&self, reading: &ClockReading) -> v1::Authority {
+        let until = self.fence.deadline();
+        self.loans.lock().entry(reading.epoch).or_default().until = until;
+        let valid_for = until.map(|until| until.duration_since(reading.came_at));
         v1::Authority {
             term: self.term.clone(),
-            since: clock.clone(),
+            since: reading.clock.clone(),
             valid_for: valid_for.and_then(|left| left.try_into().ok()),
         }
     }

@@ -1,6 +1,6 @@
 //! Writes to Nodes. Each succeeds only if the Node is still as the controller saw it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bulkhead_decisions::{
     absence::Evidence,
@@ -10,6 +10,7 @@ use bulkhead_proto::v1::Instance;
 use bytes::Bytes;
 use http::Method;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     WriteError, Writer,
@@ -19,6 +20,7 @@ use super::{
 };
 
 const ATTEMPTS_AGAINST_HEARTBEATS: u32 = 10;
+const ABSENCE_HOLDS_FOR: Duration = Duration::from_secs(5);
 
 impl Writer {
     /// Writes what differs between `node` and `wanted`, and returns the Node as it is then.
@@ -46,7 +48,12 @@ impl Writer {
 
     /// Neither a Node that has turned Ready since, nor another of the same name, is deleted. Our
     /// finalizer goes first: with it, the deletion would read as a request to end the machine.
-    pub async fn delete_node(&self, node: &Node, evidence: &Evidence) -> Result<(), WriteError> {
+    pub async fn delete_node(
+        &self,
+        node: &Node,
+        evidence: &Evidence,
+        read_at: Instant,
+    ) -> Result<(), WriteError> {
         if self.report(
             Impact::Deletion,
             &node.name,
@@ -68,8 +75,13 @@ impl Writer {
             content_type: JSON,
         };
         let deleted = self.send_for_version(&released, &write, |version| {
+            // An instance that was absent may show again while the write waits its turn.
+            if matches!(evidence, Evidence::Absent { .. }) && read_at.elapsed() > ABSENCE_HOLDS_FOR
+            {
+                return Err(WriteError::Outdated);
+            }
             self.audit("DeleteNode", &node.name, evidence.label());
-            json!({"preconditions": {"uid": node.uid, "resourceVersion": version}})
+            Ok(json!({"preconditions": {"uid": node.uid, "resourceVersion": version}}))
         });
         deleted.await?;
         self.count(write.kind, &Ok(()));
@@ -147,7 +159,7 @@ impl Writer {
         let answer = self.send_for_version(node, &write, |version| {
             let mut body = patch.body.clone();
             body["metadata"]["resourceVersion"] = version.into();
-            body
+            Ok(body)
         });
         let patched = self.take_in(&answer.await?)?;
         let left = lacking(&patched);
@@ -162,7 +174,7 @@ impl Writer {
         &self,
         node: &Node,
         write: &Write<'_>,
-        body: impl Fn(String) -> Value,
+        body: impl Fn(String) -> Result<Value, WriteError>,
     ) -> Result<Bytes, WriteError> {
         let version = || match self.path.nodes.get_versioned(&node.name) {
             Some((latest, version)) if *latest == *node => Ok(version.to_string()),
@@ -170,7 +182,7 @@ impl Writer {
             _ => Err(WriteError::Gone),
         };
         for _ in 0..ATTEMPTS_AGAINST_HEARTBEATS {
-            let result = self.send(write, || version().map(&body)).await;
+            let result = self.send(write, || version().and_then(&body)).await;
             if !matches!(result, Err(WriteError::Conflict)) {
                 return result;
             }
@@ -183,9 +195,9 @@ impl Writer {
     /// The Node as the API server has it now.
     pub(super) async fn read_node(&self, node: &Node) -> Result<Arc<Node>, WriteError> {
         self.pace.wait().await;
-        let read = Box::pin(async { Ok(self.path.api.get(&path(node), WRITE_DEADLINE).await?) });
-        // In a slot of no object's, since no webhook holds up a read.
-        let latest = self.take_in(&self.path.slots.run("", read).await?)?;
+        let _slot = self.path.reads.acquire().await;
+        let latest =
+            self.take_in(&Box::pin(self.path.api.get(&path(node), WRITE_DEADLINE)).await?)?;
         (latest.uid == node.uid)
             .then_some(latest)
             .ok_or(WriteError::Gone)

@@ -128,7 +128,9 @@ impl State {
     fn ended(&mut self, uid: &str, began: Instant, error: Option<&WriteError>) {
         self.answered_at = Instant::now();
         match error {
-            Some(refusal @ WriteError::Refused { .. }) if began.elapsed() >= PATIENCE => {
+            Some(refusal @ WriteError::Refused { code, .. })
+                if *code != 429 && began.elapsed() >= PATIENCE =>
+            {
                 self.hanging.retain(|_, at| at.elapsed() < REMEMBERED);
                 self.hanging.insert(uid.to_owned(), Instant::now());
                 self.last_refusal = Some((refusal.to_string(), Instant::now()));
