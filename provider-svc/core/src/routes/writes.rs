@@ -3,7 +3,10 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -14,7 +17,7 @@ use futures::{
     stream::{self, BoxStream, FuturesUnordered},
 };
 use tokio::{
-    sync::{Semaphore, mpsc, watch},
+    sync::{Notify, Semaphore, mpsc},
     task::unconstrained,
     time::{Instant, timeout_at},
 };
@@ -152,7 +155,8 @@ impl RouteCall {
                 id: &table.id,
                 removals: EditQueue::new(),
                 additions: EditQueue::new(),
-                removals_left: watch::Sender::new(removals.count()),
+                removals_left: AtomicUsize::new(removals.count()),
+                removed: Notify::new(),
                 head_start_ends: Instant::now() + REMOVALS_HEAD_START,
             })
         });
@@ -236,14 +240,16 @@ struct TableWriter<'a> {
     id: &'a str,
     removals: EditQueue,
     additions: EditQueue,
-    removals_left: watch::Sender<usize>,
+    removals_left: AtomicUsize,
+    /// Wakes the additions in the order in which they began to wait, which a `watch` would not.
+    removed: Notify,
     head_start_ends: Instant,
 }
 
 impl TableWriter<'_> {
     async fn write_together(&self, writes: Vec<(usize, &Write)>) -> Vec<Done> {
         let quotas = &self.call.shared.quotas;
-        let makes_room = *self.removals_left.borrow() > 0;
+        let makes_room = self.removals_left.load(Relaxed) > 0;
         let mut done = Vec::new();
         let (mut steps, mut admitted) = (Vec::new(), Vec::new());
         for (step, write) in writes {
@@ -285,27 +291,37 @@ impl TableWriter<'_> {
             }
             RouteEdit::Delete(..) => {
                 let outcome = self.removals.run(self.send_one(write, Room::HasRoom)).await;
-                self.removals_left.send_modify(|left| *left -= 1);
+                self.removals_left.fetch_sub(1, Relaxed);
+                self.removed.notify_waiters();
                 outcome
             }
         }
     }
 
     async fn create(&self, write: &Write) -> Result<(), RouteError> {
-        let mut removals_left = self.removals_left.subscribe();
-        let all_removed = removals_left.wait_for(|left| *left == 0).map(drop);
+        let all_removed = self.until_fewer_removals_than(1);
         let _ = timeout_at(self.head_start_ends, all_removed).await;
         loop {
-            let room_is_coming = *removals_left.borrow_and_update() > 0;
+            let removals_left = self.removals_left.load(Relaxed);
             let outcome = match (self.call.shared.quotas).admit(self.id, write.change.destination())
             {
                 Ok(admission) => self.send_one(write, admission).await,
                 Err(full) => Err(RouteError::TableFull(full)),
             };
-            if !(room_is_coming && matches!(outcome, Err(RouteError::TableFull(_)))) {
+            if !(removals_left > 0 && matches!(outcome, Err(RouteError::TableFull(_)))) {
                 return outcome;
             }
-            let _ = removals_left.changed().await;
+            self.until_fewer_removals_than(removals_left).await;
+        }
+    }
+
+    async fn until_fewer_removals_than(&self, count: usize) {
+        loop {
+            let removed = self.removed.notified();
+            if self.removals_left.load(Relaxed) < count {
+                return;
+            }
+            removed.await;
         }
     }
 
