@@ -21,6 +21,7 @@ Commands:
   test [FILTER...]    Check the contract and run every test, or only the Rust tests that match
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   soak [OPTIONS]      Run release builds under churn and faults, and check them (see soak --help)
+  sim [OPTIONS]       Simulate seeded faults on a paused clock, and check each step (see sim --help)
   lint                Check formatting and imports, and run clippy, go vet and shellcheck
   tools [NAME...]     Install the programs that the tests run, and print where they are
   check-contract      Lint proto/, compare it with the released contract, and check the stubs
@@ -52,7 +53,7 @@ fn dispatch() -> Result<()> {
         .iter()
         .any(|arg| matches!(*arg, "help" | "--help" | "-h"));
     match args.as_slice() {
-        ["demo" | "bench" | "soak", ..] => run_in_lab(&args),
+        ["demo" | "bench" | "soak" | "sim", ..] => run_in_lab(&args),
         _ if wants_help || args.is_empty() => {
             println!("{HELP}");
             Ok(())
@@ -108,10 +109,11 @@ fn run_in_lab(args: &[&str]) -> Result<()> {
     let release = args[0] != "demo" && !light;
     let (name, own_args) = match args {
         ["soak", options @ ..] => ("bulkhead-soak", options),
+        ["sim", options @ ..] => ("bulkhead-sim", options),
         _ => ("bulkhead-bench", args),
     };
     let mut build = cargo("build");
-    if args.iter().any(|arg| matches!(*arg, "--help" | "-h")) {
+    if args[0] == "sim" || args.iter().any(|arg| matches!(*arg, "--help" | "-h")) {
         build.args(["--bin", name]);
     } else {
         eprintln!("==> Building. The first time, the AWS SDK takes several minutes");
