@@ -115,7 +115,12 @@ impl Term {
         metrics.leader.set(1);
 
         let mut tasks = JoinSet::new();
-        tasks.spawn(dispatch(view.clone(), controllers.clone(), news));
+        tasks.spawn(dispatch(
+            view.clone(),
+            write_path.clone(),
+            controllers.clone(),
+            news,
+        ));
         tasks.spawn(announce_returns(service.provider.clone(), announce));
         tasks.spawn(cloud::follow_inventory(instances.clone()));
         tasks.spawn(cloud::refresh_every(
@@ -200,6 +205,7 @@ fn is_able(enabled: &Enabled, cloud: &Cloud) -> bool {
 /// Never waits for a controller, so a slow one holds up no other.
 async fn dispatch(
     view: Arc<View>,
+    write_path: Arc<WritePath>,
     controllers: Arc<[Arc<dyn Running>]>,
     mut news: UnboundedReceiver<News>,
 ) {
@@ -230,6 +236,7 @@ async fn dispatch(
                 if let (Some(deleted), None) = (&old, &new) {
                     view.instances.forget(deleted);
                     view.absences.forget(deleted);
+                    write_path.forget(deleted);
                 }
                 tell(Change::Node { old, new });
             }

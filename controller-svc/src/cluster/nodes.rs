@@ -1,6 +1,11 @@
 //! Every Node of the cluster, who claims which instance, and whether that knowledge is current.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use bulkhead_decisions::model::{Claims, Cloud, Node, NodeSelector, Rival, Versioned};
 use bulkhead_proto::v1::Instance;
@@ -60,8 +65,9 @@ struct State {
     claims: Claims,
     /// Only the listing of this number may make the view current.
     serial: u64,
-    /// The names of Nodes that were deleted lately, and their [`routes_of`].
-    deleted: BTreeMap<Arc<str>, Instant>,
+    /// The names of Nodes that were deleted lately, and their [`routes_of`]. Hashes suffice, since
+    /// a false match costs only a fresh read or a new sync.
+    deleted: BTreeMap<u64, Instant>,
     swept_at: Instant,
     /// How many of those Nodes have come back with the same pod CIDR.
     comebacks: u64,
@@ -118,7 +124,7 @@ impl Nodes {
     }
 
     pub fn was_deleted_lately(&self, name: &str) -> bool {
-        self.state.lock().deleted.contains_key(name)
+        self.state.lock().deleted.contains_key(&hash(name))
     }
 
     pub(super) fn comebacks(&self) -> u64 {
@@ -264,7 +270,7 @@ impl State {
                 .retain(|_, at| at.elapsed() < REMEMBER_DELETIONS);
             self.swept_at = Instant::now();
         }
-        let traces = routes_of(node).chain([node.name.clone()]);
+        let traces = routes_of(node).chain([hash(&*node.name)]);
         self.deleted.extend(traces.map(|key| (key, Instant::now())));
     }
 
@@ -280,13 +286,15 @@ impl State {
 
 /// Each pod CIDR with the Node's instance, and with its name, for when it comes back without a
 /// providerID.
-fn routes_of(node: &Node) -> impl Iterator<Item = Arc<str>> {
+fn routes_of(node: &Node) -> impl Iterator<Item = u64> {
     let holders = node.claim.iter().chain([&node.name]);
-    holders.flat_map(|holder| {
-        node.pod_cidrs
-            .iter()
-            .map(move |cidr| format!("{cidr} {holder}").into())
-    })
+    holders.flat_map(|holder| node.pod_cidrs.iter().map(move |cidr| hash((cidr, holder))))
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ mod slots;
 
 use std::{sync::Arc, time::Duration};
 
-use bulkhead_decisions::model::Impact;
+use bulkhead_decisions::model::{Impact, Node};
 use bulkhead_service_kit::telemetry::AUDIT;
 use futures::FutureExt;
 use tokio::sync::Semaphore;
@@ -94,6 +94,10 @@ impl WritePath {
             pace: Arc::new(pace),
             listing: None,
         }
+    }
+
+    pub fn forget(&self, deleted: &Node) {
+        self.repeats.forget(&deleted.uid);
     }
 
     /// Refuses new writes, and gives those under way and the queued Events this long to end.

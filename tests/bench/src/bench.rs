@@ -1,6 +1,7 @@
 //! The benchmark: its scenarios with their targets, and running them.
 
 mod arrivals;
+mod churn;
 mod contestant;
 mod flood;
 mod floor;
@@ -89,6 +90,8 @@ enum Scenario {
     ScaleNodes,
     /// The provider alone, with 100,000 instances
     ScaleInventory,
+    /// Memory while 6,000 Nodes come and go, and the route tables cannot be read
+    Churn,
     /// Eight clients ask for unknown IDs as fast as they can, while Nodes join
     Flood,
     /// 15 providers of five clusters share an account with another tenant
@@ -157,6 +160,7 @@ impl Scenario {
             }
             Self::ScaleNodes => scale::nodes(sized(1000)).await,
             Self::ScaleInventory => scale::inventory(sized(100_000), sized(20)).await,
+            Self::Churn => churn::run(sized(500)).await,
             Self::Flood => flood::run(sized(30)).await,
             Self::SharedAccount => shared_account::run(sized(30)).await,
         }

@@ -1,7 +1,7 @@
 //! Notices a change that does not last, so that no Node is written in a loop. A webhook undoes it
 //! within the write, and another controller soon after.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use bulkhead_service_kit::backoff::Backoff;
 use parking_lot::Mutex;
@@ -25,7 +25,7 @@ pub(super) struct Repeats(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    last: HashMap<Series, Last>,
+    last: BTreeMap<Series, Last>,
     /// When the table is this long, what has lapsed is dropped.
     sweep_at: usize,
 }
@@ -76,6 +76,16 @@ impl Repeats {
         state.last.insert(series, last);
         result
     }
+
+    pub fn forget(&self, uid: &str) {
+        let last = &mut self.0.lock().last;
+        let from = last
+            .range((uid.to_owned(), "", "")..)
+            .map(|(series, _)| series);
+        for series in Vec::from_iter(from.take_while(|series| series.0 == uid).cloned()) {
+            last.remove(&series);
+        }
+    }
 }
 
 impl Last {
@@ -123,5 +133,23 @@ mod tests {
             writes(|second| ["taint", "untaint"][second as usize % 2], false).await,
             600
         );
+    }
+
+    #[test]
+    fn nothing_is_kept_of_a_deleted_node() {
+        let (repeats, changes) = (Repeats::default(), ["untaint".to_owned()]);
+        for (uid, kind) in [
+            ("a", "patch"),
+            ("b", "patch"),
+            ("b", "status"),
+            ("bb", "patch"),
+        ] {
+            repeats
+                .record((uid.to_owned(), "one", kind), &changes, None)
+                .unwrap();
+        }
+        repeats.forget("b");
+        let kept = Vec::from_iter(repeats.0.lock().last.keys().map(|series| series.0.clone()));
+        assert_eq!(kept, ["a", "bb"]);
     }
 }

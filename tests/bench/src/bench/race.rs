@@ -12,10 +12,8 @@ use k8s_openapi::api::core::v1::Node;
 use super::contestant::{Contestant, Heat};
 use super::floor;
 use super::lap::{Lap, ONE_MORE};
-use super::stage::{Stage, racing_ec2};
+use super::stage::{CLUSTER_CIDR, Stage, racing_ec2};
 use crate::progress::follow;
-
-const CLUSTER_CIDR: &str = "100.64.0.0/10";
 
 #[derive(Clone, Copy)]
 pub enum Work {

@@ -8,6 +8,8 @@ use bulkhead_lab::{
     Cluster, ClusterOptions, Launch, NodeExt, NodeHistory, Service, TestNode, eventually,
 };
 
+pub const CLUSTER_CIDR: &str = "100.64.0.0/10";
+
 pub fn slow_ec2() -> Result<Ec2> {
     let ec2 = Ec2::start()?;
     ec2.configure(|settings| {
