@@ -13,6 +13,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bulkhead_client::Error;
 use bulkhead_decisions::{
+    absence::Verdict,
     controllers::node_termination::{
         Decision,
         claim::{self, Exemption},
@@ -79,12 +80,15 @@ impl NodeController for NodeTermination {
     async fn reconcile(&self, cx: &Context, node: &Arc<Node>) -> anyhow::Result<NodeNext> {
         let (view, writer) = (&cx.view, &cx.writer);
         let is_asked_for = node.deleted.is_some() && node.has_termination_finalizer();
-        let (answer, verdict) = match view.instances.reading(node).filter(|_| is_asked_for) {
-            Some(reading) => (
+        let (answer, verdict) = match view.instances.reading(node) {
+            Some(reading) if is_asked_for => (
                 reading.answer.clone(),
                 Some(view.absences.weigh(node, &reading).await),
             ),
-            None => (Answer::last_seen(view.instances.of(node)), None),
+            reading => (
+                Answer::last_seen(view.instances.of(node)),
+                reading.and_then(|it| it.answer.live_instance().cloned().map(Verdict::Alive)),
+            ),
         };
         match decide(&view.facts_with(node, answer), verdict.as_ref()) {
             // Someone may have released it by hand, while another finalizer keeps the Node.
@@ -97,7 +101,12 @@ impl NodeController for NodeTermination {
                     writer.warn(node, "TerminationWithheld", message);
                 }
                 match released {
-                    Some(wanted) => drop(writer.update_node(node, &wanted).await?),
+                    Some(wanted) => {
+                        writer.update_node(node, &wanted).await?;
+                        if !writer.is_dry_run() {
+                            tracing::info!(why = why.to_string(), "removed the finalizer");
+                        }
+                    }
                     None if why.is_passing() => return Ok(NodeNext::After(LOOK_FOR_RIVALS_EVERY)),
                     None => {}
                 }
@@ -105,6 +114,10 @@ impl NodeController for NodeTermination {
             Decision::AskTheCloud => return Ok(NodeNext::RecheckWithin(CONFIRM_WITHIN)),
             Decision::Abandon(why) => {
                 self.release(cx, node, false).await?;
+                tracing::warn!(
+                    why = why.to_string(),
+                    "released the Node, and left its instance alone"
+                );
                 let message = format!("Released the Node without terminating an instance: {why}");
                 writer.warn(node, "TerminationAbandoned", message);
             }

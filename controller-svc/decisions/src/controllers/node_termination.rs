@@ -40,9 +40,9 @@ pub enum Decision {
     Hold(Box<Node>),
     /// The Node may not have the finalizer. If it has, and must lose it, the Node without.
     Exempt(Exemption, Option<Box<Node>>),
-    /// The rest are for a deleted Node that has the finalizer. This one waits for a fresh read.
+    /// Wait for a fresh read.
     AskTheCloud,
-    /// Release the Node, and leave the machine alone.
+    /// The rest are for a deleted Node that has the finalizer. Release it, and leave the machine alone.
     Abandon(Exemption),
     /// Release the Node: its machine is gone.
     Finish(Evidence),
@@ -55,22 +55,27 @@ pub enum Decision {
     DrainAndTerminate(Arc<Instance>),
 }
 
-/// `verdict` is `None` if the cloud has not been asked since the Node was deleted.
+/// `verdict` is `None` without a fresh read. After a failover the inventory may be an old one, so
+/// it alone never costs a Node its finalizer.
 pub fn decide(facts: &Facts, verdict: Option<&Verdict>) -> Decision {
     let node = facts.node;
     match (node.deleted, node.has_termination_finalizer()) {
         _ if node.class == Class::Foreign(Foreign::Unreadable) => Decision::Nothing,
         (None, false) if !node.is_ours() || facts.awaits_initialization() => Decision::Nothing,
-        (None, _) => while_in_use(facts),
+        (None, _) => while_in_use(facts, verdict),
         (Some(_), true) => once_deleted(facts, verdict),
         (Some(_), false) => Decision::Nothing,
     }
 }
 
-fn while_in_use(facts: &Facts) -> Decision {
+fn while_in_use(facts: &Facts, verdict: Option<&Verdict>) -> Decision {
     let (node, instance) = (facts.node, facts.answer.live_instance());
     let held = node.has_termination_finalizer();
+    let is_certain = claim::node_exemption(node).is_some()
+        || matches!(verdict, Some(Verdict::Alive(fresh))
+            if instance_exemption(facts, fresh).is_some_and(|why| !why.is_passing()));
     match claim::node_exemption(node).or_else(|| instance_exemption(facts, instance?)) {
+        Some(why) if held && !why.is_passing() && !is_certain => Decision::AskTheCloud,
         Some(why) => {
             let released = (held && !why.is_passing()).then(|| claim::released(node, false).into());
             Decision::Exempt(why, released)
@@ -107,6 +112,7 @@ fn once_deleted(facts: &Facts, verdict: Option<&Verdict>) -> Decision {
     match instance_exemption(facts, instance) {
         _ if instance.is_ending() => Decision::AwaitShutdown(instance.id.clone()),
         Some(why) if why.is_passing() => Decision::Withhold(why.to_string()),
+        Some(_) if verdict.is_none() => Decision::AskTheCloud,
         Some(why) => Decision::Abandon(why),
         None if !has_begun && node.has_taint(AUTOSCALER_TAINT) => {
             Decision::Withhold("the cluster autoscaler is removing the Node".into())

@@ -191,3 +191,47 @@ async fn a_deleted_node_is_released_only_on_proof_or_opt_out() -> Result<()> {
     lab.ec2.set_hidden(&hidden.id, false);
     work.wait_until_stopping(&["pod-2", "pod-3"]).await
 }
+
+#[tokio::test]
+async fn a_providers_old_inventory_costs_no_node_its_finalizer() -> Result<()> {
+    let lab = Lab::start().await?;
+    let (cluster, work) = (&lab.cluster, Workloads::of(&lab.cluster));
+    let (instance, in_use) = (lab.ec2.launch(), lab.ec2.launch());
+    let name = &instance.private_dns_name;
+    cluster
+        .create_all([&instance, &in_use].map(TestNode::joined))
+        .await?;
+    work.run("web", name, "ReplicaSet", json!({})).await?;
+    // This provider lists before the instances opt in, and never again.
+    let behind = lab.provider().arg("--refresh-interval=1h").start().await?;
+    let successor = lab
+        .controller(&behind)
+        .arg("--controllers=node-termination");
+    let successor = successor.start().await?;
+    let listed = [("result", "ok")];
+    (behind.wait_for_metric("bulkhead_inventory_listings_total", &listed, 1.0)).await?;
+    successor.kill();
+
+    for id in [&instance.id, &in_use.id] {
+        lab.ec2.update(id, |one| one.tag(OPT_IN, "true"));
+    }
+    let first = services(&lab, &[]).await?;
+    let history = cluster.record_nodes().await?;
+    history.wait_for_count(2, "held", is_held).await?;
+    cluster.delete(name).await?;
+    work.wait_until_stopping(&["web"]).await?;
+    drop(first);
+
+    successor.restart().await?;
+    successor.wait_until_ready().await?;
+    stays(Duration::from_secs(3), "both are held", async || {
+        ensure!(is_held(&cluster.node(name).await?));
+        ensure!(is_held(&cluster.node(&in_use.private_dns_name).await?));
+        Ok(())
+    })
+    .await?;
+    work.end("web").await?;
+    cluster.wait_deleted(name).await?;
+    assert!(!is_running(&lab, &instance));
+    Ok(())
+}
