@@ -47,7 +47,7 @@ async fn come_and_go(cluster: &Cluster, instances: &[Instance], first: usize) ->
     let nodes = (first..).zip(instances).map(|(serial, instance)| {
         let cidr = format!("100.{}.{}.0/24", 64 + serial / 256, serial % 256);
         TestNode::joined(instance)
-            .renamed(&name(serial))
+            .renamed(name(serial))
             .pod_cidr(cidr)
     });
     cluster.create_all(nodes).await?;
