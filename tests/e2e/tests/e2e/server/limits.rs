@@ -84,7 +84,11 @@ async fn new_connections_do_not_lift_the_listener_s_cap() -> Result<()> {
     let limits = ["--client-rate=1", "--client-burst=2"];
     let provider = Launch::provider(&ec2).args(limits).tcp().start().await?;
     let call = async || anyhow::Ok(identify(&connect(provider.endpoint()).await?, "any").await);
-    let outcomes = futures::future::try_join_all((0..200).map(|_| call())).await?;
+    // One after another, since 200 at once would also reach the limit on memory.
+    let mut outcomes = Vec::new();
+    for _ in 0..200 {
+        outcomes.push(call().await?);
+    }
     let refusal = outcomes
         .into_iter()
         .find_map(Result::err)
