@@ -115,9 +115,11 @@ async fn lead_when_elected(service: &Service, stop: &CancellationToken) -> anyho
                 warn!("handing the Lease on: no provider for {grace:?}");
             }
         };
+        let is_first = elector.is_first_leader();
         let lost = tokio::select! {
             biased;
             why = elector.hold(&fence) => Some(why),
+            never = authority.keep_borrowing(is_first) => match never {},
             led = lead(service, &authority, time_to_go) => led.map(|()| None)?,
         };
         match (lost, authority.end().await) {

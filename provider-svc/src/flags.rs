@@ -83,6 +83,10 @@ pub struct BudgetArgs {
     #[arg(long, value_name = "N", default_value = "1")]
     replicas: NonZeroU32,
 
+    /// What a replica keeps of its part; it lends the rest to the one that serves the leader
+    #[arg(long, value_name = "SHARE", default_value = "1/6", value_parser = parse_share)]
+    own_part: f64,
+
     /// The account's bucket for an action, where it is not the documented one; repeatable
     #[arg(long, value_name = "ACTION=SIZE/RATE", value_parser = parse_cloud_limit)]
     cloud_limit: Vec<(String, (f64, f64))>,
@@ -167,6 +171,7 @@ impl BudgetArgs {
             read_share: self.read_share,
             write_share: self.write_share,
             replicas: self.replicas.get(),
+            own_part: self.own_part,
             ..BudgetSettings::default()
         };
         for (action, limit) in &self.cloud_limit {

@@ -118,5 +118,13 @@ fn print_config(flags: &Flags, settings: &CloudSettings, budget: &Budget) -> any
             "budget of {action}: {rate:.2} a second, {burst:.0} at once"
         )?;
     }
+    if budget.lends() {
+        for (action, burst, rate) in budget.when_borrowing() {
+            writeln!(
+                out,
+                "for the leader, of {action}: {rate:.2} a second, {burst:.0} at once"
+            )?;
+        }
+    }
     Ok(())
 }

@@ -24,6 +24,8 @@ pub(crate) struct Elector {
     flags: LeaderFlags,
     identity: String,
     observed: Option<Observed>,
+    /// Whether anybody has led before, as far as this process has seen.
+    had_leader: bool,
     complained_at: Option<Instant>,
 }
 
@@ -35,6 +37,7 @@ impl Elector {
             flags,
             identity: format!("{}_{}", host.display(), uuid::Uuid::new_v4()),
             observed: None,
+            had_leader: false,
             complained_at: None,
         }
     }
@@ -62,6 +65,11 @@ impl Elector {
                 () = provider.until_up(), if !able => {}
             }
         }
+    }
+
+    /// Whether this process made the Lease, for the term that it has just begun.
+    pub fn is_first_leader(&mut self) -> bool {
+        !std::mem::replace(&mut self.had_leader, true)
     }
 
     /// Renews the Lease until it is lost, and says how it was.
@@ -140,7 +148,10 @@ impl Elector {
         )
         .await?
         {
-            Some(lease) => self.observe(lease),
+            Some(lease) => {
+                self.had_leader = true;
+                self.observe(lease);
+            }
             None => self.observed = None,
         }
         Ok(())

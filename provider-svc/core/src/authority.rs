@@ -140,14 +140,22 @@ impl Terms {
         Ok(format!("{}{nanos}", self.prefix))
     }
 
+    /// When this very authority runs out, however long others of its term last. `None` if it does
+    /// not hold here and now.
+    pub fn deadline_of(&self, authority: &Authority) -> Option<Instant> {
+        self.permit(Some(authority), CancellationToken::new())
+            .ok()?;
+        let deadline = self.parse_reading(&authority.since)? + validity(authority).ok()?;
+        (Instant::now() < deadline).then_some(deadline)
+    }
+
     /// `None` if the authority's reading of the clock is of no use here.
     fn extend(&self, authority: &Authority) -> Result<Option<Arc<Term>>, Error> {
         let Some(since) = self.parse_reading(&authority.since) else {
             return Ok(None);
         };
         check_name(&authority.term)?;
-        let valid_for = Duration::try_from(authority.valid_for.unwrap_or_default())
-            .map_err(|_| Error::invalid_argument("authority.valid_for must not be negative"))?;
+        let valid_for = validity(authority)?;
         let mut table = self.table.lock();
         // It could be a late request of a term that ended and was forgotten.
         if !table.by_name.contains_key(&authority.term) && Some(since) <= table.forgotten_end {
@@ -156,7 +164,7 @@ impl Terms {
         let term = table.get_or_add(&authority.term, since)?;
         if !term.ended.is_cancelled() {
             let mut deadline = term.deadline.lock();
-            *deadline = (since + valid_for.min(LONGEST_VALIDITY)).max(*deadline);
+            *deadline = (since + valid_for).max(*deadline);
         }
         Ok(Some(term))
     }
@@ -205,6 +213,12 @@ impl TermTable {
         self.by_name.remove(&name);
         Ok(())
     }
+}
+
+fn validity(authority: &Authority) -> Result<Duration, Error> {
+    let valid_for = Duration::try_from(authority.valid_for.unwrap_or_default())
+        .map_err(|_| Error::invalid_argument("authority.valid_for must not be negative"))?;
+    Ok(valid_for.min(LONGEST_VALIDITY))
 }
 
 fn check_name(term: &str) -> Result<(), Error> {

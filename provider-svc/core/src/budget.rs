@@ -6,6 +6,7 @@ mod breaker;
 mod bucket;
 mod file;
 mod gate;
+mod loan;
 mod metrics;
 mod settings;
 mod ticket;
@@ -23,7 +24,7 @@ pub use self::{
     settings::{BudgetSettings, SettingsError, parse_cloud_limit, parse_share},
     ticket::Ticket,
 };
-use self::{gate::Gate, metrics::BudgetMetrics};
+use self::{gate::Gate, loan::Loan, metrics::BudgetMetrics};
 pub use crate::caller::{Caller, Priority};
 
 pub struct Budget {
@@ -35,6 +36,8 @@ struct Gates {
     settings: BudgetSettings,
     /// By service and name.
     by_action: BTreeMap<(&'static str, &'static str), Arc<Gate>>,
+    /// The latest, which may have ended.
+    loan: Option<Loan>,
 }
 
 impl Budget {
@@ -44,6 +47,7 @@ impl Budget {
             gates: Mutex::new(Gates {
                 settings,
                 by_action: BTreeMap::new(),
+                loan: None,
             }),
             metrics: BudgetMetrics::register(registry),
         });
@@ -77,7 +81,7 @@ impl Budget {
     pub(crate) fn reconfigure(&self, settings: BudgetSettings) {
         let mut gates = self.gates.lock();
         for gate in gates.by_action.values() {
-            gate.resize(settings.allowance(gate.action));
+            gate.resize(settings.allowances(gate.action));
         }
         gates.settings = settings;
     }
@@ -86,8 +90,15 @@ impl Budget {
         let Gates {
             settings,
             by_action,
+            loan,
         } = &mut *self.gates.lock();
-        let new = || Arc::new(Gate::new(action, settings.allowance(action)));
+        let new = || {
+            let gate = Gate::new(action, settings.allowances(action));
+            if let Some(loan) = loan {
+                gate.borrow_until(loan.until, false);
+            }
+            Arc::new(gate)
+        };
         let key = (action.service, action.name);
         by_action.entry(key).or_insert_with(new).clone()
     }

@@ -7,6 +7,7 @@ pub mod cloud;
 pub mod error;
 mod fair_queue;
 mod inventory;
+mod leadership;
 mod limits;
 mod provider;
 mod routes;

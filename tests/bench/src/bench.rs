@@ -22,7 +22,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::progress::step;
-use contestant::Contestant::{self, Floor, Ours, UpstreamDefault, UpstreamTuned};
+use contestant::Contestant::{self, Floor, OneReplica, Ours, UpstreamDefault, UpstreamTuned};
 use contestant::{Heat, Upstream};
 use lap::Goal::{self, Ratio, Value};
 use lap::{CPU, MEMORY, ONE_MORE, REQUESTS, SECONDS};
@@ -80,7 +80,10 @@ enum Scenario {
     /// Those of 1,000 do
     #[value(name = "terminated-1000")]
     Terminated1000,
-    /// 200 Nodes get a route each, in one table
+    /// 100 Nodes get a route each, in one table, from three replicas and from one
+    #[value(name = "routes-100")]
+    Routes100,
+    /// 200 do
     #[value(name = "routes-200")]
     Routes200,
     /// 1,000 Nodes join, and stay as they are for ten minutes
@@ -120,7 +123,13 @@ impl Scenario {
                     Ratio(ONE_MORE, UpstreamDefault, 0.6),
                     Ratio(ONE_MORE, UpstreamTuned, 0.6),
                 ];
-                race(Work::Join, 1000, &Contestant::ALL, &goals).await
+                race(
+                    Work::Join,
+                    1000,
+                    &[Ours, Floor, UpstreamDefault, UpstreamTuned],
+                    &goals,
+                )
+                .await
             }
             Self::Join1000ByName => race(Work::JoinByName, 1000, &[Ours], &[few_requests]).await,
             Self::Join5000 => {
@@ -131,7 +140,13 @@ impl Scenario {
                     Ratio(CPU, UpstreamTuned, 0.5),
                     Ratio(MEMORY, UpstreamTuned, 0.5),
                 ];
-                race(Work::Join, 5000, &[Ours, Floor, UpstreamTuned], &goals).await
+                race(
+                    Work::Join,
+                    5000,
+                    &[Ours, OneReplica, Floor, UpstreamTuned],
+                    &goals,
+                )
+                .await
             }
             Self::Arrivals => arrivals::steady(heat, sized(5000), sized(100)).await,
             Self::LoneJoin => arrivals::lone(heat, sized(5000), sized(100)).await,
@@ -140,6 +155,16 @@ impl Scenario {
                 race(Work::Delete, 500, &[Ours, UpstreamTuned], &goals).await
             }
             Self::Terminated1000 => race(Work::Delete, 1000, &[Ours], &[few_requests]).await,
+            Self::Routes100 => {
+                let goals = [Ratio(SECONDS, OneReplica, 1.25)];
+                race(
+                    Work::Route,
+                    100,
+                    &[Ours, OneReplica, UpstreamDefault],
+                    &goals,
+                )
+                .await
+            }
             Self::Routes200 => {
                 let goals = [
                     Ratio(SECONDS, UpstreamDefault, 0.5),

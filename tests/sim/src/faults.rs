@@ -2,12 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bulkhead_client::Lookup;
+use bulkhead_proto::v1::GetInstanceRequest;
+use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::{
     clock,
     process::Process,
     random::{chance, millis, one_of, seconds},
+    replicas,
     world::{Link, Network, Replica, State, World},
 };
 
@@ -35,11 +39,12 @@ pub enum Fault {
     CloudSlow,
     LaggingReads,
     Blackout,
+    GreedyClients,
 }
 
 impl Fault {
     /// The faults of one lane follow each other, and the lanes run side by side.
-    pub const LANES: [&[Self]; 5] = {
+    pub const LANES: [&[Self]; 6] = {
         use Fault::*;
         [
             &[ControllerCrash, ControllerStop],
@@ -60,12 +65,13 @@ impl Fault {
                 LaggingReads,
                 Blackout,
             ],
+            &[GreedyClients],
         ]
     };
 }
 
 /// Inflicts these faults one after another, and begins none after `end`.
-pub(crate) async fn run_lane(world: &World, faults: &[Fault], end: Duration) {
+pub(crate) async fn run_lane(world: &Arc<World>, faults: &[Fault], end: Duration) {
     loop {
         sleep(seconds(1, 25)).await;
         match fastrand::u8(..4) {
@@ -87,7 +93,7 @@ async fn after_some(world: &World, writes: fn(&State) -> u64) {
     let _ = timeout(Duration::from_secs(20), written).await;
 }
 
-async fn inflict(world: &World, fault: Fault) {
+async fn inflict(world: &Arc<World>, fault: Fault) {
     let of_views = matches!(
         fault,
         Fault::StaleView | Fault::MissedEvents | Fault::Partition
@@ -141,6 +147,24 @@ async fn inflict(world: &World, fault: Fault) {
         }
         Fault::Blackout => {
             set_for_a_while(world, fault, |state| &mut state.cloud.blackout, true).await
+        }
+        Fault::GreedyClients => {
+            let clients = join_all([0, 1].map(|replica| spend_the_budget(world, replica)));
+            let _ = timeout(seconds(20, 60), clients).await;
+        }
+    }
+}
+
+/// Keeps a provider looking up instances that do not exist, whether it serves the leader or not.
+async fn spend_the_budget(world: &Arc<World>, replica: usize) {
+    let client = replicas::client(world, replica);
+    for serial in 0u64.. {
+        let request = GetInstanceRequest {
+            provider_id: format!("m{}", 1_000_000 + serial),
+            ..Default::default()
+        };
+        if let Lookup::Unknown(_) = client.get_instance(request).await {
+            sleep(millis(100, 300)).await;
         }
     }
 }

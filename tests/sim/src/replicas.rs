@@ -98,6 +98,13 @@ async fn run_controller(
     controller_svc::serve(flags, peers, stop).await.map(drop)
 }
 
+/// Another client of a replica's provider.
+pub(crate) fn client(world: &Arc<World>, replica: usize) -> Client {
+    let (world, process) = (world.clone(), Process::new("client"));
+    let connect = move || connect(world.clone(), replica, process.clone());
+    Client::with_connector("a provider", connect, "client").expect("a plain name")
+}
+
 async fn connect(
     world: Arc<World>,
     replica: usize,
@@ -127,9 +134,12 @@ async fn run_provider(
         state.replicas[replica].listener = Some(listener);
     });
     let (mut registry, mut tasks) = (Registry::default(), JoinSet::new());
+    let defaults = BudgetSettings::default();
     let shares = BudgetSettings {
         replicas: world.settings.replicas,
-        ..BudgetSettings::default()
+        read_share: defaults.read_share * world.settings.share,
+        write_share: defaults.write_share * world.settings.share,
+        ..defaults
     };
     let budget = Budget::new(shares, &[], &mut registry);
     let cloud = Arc::new(CloudApi::new(world, process.clone()));

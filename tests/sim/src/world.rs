@@ -103,8 +103,9 @@ impl World {
         let settings = Settings {
             grace: Duration::from_secs(15),
             renew_deadline: Duration::from_secs(10),
+            replicas: 3,
             // A small share of the budget gives a dozen Nodes the queues of hundreds.
-            replicas: one_of(&[2, 6, 10]),
+            share: one_of(&[0.5, 0.2, 0.1]),
         };
         let cloud = Cloud::new();
         let tables = Tables {

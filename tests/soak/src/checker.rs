@@ -65,6 +65,8 @@ pub struct Settings {
     pub renew_deadline: Duration,
     /// The provider's `--replicas`.
     pub replicas: u32,
+    /// The provider's shares, as a part of the default ones.
+    pub share: f64,
 }
 
 pub struct Checker {
@@ -92,7 +94,7 @@ impl Checker {
             machines: BTreeMap::new(),
             holders: HashMap::new(),
             nodes: BTreeMap::new(),
-            budgets: Budgets::new(settings.replicas),
+            budgets: Budgets::new(settings),
             freezes: HashMap::new(),
             memory: BTreeMap::new(),
             findings: Findings::default(),

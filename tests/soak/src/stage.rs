@@ -111,6 +111,7 @@ impl Stage {
             grace: pace.grace,
             renew_deadline: pace.renew_deadline,
             replicas: REPLICAS,
+            share: 1.0,
         };
         let (mut checker, began) = (Checker::new(settings, tables), Instant::now());
         journal("the services start; the checker counts its times from here");

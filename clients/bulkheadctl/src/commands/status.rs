@@ -8,7 +8,7 @@ use crate::{
     output::{Output, enum_word, fields, items, seconds, table},
 };
 
-const SUMMARY: [(&str, &str); 11] = [
+const SUMMARY: [(&str, &str); 12] = [
     ("Endpoint", "/endpoint"),
     ("Version", "/version"),
     ("Cloud", "/cloud"),
@@ -20,6 +20,7 @@ const SUMMARY: [(&str, &str); 11] = [
     ("Listed, seconds ago", "/listingAgeSeconds"),
     ("Listing error", "/listingError"),
     ("Watchers", "/watchers"),
+    ("Borrowing for the leader", "/borrowing"),
 ];
 const BUDGETS: [(&str, &str); 7] = [
     ("ACTION", "/action"),
@@ -77,6 +78,7 @@ pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
         "listingAgeSeconds": seconds(status.listing_age),
         "listingError": status.listing_error,
         "watchers": status.watchers,
+        "borrowing": status.borrowing,
         "budgets": Value::from_iter(budgets),
         "clients": Value::from_iter(clients),
     });

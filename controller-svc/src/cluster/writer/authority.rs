@@ -1,11 +1,13 @@
 //! Tells the provider for how long this process is sure to lead, so that it sends nothing later.
 
+mod loan;
+
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use bulkhead_client::{Client, Error};
 use bulkhead_proto::v1::{self, RenewAuthorityRequest};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Code;
 
 use crate::cluster::fence::Fence;
@@ -19,11 +21,13 @@ pub(crate) struct Authority {
     term: String,
     provider: Client,
     /// By the client's epoch, which stands for one provider process.
-    loans: Mutex<BTreeMap<u64, Loans>>,
+    calls: Mutex<BTreeMap<u64, Calls>>,
+    /// The provider that may be using the standbys' budget, by epoch, and until when.
+    borrower: Mutex<Option<(u64, Instant)>>,
 }
 
 #[derive(Default)]
-struct Loans {
+struct Calls {
     /// How many calls have not been seen to end.
     unfinished: usize,
     /// The latest deadline that the provider was given.
@@ -44,7 +48,8 @@ impl Authority {
             fence,
             term,
             provider,
-            loans: Mutex::default(),
+            calls: Mutex::default(),
+            borrower: Mutex::default(),
         }
     }
 
@@ -67,7 +72,7 @@ impl Authority {
                 reading => reading?,
             },
         };
-        self.loans
+        self.calls
             .lock()
             .entry(reading.epoch)
             .or_default()
@@ -78,19 +83,20 @@ impl Authority {
             never = self.keep_renewing(&reading) => match never {},
         };
         if matches!(result, Ok(_) | Err(Error::Provider(_))) {
-            (self.loans.lock().entry(reading.epoch))
-                .and_modify(|loans| loans.unfinished = loans.unfinished.saturating_sub(1));
+            (self.calls.lock().entry(reading.epoch))
+                .and_modify(|calls| calls.unfinished = calls.unfinished.saturating_sub(1));
         }
         result
     }
 
     /// Closes the fence, and says whether no provider can still be writing for this term. If one
-    /// can, the Lease must be left to expire.
+    /// can, the Lease must be left to expire. By then none has the standbys' budget.
     pub async fn end(&self) -> bool {
         self.fence.close();
-        let mut unfinished = std::mem::take(&mut *self.loans.lock());
-        unfinished.retain(|_, loans| loans.unfinished > 0 && loans.until > Some(Instant::now()));
-        if !unfinished.is_empty() {
+        let mut unfinished = std::mem::take(&mut *self.calls.lock());
+        unfinished.retain(|_, calls| calls.unfinished > 0 && calls.until > Some(Instant::now()));
+        let mut borrower = self.borrower.lock().take();
+        if !unfinished.is_empty() || borrower.is_some_and(|(_, until)| until > Instant::now()) {
             let authority = v1::Authority {
                 term: self.term.clone(),
                 ..Default::default()
@@ -98,11 +104,16 @@ impl Authority {
             let request = RenewAuthorityRequest {
                 authority: Some(authority),
                 end: true,
+                ..Default::default()
             };
             let provider = self.provider.with_timeout(END_DEADLINE);
             if provider.renew_authority(request).await.is_ok() {
                 unfinished.remove(&provider.epoch());
+                borrower.take_if(|(epoch, _)| *epoch == provider.epoch());
             }
+        }
+        if let Some((_, until)) = borrower {
+            sleep_until(until).await;
         }
         unfinished.is_empty()
     }
@@ -122,20 +133,28 @@ impl Authority {
     async fn renew(&self, authority: Option<v1::Authority>) -> Result<ClockReading, Error> {
         let request = RenewAuthorityRequest {
             authority,
-            end: false,
+            ..Default::default()
         };
         let clock = self.provider.renew_authority(request).await?.clock;
-        Ok(ClockReading {
+        Ok(self.just_read(clock))
+    }
+
+    fn just_read(&self, clock: String) -> ClockReading {
+        ClockReading {
             clock,
             came_at: Instant::now(),
             epoch: self.provider.epoch(),
-        })
+        }
+    }
+
+    fn counted_from(&self, reading: &ClockReading) -> v1::Authority {
+        let until = self.fence.deadline();
+        self.calls.lock().entry(reading.epoch).or_default().until = until;
+        self.lasting(until, reading)
     }
 
     /// The provider read its clock before the reading came, so its deadline is never past ours.
-    fn counted_from(&self, reading: &ClockReading) -> v1::Authority {
-        let until = self.fence.deadline();
-        self.loans.lock().entry(reading.epoch).or_default().until = until;
+    fn lasting(&self, until: Option<Instant>, reading: &ClockReading) -> v1::Authority {
         let valid_for = until.map(|until| until.duration_since(reading.came_at));
         v1::Authority {
             term: self.term.clone(),

@@ -32,7 +32,7 @@ async fn a_term_runs_to_the_latest_deadline_given_counted_from_its_reading() {
         sleep(secs(5)).await;
         let request = RenewAuthorityRequest {
             authority: Some(terms.authority("a", 3)),
-            end: false,
+            ..Default::default()
         };
         terms.renew(&request).unwrap();
         terms.permit_for(&terms.authority("other", 60)).unwrap();
@@ -61,7 +61,7 @@ async fn only_a_reading_that_this_provider_gave_counts() {
         assert_eq!(refusal.code(), Code::Aborted);
         let renewal = RenewAuthorityRequest {
             authority: Some(authority),
-            end: false,
+            ..Default::default()
         };
         assert_eq!(terms.renew(&renewal), Ok(good.since.clone()));
     }

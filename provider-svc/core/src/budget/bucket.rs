@@ -1,4 +1,5 @@
-//! A token bucket that halves when the cloud throttles, and grows back steadily.
+//! A token bucket that halves when the cloud throttles, grows back steadily, and is larger during
+//! a loan.
 
 use std::time::Duration;
 
@@ -19,8 +20,17 @@ pub(crate) struct Allowance {
     pub rate: f64,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowances {
+    pub own: Allowance,
+    /// With what the other replicas lend.
+    pub borrowing: Allowance,
+}
+
 pub(super) struct Bucket {
-    pub allowance: Allowance,
+    allowances: Allowances,
+    /// The loan ends by the clock, so a process that was frozen wakes up without it.
+    borrowed_until: Instant,
     /// 1 unless throttled lately.
     scale: f64,
     tokens: f64,
@@ -32,29 +42,45 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(allowance: Allowance, now: Instant) -> Self {
+    pub fn new(allowances: Allowances, now: Instant) -> Self {
         Self {
-            allowance,
+            allowances,
+            borrowed_until: now,
             scale: 1.0,
-            tokens: allowance.burst,
+            tokens: allowances.own.burst,
             held: 0,
             refilled_at: now,
             shrunk_at: None,
         }
     }
 
+    /// As of the last look at the tokens.
+    pub fn allowance(&self) -> Allowance {
+        match self.refilled_at < self.borrowed_until {
+            true => self.allowances.borrowing,
+            false => self.allowances.own,
+        }
+    }
+
     pub fn rate(&self) -> f64 {
-        self.allowance.rate * self.scale
+        self.allowance().rate * self.scale
     }
 
     pub fn tokens(&mut self, now: Instant) -> f64 {
+        if (self.refilled_at..now).contains(&self.borrowed_until) {
+            self.refill(self.borrowed_until);
+        }
+        self.refill(now);
+        self.tokens
+    }
+
+    fn refill(&mut self, now: Instant) {
         let elapsed = now.duration_since(self.refilled_at).as_secs_f64();
         let gained = elapsed * self.rate();
         self.refilled_at = now;
         self.scale = (self.scale + elapsed * RECOVERY).min(1.0);
-        let room = (self.allowance.burst * self.scale).max(1.0) - self.held as f64;
+        let room = (self.allowance().burst * self.scale).max(1.0) - self.held as f64;
         self.tokens = (self.tokens + gained).min(room.max(0.0));
-        self.tokens
     }
 
     /// How long until a token is there.
@@ -71,9 +97,20 @@ impl Bucket {
         self.tokens += count as f64;
     }
 
-    pub fn resize(&mut self, allowance: Allowance, now: Instant) {
+    pub fn resize(&mut self, allowances: Allowances, now: Instant) {
         self.tokens(now);
-        self.allowance = allowance;
+        self.allowances = allowances;
+    }
+
+    /// A loan brings no tokens, since the last borrower may just have spent them.
+    pub fn borrow_until(&mut self, until: Instant, now: Instant) {
+        self.tokens(now);
+        self.borrowed_until = until;
+    }
+
+    /// For a loan that nobody has had before.
+    pub fn add_lent_burst(&mut self) {
+        self.tokens += self.allowances.borrowing.burst - self.allowances.own.burst;
     }
 
     pub fn throttled(&mut self, now: Instant) {
@@ -84,7 +121,7 @@ impl Bucket {
     pub fn shrink(&mut self, now: Instant) {
         self.tokens(now);
         if self.shrunk_at.is_none_or(|at| now >= at + ONE_BURST) {
-            let floor = (SLOWEST_RATE / self.allowance.rate).clamp(SMALLEST_SCALE, 1.0);
+            let floor = (SLOWEST_RATE / self.allowance().rate).clamp(SMALLEST_SCALE, 1.0);
             self.scale = (self.scale / 2.0).max(floor);
             self.shrunk_at = Some(now);
         }

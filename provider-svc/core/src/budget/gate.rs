@@ -12,7 +12,7 @@ use tokio::{
 use super::{
     Action, ActionKind,
     breaker::Breaker,
-    bucket::{Allowance, Bucket},
+    bucket::{Allowances, Bucket},
 };
 use crate::{
     caller::Caller,
@@ -115,12 +115,12 @@ impl Drop for Tokens {
 }
 
 impl Gate {
-    pub fn new(action: Action, allowance: Allowance) -> Self {
+    pub fn new(action: Action, allowances: Allowances) -> Self {
         Self {
             action,
             label: action.label(),
             state: Mutex::new(GateState {
-                bucket: Bucket::new(allowance, Instant::now()),
+                bucket: Bucket::new(allowances, Instant::now()),
                 breaker: Breaker::default(),
                 queue: FairQueue::default(),
             }),
@@ -200,9 +200,18 @@ impl Gate {
         self.state.lock().bucket.shrink(Instant::now());
     }
 
-    pub fn resize(&self, allowance: Allowance) {
+    pub fn resize(&self, allowances: Allowances) {
         let mut state = self.state.lock();
-        state.bucket.resize(allowance, Instant::now());
+        state.bucket.resize(allowances, Instant::now());
+        state.wake_head();
+    }
+
+    pub fn borrow_until(&self, until: Instant, with_burst: bool) {
+        let mut state = self.state.lock();
+        state.bucket.borrow_until(until, Instant::now());
+        if with_burst {
+            state.bucket.add_lent_burst();
+        }
         state.wake_head();
     }
 
@@ -211,8 +220,8 @@ impl Gate {
         BudgetStatus {
             action: self.label.clone(),
             tokens: state.bucket.tokens(Instant::now()).max(0.0),
-            burst: state.bucket.allowance.burst,
-            configured_rate: state.bucket.allowance.rate,
+            burst: state.bucket.allowance().burst,
+            configured_rate: state.bucket.allowance().rate,
             rate: state.bucket.rate(),
             waiting: state.queue.len().try_into().unwrap_or(i32::MAX),
             breaker_open: state.breaker.is_open(),

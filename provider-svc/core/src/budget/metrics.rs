@@ -100,6 +100,9 @@ impl Collector for BudgetGauges {
                 family.encode_family(&labels)?.encode_gauge(&read(budget))?;
             }
         }
-        Ok(())
+        let help = "1 while this replica serves the leader, and uses what the others lend.";
+        let borrowing = self.0.upgrade().is_some_and(|budget| budget.is_borrowing());
+        (encoder.encode_descriptor("budget_borrowing", help, None, MetricType::Gauge)?)
+            .encode_gauge(&i64::from(borrowing))
     }
 }

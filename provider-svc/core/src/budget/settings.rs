@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, ActionKind, bucket::Allowance};
+use super::{
+    Action, ActionKind,
+    bucket::{Allowance, Allowances},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BudgetSettings {
@@ -10,6 +13,8 @@ pub struct BudgetSettings {
     pub write_share: f64,
     /// How many processes divide those shares between them.
     pub replicas: u32,
+    /// What each keeps of its part. It lends the rest to the one that serves the leader.
+    pub own_part: f64,
     /// An account's own bucket size and refill rate, where they are not the documented ones.
     pub cloud_limits: BTreeMap<String, (f64, f64)>,
     /// Shares of single actions, in place of the read or write share.
@@ -22,6 +27,7 @@ impl Default for BudgetSettings {
             read_share: 0.25,
             write_share: 0.5,
             replicas: 1,
+            own_part: 1.0 / 6.0,
             cloud_limits: BTreeMap::new(),
             action_shares: BTreeMap::new(),
         }
@@ -39,19 +45,32 @@ pub enum SettingsError {
 }
 
 impl BudgetSettings {
-    pub(super) fn allowance(&self, action: Action) -> Allowance {
+    pub(super) fn lends(&self) -> bool {
+        self.replicas > 1 && self.own_part < 1.0
+    }
+
+    /// The borrower's and the other replicas' own add up to the cluster's share.
+    pub(super) fn allowances(&self, action: Action) -> Allowances {
         let (label, documented) = (action.label(), (action.size, action.refill));
         let (size, refill) = *self.cloud_limits.get(&label).unwrap_or(&documented);
         let share = match (self.action_shares.get(&label), action.kind) {
             (Some(share), _) => *share,
             (None, ActionKind::Read) => self.read_share,
             (None, ActionKind::Write) => self.write_share,
-        } / f64::from(self.replicas);
-        Allowance {
-            burst: (size * share).max(1.0),
+        };
+        let replicas = f64::from(self.replicas);
+        let kept = if self.lends() { self.own_part } else { 1.0 };
+        let own = Allowance {
+            burst: (size * share * kept / replicas).max(1.0),
             // The product of two tiny numbers is zero, and the bucket divides by its rate.
-            rate: (refill * share).max(f64::MIN_POSITIVE),
-        }
+            rate: (refill * share * kept / replicas).max(f64::MIN_POSITIVE),
+        };
+        let rest = |whole: f64, own: f64| (whole * share - own * (replicas - 1.0)).max(own);
+        let borrowing = Allowance {
+            burst: rest(size, own.burst),
+            rate: rest(refill, own.rate),
+        };
+        Allowances { own, borrowing }
     }
 
     /// Records the account's own bucket for an action, named in any letter case.
@@ -129,17 +148,25 @@ mod tests {
     fn the_allowance_follows_kind_replicas_and_raised_limits() {
         let read = Action::read("Read", 100.0, 20.0);
         let write = Action::write("Write", 50.0, 5.0);
-        let allowance = |burst, rate| Allowance { burst, rate };
+        let sizes = |settings: &BudgetSettings, action| {
+            let Allowances { own, borrowing } = settings.allowances(action);
+            [own, borrowing].map(|it| (it.burst, it.rate))
+        };
         let mut settings = BudgetSettings::default();
-        assert_eq!(settings.allowance(read), allowance(25.0, 5.0));
-        assert_eq!(settings.allowance(write), allowance(25.0, 2.5));
+        assert_eq!(sizes(&settings, read), [(25.0, 5.0); 2]);
+        assert_eq!(sizes(&settings, write), [(25.0, 2.5); 2]);
         let tiny = Action::read("Tiny", 1.0, 1.0);
-        assert_eq!(settings.allowance(tiny), allowance(1.0, 0.25));
+        assert_eq!(sizes(&settings, tiny), [(1.0, 0.25); 2]);
 
-        settings.replicas = 2;
+        (settings.replicas, settings.own_part) = (2, 1.0);
         let (name, limit) = parse_cloud_limit("read=400/80").unwrap();
         settings.set_cloud_limit(&[read], &name, limit).unwrap();
-        assert_eq!(settings.allowance(read), allowance(50.0, 10.0));
+        assert_eq!(sizes(&settings, read), [(50.0, 10.0); 2]);
         assert!(settings.set_cloud_limit(&[read], "Raed", limit).is_err());
+
+        (settings.replicas, settings.own_part) = (4, 0.125);
+        assert_eq!(sizes(&settings, read), [(3.125, 0.625), (90.625, 18.125)]);
+        // No bucket is under one token, which the borrower must leave to the others.
+        assert_eq!(sizes(&settings, write).map(|it| it.0), [1.0, 22.0]);
     }
 }

@@ -15,6 +15,7 @@ use crate::{
     Provider,
     authority::Permit,
     inventory::{Packed, ReadOptions},
+    leadership,
 };
 
 pub(super) struct IdentityHandlers {
@@ -55,6 +56,7 @@ impl IdentityService for IdentityHandlers {
             listing_error: (inventory.listing_error.map(|e| e.to_string())).unwrap_or_default(),
             watchers: inventory.watchers.try_into().unwrap_or(i32::MAX),
             clients: self.clients.busiest(),
+            borrowing: self.provider.budget.is_borrowing(),
         }))
     }
 
@@ -89,7 +91,8 @@ impl IdentityService for IdentityHandlers {
         request: Request<RenewAuthorityRequest>,
     ) -> Result<Response<RenewAuthorityResponse>, Status> {
         Peer::of(&request)?.require_writer()?;
-        let clock = self.provider.terms.renew(request.get_ref())?;
-        Ok(Response::new(RenewAuthorityResponse { clock }))
+        let Provider { terms, budget, .. } = &self.provider;
+        let answer = leadership::renew(terms, budget, request.get_ref())?;
+        Ok(Response::new(answer))
     }
 }

@@ -6,11 +6,14 @@ use anyhow::{Context, Result};
 use bulkhead_lab::ec2::{CLUSTER, Ec2, REGION, SUBNET, VPC};
 use bulkhead_lab::{Launch, Service};
 
-use super::stage::{Bulkhead, Stage};
+use super::stage::{Bulkhead, Stage, start_as_installed};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contestant {
+    /// As the chart installs it on three control-plane Nodes.
     Ours,
+    /// One provider and one controller, without an election.
+    OneReplica,
     /// A client that knows every answer, and only makes each Node's two writes.
     Floor,
     UpstreamDefault,
@@ -18,8 +21,9 @@ pub enum Contestant {
 }
 
 impl Contestant {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Ours,
+        Self::OneReplica,
         Self::Floor,
         Self::UpstreamDefault,
         Self::UpstreamTuned,
@@ -28,6 +32,7 @@ impl Contestant {
     pub fn name(self) -> &'static str {
         match self {
             Self::Ours => "Bulkhead",
+            Self::OneReplica => "one replica",
             Self::Floor => "floor",
             Self::UpstreamDefault => "upstream, default",
             Self::UpstreamTuned => "upstream, tuned",
@@ -62,7 +67,10 @@ impl Heat<'_> {
     pub fn line_up(&self, wanted: &[Contestant]) -> Vec<Contestant> {
         let present = |contestant: &Contestant| {
             self.upstream.binary.is_some()
-                || matches!(contestant, Contestant::Ours | Contestant::Floor)
+                || !matches!(
+                    contestant,
+                    Contestant::UpstreamDefault | Contestant::UpstreamTuned
+                )
         };
         let mut line_up: Vec<_> = wanted.iter().copied().filter(present).collect();
         let first = self.number % line_up.len();
@@ -70,7 +78,8 @@ impl Heat<'_> {
         line_up
     }
 
-    /// Its processes; the floor has none. With `cluster_cidr`, it also programs routes.
+    /// Its processes, the standbys last; the floor has none. With `cluster_cidr`, it also programs
+    /// routes.
     pub async fn start(
         &self,
         contestant: Contestant,
@@ -85,7 +94,8 @@ impl Heat<'_> {
         let upstream = || anyhow::Ok(self.upstream.launch(stage, ec2)?.arg(&routes));
         Ok(match contestant {
             Contestant::Floor => Vec::new(),
-            Contestant::Ours => {
+            Contestant::Ours => start_as_installed(stage, ec2, cluster_cidr).await?,
+            Contestant::OneReplica => {
                 let ours = Bulkhead::start_with(stage, ec2, cluster_cidr).await?;
                 vec![ours.provider, ours.controller]
             }

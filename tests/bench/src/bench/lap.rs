@@ -14,6 +14,8 @@ pub const REQUESTS: &str = "EC2 requests";
 pub const THROTTLED: &str = "throttled";
 pub const CPU: &str = "CPU seconds";
 pub const MEMORY: &str = "peak MiB";
+const STANDBY_CPU: &str = "standbys' CPU seconds";
+const STANDBY_MEMORY: &str = "standbys' peak MiB";
 pub const ONE_MORE: &str = "one more Node, ms";
 pub const AFTER_BURST: &str = "one more just after a burst, ms";
 pub const MEDIAN_JOIN: &str = "median join, ms";
@@ -33,18 +35,24 @@ impl Lap {
         ec2: &Ec2,
     ) -> Result<Self> {
         let mut measures = Vec::from_iter(took.map(|took| (SECONDS, took.as_secs_f64())));
-        let usages: Vec<_> = services.iter().map(|s| s.usage()).collect::<Result<_>>()?;
-        if !usages.is_empty() {
-            let peak: u64 = usages.iter().map(|usage| usage.peak_resident_bytes).sum();
-            measures.extend([
-                (REQUESTS, ec2.total_calls() as f64),
-                (THROTTLED, ec2.throttled() as f64),
-                (
-                    CPU,
-                    usages.iter().map(|usage| usage.cpu.as_secs_f64()).sum(),
-                ),
-                (MEMORY, peak as f64 / f64::from(1 << 20)),
-            ]);
+        if !services.is_empty() {
+            let (requests, throttled) = (ec2.total_calls() as f64, ec2.throttled() as f64);
+            measures.extend([(REQUESTS, requests), (THROTTLED, throttled)]);
+        }
+        let (working, standbys) = services.split_at(services.len().min(2));
+        for (group, cpu, memory) in [
+            (working, CPU, MEMORY),
+            (standbys, STANDBY_CPU, STANDBY_MEMORY),
+        ] {
+            let usages: Vec<_> = group.iter().map(|s| s.usage()).collect::<Result<_>>()?;
+            if !usages.is_empty() {
+                let peak: u64 = usages.iter().map(|usage| usage.peak_resident_bytes).sum();
+                let used: Duration = usages.iter().map(|usage| usage.cpu).sum();
+                measures.extend([
+                    (cpu, used.as_secs_f64()),
+                    (memory, peak as f64 / f64::from(1 << 20)),
+                ]);
+            }
         }
         Ok(Self {
             contestant,

@@ -76,6 +76,29 @@ impl Stage {
     }
 }
 
+/// Three providers, each with a controller. The first pair leads.
+pub async fn start_as_installed(
+    stage: &Stage,
+    ec2: &Ec2,
+    cluster_cidr: Option<&str>,
+) -> Result<Vec<Service>> {
+    let pair = async || {
+        let provider = Launch::provider(ec2).arg("--replicas=3").start().await?;
+        let controller = Launch::controller(&stage.cluster, &provider)
+            .without("--leader-elect")
+            .args(cluster_cidr.map(|cidr| format!("--cluster-cidr={cidr}")))
+            .start()
+            .await?;
+        anyhow::Ok([provider, controller])
+    };
+    let leader = pair().await?;
+    leader[1].wait_for_log("acquired the Lease").await?;
+    let (second, third) = tokio::try_join!(pair(), pair())?;
+    Ok(Vec::from_iter(
+        [leader, second, third].into_iter().flatten(),
+    ))
+}
+
 /// Both services, with their default flags but for leader election.
 pub struct Bulkhead {
     pub provider: Service,

@@ -29,6 +29,7 @@ async fn end(client: &Client, authority: &Authority) -> Result<()> {
     let request = RenewAuthorityRequest {
         authority: Some(authority.clone()),
         end: true,
+        ..Default::default()
     };
     Ok(client.renew_authority(request).await.map(drop)?)
 }

@@ -1,5 +1,6 @@
 //! The controller as a process: its flags, its outages, its Lease and its dry run.
 
+mod budget_loan;
 mod dry_run;
 pub mod election;
 mod flags;

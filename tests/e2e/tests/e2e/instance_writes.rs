@@ -196,7 +196,7 @@ fn sizes_of_terminations(ec2: &Ec2) -> Vec<usize> {
 async fn a_batch_is_cut_to_the_tokens_at_hand() -> Result<()> {
     let ec2 = Ec2::start()?;
     let instances = ec2.launch_many(100);
-    let launch = Launch::provider(&ec2).args(["--write-share=0.1", "--replicas=3"]);
+    let launch = Launch::provider(&ec2).args(["--write-share=0.1", "--replicas=3", "--own-part=1"]);
     // The bursts are the documented ones. The rates are 30 times those, or 20 instances a second.
     let provider = (launch.also("--cloud-limit=TerminatedInstances=1000/600"))
         .also("--cloud-limit=TerminateInstances=100/150")

@@ -20,6 +20,7 @@ const SETTINGS: Settings = Settings {
     grace: GRACE,
     renew_deadline: Duration::from_secs(10),
     replicas: 1,
+    share: 1.0,
 };
 const CIDR: &str = "2001:db8:0:1::/80";
 const GATEWAY_CIDR: &str = "2001:db8:0:2::/80";

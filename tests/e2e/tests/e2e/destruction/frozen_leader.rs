@@ -25,9 +25,11 @@ struct Replicas {
 
 impl Replicas {
     async fn start(lab: &Lab) -> Result<Self> {
-        // A sixth of that bucket is one termination at once, and then one every 2 s.
+        // The leader's provider gets a sixth of each write's bucket. Of the one given here, that is
+        // one termination at once, and then one every 2 s.
         let provider = (lab.provider()).args([
             "--replicas=3",
+            "--write-share=3/16",
             "--cloud-limit=TerminatedInstances=6/3",
             "--refresh-interval=2s",
         ]);

@@ -8,7 +8,7 @@ use super::{by_id, instances};
 #[tokio::test]
 async fn the_budget_is_turned_down_without_a_restart() -> Result<()> {
     let ec2 = Ec2::start()?;
-    let flags = ["--budget-file={dir}/budget", "--replicas=2"];
+    let flags = ["--budget-file={dir}/budget", "--replicas=2", "--own-part=1"];
     let provider = Launch::provider(&ec2).args(flags).start().await?;
     let rate = |action, rate| {
         let provider = &provider;

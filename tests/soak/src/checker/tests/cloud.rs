@@ -66,7 +66,7 @@ fn no_machine_is_terminated_under_a_second_node() {
 }
 
 #[test]
-fn replicas_divide_the_budget() {
+fn replicas_have_one_budget_less_what_the_absent_ones_keep() {
     let mut case = Case::new();
     case.checker = Checker::new(
         Settings {
@@ -76,7 +76,16 @@ fn replicas_divide_the_budget() {
         Tables::default(),
     );
     case.checker.provider_started("a", Duration::ZERO);
-    assert_eq!(case.burst(0, 8), []);
+    case.checker.provider_started("b", Duration::ZERO);
+    for _ in 0..13 {
+        case.checker.see_request(&CloudRequest {
+            at: Duration::ZERO,
+            provider: "b".into(),
+            action: "DescribeInstances".into(),
+            write: None,
+        });
+    }
+    assert_eq!(case.burst(0, 10), []);
     assert_eq!(case.burst(0, 1), [Rule::BudgetExceeded]);
 }
 
