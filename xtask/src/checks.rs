@@ -35,13 +35,19 @@ fn install_tools_and_test_go(filters: &[&str]) -> Result<()> {
     }
     if filters.is_empty() {
         contract::check()?;
-        run(go_command()?.args(["test", "./..."]))?;
+        // `lint` runs all of vet. The part that `go test` runs would go through client-go again.
+        run(go_command()?.args(["test", "-vet=off", "./..."]))?;
     }
     // So that no test spends minutes compiling client-go beside another.
     run(go_command()?.args(["build", "./..."]))
 }
 
 pub(crate) fn lint() -> Result<()> {
+    lint_without_clippy()?;
+    run(cargo("clippy").args(["--all-targets", "--", "-D", "warnings"]))
+}
+
+pub(crate) fn lint_without_clippy() -> Result<()> {
     let root = workspace_root();
     run(Command::new("cargo")
         .args(["fmt", "--all", "--check"])
@@ -59,8 +65,7 @@ pub(crate) fn lint() -> Result<()> {
     ensure!(complaints.is_empty(), "run gofmt on:\n{complaints}");
     run(go_command()?.args(["vet", "./..."]))?;
     client_is_light()?;
-    imports::check()?;
-    run(cargo("clippy").args(["--all-targets", "--", "-D", "warnings"]))
+    imports::check()
 }
 
 /// Without its default features, the Rust client must bring in nothing of a service's.

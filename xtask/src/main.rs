@@ -60,6 +60,7 @@ fn dispatch() -> Result<()> {
         }
         ["test", filters @ ..] => checks::test(filters),
         ["lint"] => checks::lint(),
+        ["lint", "--without-clippy"] => checks::lint_without_clippy(),
         ["check-contract"] => contract::check(),
         ["check-imports"] => imports::check(),
         ["generate"] => contract::generate(),
