@@ -2,7 +2,6 @@
 
 mod absence;
 mod absence_runs;
-mod answer;
 mod instances;
 mod listing_check;
 mod mirror;
@@ -12,8 +11,8 @@ mod sync;
 
 pub(crate) use self::{
     absence::AbsenceTracker,
-    answer::{InstanceEvent, Reading},
     instances::Instances,
     monitor::monitor,
+    recheck::Reading,
     sync::{follow_inventory, keep_rechecking, refresh_every},
 };

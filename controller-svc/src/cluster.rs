@@ -18,7 +18,7 @@ pub(crate) use self::{
     election::Elector,
     fence::Fence,
     node_watch::NodeWatch,
-    nodes::{NodeEvent, Nodes},
+    nodes::Nodes,
     reader::{Reader, Unknown, Watch},
     writer::{Authority, Report, WriteError, WritePath, Writer},
 };

@@ -11,6 +11,7 @@ mod runtime;
 mod cloud;
 mod cluster;
 
+mod change;
 mod connection;
 mod metrics;
 mod pace;

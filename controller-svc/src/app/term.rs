@@ -6,7 +6,7 @@ use bulkhead_decisions::model::{Cloud, Node};
 use bulkhead_service_kit::shutdown::first_death;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
-    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    sync::mpsc::{self, UnboundedReceiver},
     task::JoinSet,
     time::timeout,
 };
@@ -14,10 +14,11 @@ use tracing::{error, info};
 
 use super::service::Service;
 use crate::{
-    cloud::{self, AbsenceTracker, InstanceEvent, Instances},
-    cluster::{Authority, NodeEvent, Reader, WritePath},
+    change::{Change, Subscriber},
+    cloud::{self, AbsenceTracker, Instances},
+    cluster::{Authority, Reader, WritePath},
     connection::Connection,
-    context::{Change, Running, View},
+    context::{Running, View},
     controllers::Enabled,
     pace::Pace,
 };
@@ -32,12 +33,6 @@ pub(super) struct Term {
     controllers: Arc<[Arc<dyn Running>]>,
     tasks: JoinSet<()>,
     leader: Gauge,
-}
-
-enum News {
-    Node(NodeEvent),
-    Instance(InstanceEvent),
-    ProviderIsBack,
 }
 
 impl Term {
@@ -60,18 +55,16 @@ impl Term {
             metrics,
             ..
         } = service;
-        let (announce, news) = mpsc::unbounded_channel();
-        let (of_nodes, of_instances) = (announce.clone(), announce.clone());
-        nodes.subscribe(move |event| drop(of_nodes.send(News::Node(event))));
-        let _ = announce.send(News::Node(NodeEvent::Listed));
-        let subscriber = move |event| drop(of_instances.send(News::Instance(event)));
+        let (subscriber, changes) = mpsc::unbounded_channel();
+        nodes.subscribe(subscriber.clone());
+        let _ = subscriber.send(Change::Resumed { listed: true });
         let period = flags.node_monitor_period;
         let instances = Instances::new(
             peers.provider.clone(),
             nodes.clone(),
             period,
             peers.clock,
-            subscriber,
+            subscriber.clone(),
         );
 
         let able = Vec::from_iter(
@@ -110,7 +103,7 @@ impl Term {
                 metrics.clone(),
             )
         }));
-        let names = Vec::from_iter(controllers.iter().map(|one| one.name()));
+        let names = Vec::from_iter(able.iter().map(|one| one.policy.name()));
         info!(controllers = names.join(","), "running");
         metrics.leader.set(1);
 
@@ -119,9 +112,9 @@ impl Term {
             view.clone(),
             write_path.clone(),
             controllers.clone(),
-            news,
+            changes,
         ));
-        tasks.spawn(announce_returns(service.provider.clone(), announce));
+        tasks.spawn(announce_returns(service.provider.clone(), subscriber));
         tasks.spawn(cloud::follow_inventory(instances.clone()));
         tasks.spawn(cloud::refresh_every(
             flags.node_status_update_frequency,
@@ -207,70 +200,55 @@ async fn dispatch(
     view: Arc<View>,
     write_path: Arc<WritePath>,
     controllers: Arc<[Arc<dyn Running>]>,
-    mut news: UnboundedReceiver<News>,
+    mut changes: UnboundedReceiver<Change>,
 ) {
-    let tell = |change: Change| controllers.iter().for_each(|one| one.notice(&change));
-    while let Some(next) = news.recv().await {
-        match next {
-            News::ProviderIsBack => tell(Change::Resumed),
-            News::Node(NodeEvent::Listed) => {
-                view.absences.forget_all();
-                tell(Change::Resumed);
-            }
-            News::Node(NodeEvent::Changed { old, new }) => {
+    let tell = |change: &Change| controllers.iter().for_each(|one| one.notice(change));
+    while let Some(change) = changes.recv().await {
+        match &change {
+            Change::Node { old, new } => {
                 let claim = |node: &Option<Arc<Node>>| node.as_ref().map(|node| node.claim.clone());
-                for node in old
-                    .iter()
-                    .chain(&new)
-                    .filter(|_| claim(&old) != claim(&new))
-                {
-                    let id = node
-                        .claim
-                        .clone()
-                        .or_else(|| Some(view.instances.of(node)?.id[..].into()));
-                    let claimants = id.iter().flat_map(|id| view.nodes.claimants(id));
-                    claimants
-                        .filter(|name| *name != node.name)
-                        .for_each(|name| tell(Change::Around(name)));
+                if claim(old) != claim(new) {
+                    let rivals = old
+                        .iter()
+                        .chain(new)
+                        .flat_map(|node| other_claimants(&view, node));
+                    rivals.for_each(|name| tell(&Change::Around(name)));
                 }
-                if let (Some(deleted), None) = (&old, &new) {
+                if let (Some(deleted), None) = (old, new) {
                     view.instances.forget(deleted);
                     view.absences.forget(deleted);
                     write_path.forget(deleted);
                 }
-                tell(Change::Node { old, new });
             }
-            News::Instance(InstanceEvent::Changed { old, new }) => {
-                let rivals = Vec::from_iter(
-                    old.iter()
-                        .chain(&new)
-                        .flat_map(|one| view.nodes.rivals(one, "")),
-                );
-                if rivals.iter().any(|node| node.by_provider_id) {
-                    tell(Change::Instance { old, new });
+            Change::Instance { old, new } => {
+                let versions = old.iter().chain(new);
+                let claimants = Vec::from_iter(versions.flat_map(|one| view.nodes.rivals(one, "")));
+                for node in &claimants {
+                    tell(&Change::Around(node.name.clone()));
                 }
-                rivals
-                    .into_iter()
-                    .for_each(|node| tell(Change::Around(node.name)));
+                if !claimants.iter().any(|node| node.by_provider_id) {
+                    continue;
+                }
             }
-            News::Instance(InstanceEvent::Answered {
-                node,
-                controller,
-                batch,
-            }) => {
-                let asker = controllers.iter().find(|one| one.name() == controller);
-                asker
-                    .into_iter()
-                    .for_each(|one| one.notice(&Change::Answered(node.clone(), batch.clone())));
-            }
+            Change::Resumed { listed: true } => view.absences.forget_all(),
+            Change::Resumed { .. } | Change::Around(_) | Change::Answered { .. } => {}
         }
+        tell(&change);
     }
 }
 
-async fn announce_returns(provider: Arc<Connection>, announce: UnboundedSender<News>) {
+/// The other Nodes whose providerID names this Node's instance.
+fn other_claimants(view: &View, node: &Node) -> Vec<Arc<str>> {
+    let by_name = || Some(view.instances.of(node)?.id[..].into());
+    let id = node.claim.clone().or_else(by_name);
+    let claimants = id.iter().flat_map(|id| view.nodes.claimants(id));
+    claimants.filter(|name| *name != node.name).collect()
+}
+
+async fn announce_returns(provider: Arc<Connection>, subscriber: Subscriber) {
     loop {
         provider.until_down().await;
         provider.until_up().await;
-        let _ = announce.send(News::ProviderIsBack);
+        let _ = subscriber.send(Change::Resumed { listed: false });
     }
 }

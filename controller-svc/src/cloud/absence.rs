@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    absence_runs::Runs, answer::Reading, instances::Instances, listing_check::ListingCheck,
+    absence_runs::Runs, instances::Instances, listing_check::ListingCheck, recheck::Reading,
 };
 
 /// Remembers since when each Node's instance has been absent. All controllers share one.

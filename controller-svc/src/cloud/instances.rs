@@ -8,11 +8,11 @@ use bulkhead_proto::v1::{BatchGetInstancesRequest, GetInstanceRequest, Instance,
 use tokio::time::Instant;
 
 use super::{
-    answer::{InstanceEvent, Reading, Subscriber},
     mirror::Mirror,
-    recheck::Rechecks,
+    recheck::{Reading, Rechecks},
 };
 use crate::{
+    change::Subscriber,
     cluster::{Clock, Nodes},
     signal::Signal,
 };
@@ -36,9 +36,8 @@ impl Instances {
         nodes: Arc<Nodes>,
         monitor_period: Duration,
         clock: Clock,
-        subscriber: impl Fn(InstanceEvent) + Send + Sync + 'static,
+        subscriber: Subscriber,
     ) -> Arc<Self> {
-        let subscriber: Subscriber = Arc::new(subscriber);
         Arc::new(Self {
             rechecks: Rechecks::new(monitor_period, clock),
             mirror: Mirror::new(subscriber.clone()),

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use prost::Message;
 use tokio::time::Instant;
 
-use super::answer::{InstanceEvent, Subscriber};
+use crate::change::{Change, Subscriber};
 
 pub(super) struct Mirror {
     state: RwLock<State>,
@@ -121,12 +121,12 @@ impl Mirror {
         };
         state.entries.insert(id, entry);
         let new = Some(instance.clone());
-        (self.changes)(InstanceEvent::Changed { old, new });
+        let _ = self.changes.send(Change::Instance { old, new });
     }
 
     fn take_out(&self, state: &mut State, id: &str) {
         if let old @ Some(_) = state.remove(id) {
-            (self.changes)(InstanceEvent::Changed { old, new: None });
+            let _ = self.changes.send(Change::Instance { old, new: None });
         }
     }
 }
@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn a_name_matches_only_when_one_live_instance_has_it() {
-        let mirror = Mirror::new(Arc::new(drop));
+        let mirror = Mirror::new(unbounded_channel().0);
         let matched = || Some(mirror.only_one_named("host.corp")?.id.clone());
         mirror.put_watched(instance("m1", InstanceState::Running));
         assert_eq!(matched().as_deref(), Some("m1"));
@@ -195,7 +195,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_new_snapshot_announces_only_differences() {
         let (sender, changes) = unbounded_channel();
-        let mirror = Mirror::new(Arc::new(move |event| drop(sender.send(event))));
+        let mirror = Mirror::new(sender);
         mirror.put_watched(instance("kept", InstanceState::Running));
         mirror.put_watched(instance("left", InstanceState::Running));
         advance(Duration::from_secs(1)).await;
@@ -209,7 +209,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_read_does_not_undo_what_the_watch_sent_meanwhile() {
-        let mirror = Mirror::new(Arc::new(drop));
+        let mirror = Mirror::new(unbounded_channel().0);
         let (running, asked_at) = (instance("m1", InstanceState::Running), Instant::now());
         advance(Duration::from_secs(1)).await;
         mirror.put_watched(instance("m1", InstanceState::Terminated));

@@ -7,13 +7,19 @@ use bulkhead_proto::retry_delay;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::answer::Reading;
 use crate::cluster::Clock;
 
 /// Leaves a second for the answer, within the five that a young Node may wait.
 const LONGEST_TICK: Duration = Duration::from_secs(4);
 const YOUNG: Duration = Duration::from_secs(10 * 60);
 const LONGEST_GAP: Duration = Duration::from_secs(60);
+
+/// An answer from a read of the cloud that began after `asked_at`.
+#[derive(Clone, Debug)]
+pub(crate) struct Reading {
+    pub answer: Answer,
+    pub asked_at: Instant,
+}
 
 pub(crate) struct Rechecks {
     pub(super) tick: Duration,

@@ -10,8 +10,8 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tracing::{Instrument, Span, debug, info_span, warn};
 
-use super::{answer::InstanceEvent, instances::Instances};
-use crate::pace::Pace;
+use super::instances::Instances;
+use crate::{change::Change, pace::Pace};
 
 const WATCH_RETRY: Duration = Duration::from_secs(1);
 /// While listings fail there is no snapshot, and instances must be read by ID instead.
@@ -122,11 +122,10 @@ pub(crate) async fn keep_rechecking(instances: Arc<Instances>) {
 async fn recheck(instances: &Instances, nodes: Vec<Arc<Node>>) {
     for (node, reading) in nodes.iter().zip(instances.read_afresh(&nodes).await) {
         for controller in instances.rechecks.record(node, reading) {
-            let (node, batch) = (node.name.clone(), Span::current());
-            (instances.subscriber)(InstanceEvent::Answered {
-                node,
+            let _ = instances.subscriber.send(Change::Answered {
+                node: node.name.clone(),
                 controller,
-                batch,
+                batch: Span::current(),
             });
         }
     }

@@ -17,7 +17,10 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::trimmed::{Trimmed, map_event};
-use crate::signal::Signal;
+use crate::{
+    change::{Change, Subscriber},
+    signal::Signal,
+};
 
 /// Far longer than a provider serves an answer from its cache.
 const REMEMBER_DELETIONS: Duration = Duration::from_secs(15 * 60);
@@ -50,16 +53,6 @@ pub(crate) struct Listing {
     pub began: Instant,
 }
 
-pub(crate) enum NodeEvent {
-    /// `old` is `None` for a Node that was added, `new` for one that was deleted.
-    Changed {
-        old: Option<Arc<Node>>,
-        new: Option<Arc<Node>>,
-    },
-    /// The view is current, after a time in which it was not.
-    Listed,
-}
-
 struct State {
     writer: store::Writer<Stored>,
     claims: Claims,
@@ -72,7 +65,7 @@ struct State {
     /// How many of those Nodes have come back with the same pod CIDR.
     comebacks: u64,
     possible_comebacks: u8,
-    subscriber: Box<dyn Fn(NodeEvent) + Send>,
+    subscriber: Option<Subscriber>,
 }
 
 impl Nodes {
@@ -89,7 +82,7 @@ impl Nodes {
                 swept_at: Instant::now(),
                 comebacks: 0,
                 possible_comebacks: 0,
-                subscriber: Box::new(drop),
+                subscriber: None,
             }),
             cloud: Signal::default(),
             current: Signal::default(),
@@ -153,9 +146,9 @@ impl Nodes {
         }
     }
 
-    /// Replaces the last subscriber. It is called under a lock, so it must only pass the event on.
-    pub fn subscribe(&self, subscriber: impl Fn(NodeEvent) + Send + 'static) {
-        self.state.lock().subscriber = Box::new(subscriber);
+    /// Replaces the last subscriber.
+    pub fn subscribe(&self, subscriber: Subscriber) {
+        self.state.lock().subscriber = Some(subscriber);
     }
 
     /// Returns the listing that may make the view current again.
@@ -238,7 +231,7 @@ impl Nodes {
         if listing.serial == state.serial {
             state.possible_comebacks = POSSIBLE_COMEBACKS;
             self.current.set(Some(listing));
-            (state.subscriber)(NodeEvent::Listed);
+            state.tell(Change::Resumed { listed: true });
         }
         differs
     }
@@ -259,11 +252,17 @@ impl Nodes {
         old.iter().for_each(|node| state.claims.remove(node));
         new.iter().for_each(|node| state.claims.add(node));
         self.changed.notify_waiters();
-        (state.subscriber)(NodeEvent::Changed { old, new });
+        state.tell(Change::Node { old, new });
     }
 }
 
 impl State {
+    fn tell(&self, change: Change) {
+        if let Some(subscriber) = &self.subscriber {
+            let _ = subscriber.send(change);
+        }
+    }
+
     fn note_deletion(&mut self, node: &Node) {
         if self.swept_at.elapsed() >= REMEMBER_DELETIONS / 10 {
             self.deleted

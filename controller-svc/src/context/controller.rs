@@ -3,12 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use bulkhead_decisions::model::Node;
-use bulkhead_proto::v1::Instance;
 use tracing::Span;
 
 use super::view::View;
 use crate::{
+    change::Change,
     cluster::Writer,
     runtime::{Key, Queue, Tuning},
 };
@@ -52,26 +51,6 @@ pub(crate) enum Next {
     After(Duration),
 }
 
-/// What wakes controllers. A heartbeat is none of these.
-pub(crate) enum Change {
-    /// `old` is `None` for a Node that was added, `new` for one that was deleted.
-    Node {
-        old: Option<Arc<Node>>,
-        new: Option<Arc<Node>>,
-    },
-    /// One that a Node's providerID names.
-    Instance {
-        old: Option<Arc<Instance>>,
-        new: Option<Arc<Instance>>,
-    },
-    /// The instance of the Node of this name has changed, or who else claims it.
-    Around(Arc<str>),
-    /// The recheck that this controller asked for has its answer, from the batch of this span.
-    Answered(Arc<str>, Span),
-    /// The term has begun, or a peer is back: anything may need work.
-    Resumed,
-}
-
 /// One controller's handle on its term.
 #[derive(Clone)]
 pub(crate) struct Context<K = Job> {
@@ -89,6 +68,18 @@ impl<K: Key> Context<K> {
     /// The job's span becomes a child of `cause`.
     pub fn wake_within(&self, key: K, cause: Span) {
         self.queue.wake(key, Some(cause));
+    }
+}
+
+impl Context {
+    pub fn wake_node(&self, name: &Arc<str>) {
+        self.wake(Job::Node(name.clone()));
+    }
+
+    pub fn wake_every_node(&self) {
+        for node in self.view.nodes.all() {
+            self.wake_node(&node.name);
+        }
     }
 }
 

@@ -7,10 +7,11 @@ use tokio::time::Instant;
 use tracing::{Instrument, Span, debug, error, field::Empty, info_span, warn};
 
 use super::{
-    controller::{Change, Context, Controller, Next},
+    controller::{Context, Controller, Next},
     view::View,
 };
 use crate::{
+    change::Change,
     cluster::{WriteError, Writer},
     metrics::Metrics,
     pace::Pace,
@@ -19,7 +20,6 @@ use crate::{
 
 /// A controller at work, whatever its key.
 pub(crate) trait Running: Send + Sync {
-    fn name(&self) -> &'static str;
     fn notice(&self, change: &Change);
     /// Never ends. Dropping it aborts the jobs that are running.
     fn run(self: Arc<Self>) -> BoxFuture<'static, ()>;
@@ -36,10 +36,6 @@ pub(crate) struct Driver<C: Controller> {
 }
 
 impl<C: Controller> Running for Driver<C> {
-    fn name(&self) -> &'static str {
-        self.cx.controller
-    }
-
     fn notice(&self, change: &Change) {
         self.controller.notice(&self.cx, change);
     }

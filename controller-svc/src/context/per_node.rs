@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bulkhead_decisions::model::Node;
 
-use super::controller::{Change, Context, Controller, Job, Next};
-use crate::runtime::Tuning;
+use super::controller::{Context, Controller, Job, Next};
+use crate::{change::Change, runtime::Tuning};
 
 #[async_trait]
 pub(crate) trait NodeController: Send + Sync + 'static {
@@ -49,23 +49,22 @@ impl<C: NodeController> Controller for PerNode<C> {
     }
 
     fn notice(&self, cx: &Context, change: &Change) {
-        let job = |name: &Arc<str>| Job::Node(name.clone());
         match change {
-            Change::Node {
-                new: Some(node), ..
-            } => cx.wake(job(&node.name)),
-            Change::Node {
-                old: Some(node), ..
-            } => self.0.deleted(cx, node),
-            Change::Around(name) => cx.wake(job(name)),
-            Change::Answered(name, batch) => cx.wake_within(job(name), batch.clone()),
-            Change::Resumed => cx
-                .view
-                .nodes
-                .all()
-                .iter()
-                .for_each(|node| cx.wake(job(&node.name))),
-            Change::Node { .. } | Change::Instance { .. } => {}
+            Change::Node { old, new } => match (old, new) {
+                (_, Some(node)) => cx.wake_node(&node.name),
+                (Some(node), None) => self.0.deleted(cx, node),
+                (None, None) => {}
+            },
+            Change::Around(name) => cx.wake_node(name),
+            Change::Answered {
+                node,
+                controller,
+                batch,
+            } if *controller == cx.controller => {
+                cx.wake_within(Job::Node(node.clone()), batch.clone())
+            }
+            Change::Resumed { .. } => cx.wake_every_node(),
+            Change::Answered { .. } | Change::Instance { .. } => {}
         }
     }
 

@@ -24,9 +24,10 @@ use tracing::{Instrument, Span, error, info, info_span, warn};
 
 use self::schedule::{Finding, NotReady, Schedule};
 use crate::{
+    change::Change,
     cloud::Reading,
     cluster::WriteError,
-    context::{Change, Context, Controller, Job, Next},
+    context::{Context, Controller, Job, Next},
     metrics::{LeaderGauges, register},
 };
 
@@ -86,17 +87,14 @@ impl Controller for Lifecycle {
                     cx.wake(Job::Pass);
                 }
             }
-            Change::Around(name) | Change::Answered(name, _) => cx.wake(Job::Node(name.clone())),
-            Change::Resumed => {
+            Change::Around(name) => cx.wake_node(name),
+            Change::Answered { .. } => {}
+            Change::Resumed { .. } => {
                 for (uid, _) in self.verdicts.lock().drain() {
                     self.schedule.lock().record(&uid, Finding::Changed);
                 }
                 cx.wake(Job::Pass);
-                cx.view
-                    .nodes
-                    .all()
-                    .iter()
-                    .for_each(|node| cx.wake(Job::Node(node.name.clone())));
+                cx.wake_every_node();
             }
         }
     }
@@ -145,8 +143,9 @@ impl Lifecycle {
             }
             _ => {}
         }
-        new.into_iter()
-            .for_each(|node| cx.wake(Job::Node(node.name.clone())));
+        if let Some(node) = new {
+            cx.wake_node(&node.name);
+        }
     }
 
     /// Returns when to look again.

@@ -21,7 +21,8 @@ use tokio::time::{Instant, sleep_until};
 
 use self::state::{RouteMetrics, Router, what_routes_rest_on};
 use crate::{
-    context::{Change, Context, Controller, Job, Next},
+    change::Change,
+    context::{Context, Controller, Job, Next},
     runtime::Tuning,
 };
 
@@ -66,8 +67,8 @@ impl Controller for Router {
                 old: Some(old),
                 new: Some(new),
             } => bears_on_routes(old, new),
-            Change::Instance { .. } | Change::Around(_) | Change::Answered(..) => false,
-            Change::Resumed => true,
+            Change::Instance { .. } | Change::Around(_) | Change::Answered { .. } => false,
+            Change::Resumed { .. } => true,
         };
         if needs_a_pass {
             cx.wake(Job::Pass);

@@ -17,7 +17,8 @@ use tonic::Code;
 
 use self::history::{History, TagWrite};
 use crate::{
-    context::{Change, Context, Controller, Job, Next},
+    change::Change,
+    context::{Context, Controller, Job, Next},
     pace::Pace,
     runtime::Tuning,
 };
@@ -93,8 +94,8 @@ impl Controller for Tagger {
             Change::Instance { old, new } => {
                 old.as_ref().map(|it| &it.tags) != new.as_ref().map(|it| &it.tags)
             }
-            Change::Around(_) | Change::Answered(..) => false,
-            Change::Resumed => true,
+            Change::Around(_) | Change::Answered { .. } => false,
+            Change::Resumed { .. } => true,
         };
         if needs_a_pass {
             cx.wake(Job::Pass);
@@ -223,7 +224,7 @@ impl Tagger {
 
     fn mark_if_due(&self, cx: &Context, node: &Node) {
         if matches!(self.decide(cx, node), Decision::Mark(_)) {
-            cx.wake(Job::Node(node.name.clone()));
+            cx.wake_node(&node.name);
         }
     }
 

@@ -1,12 +1,12 @@
-use std::sync::mpsc::{Receiver, channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::*;
 
-fn view() -> (Nodes, Receiver<NodeEvent>) {
+fn view() -> (Nodes, UnboundedReceiver<Change>) {
     let nodes = Nodes::new(NodeSelector::default());
     nodes.set_cloud(Cloud::for_tests());
-    let (sender, events) = channel();
-    nodes.subscribe(move |event| drop(sender.send(event)));
+    let (sender, events) = unbounded_channel();
+    nodes.subscribe(sender);
     (nodes, events)
 }
 
@@ -29,37 +29,40 @@ fn list(nodes: &Nodes, listed: &[&Node]) -> Listing {
 }
 
 /// `+name` for an addition, `-name` for a deletion and `~name` for a change.
-fn announced(events: &Receiver<NodeEvent>) -> Vec<String> {
+fn announced(events: &mut UnboundedReceiver<Change>) -> Vec<String> {
     let spell = |event| match event {
-        NodeEvent::Changed { old: None, new } => format!("+{}", new.unwrap().name),
-        NodeEvent::Changed { old, new: None } => format!("-{}", old.unwrap().name),
-        NodeEvent::Changed { old, .. } => format!("~{}", old.unwrap().name),
-        NodeEvent::Listed => "listed".into(),
+        Change::Node { old: None, new } => format!("+{}", new.unwrap().name),
+        Change::Node { old, new: None } => format!("-{}", old.unwrap().name),
+        Change::Node { old, .. } => format!("~{}", old.unwrap().name),
+        Change::Resumed { listed: true } => "listed".into(),
+        _ => "something else".into(),
     };
-    events.try_iter().map(spell).collect()
+    std::iter::from_fn(|| events.try_recv().ok())
+        .map(spell)
+        .collect()
 }
 
 #[test]
 fn a_heartbeat_moves_the_version_and_is_not_announced() {
-    let ((nodes, events), node) = (view(), Node::named("a"));
+    let ((nodes, mut events), node) = (view(), Node::named("a"));
     let listing = list(&nodes, &[&node]);
     nodes.apply(Event::Apply(at(3, &node)), listing);
-    assert_eq!(announced(&events), ["+a", "listed"]);
+    assert_eq!(announced(&mut events), ["+a", "listed"]);
     assert_eq!(nodes.get_versioned("a").unwrap().1, 3);
 }
 
 #[test]
 fn a_relist_announces_missed_deletions_and_reused_names() {
-    let (nodes, events) = view();
+    let (nodes, mut events) = view();
     let [kept, gone, mut reused] =
         ["kept", "gone", "reused"].map(|name| Node::named(name).claiming("m1"));
     list(&nodes, &[&kept, &gone, &reused]);
-    announced(&events);
+    announced(&mut events);
 
     reused.uid = "another".into();
     list(&nodes, &[&kept, &reused.claiming("m2")]);
     assert_eq!(
-        announced(&events),
+        announced(&mut events),
         ["-reused", "+reused", "-gone", "listed"]
     );
     assert_eq!(nodes.claimants("m1"), ["kept".into()]);

@@ -1,0 +1,35 @@
+//! What the view of the Nodes and the mirror of the instances announce, and controllers wake for.
+
+use std::sync::Arc;
+
+use bulkhead_decisions::model::Node;
+use bulkhead_proto::v1::Instance;
+use tokio::sync::mpsc::UnboundedSender;
+use tracing::Span;
+
+/// Sending never waits, so it may be done under a lock.
+pub(crate) type Subscriber = UnboundedSender<Change>;
+
+/// A heartbeat is none of these.
+pub(crate) enum Change {
+    /// `old` is `None` for a Node that was added, `new` for one that was deleted.
+    Node {
+        old: Option<Arc<Node>>,
+        new: Option<Arc<Node>>,
+    },
+    /// Controllers hear only of one that a Node's providerID names.
+    Instance {
+        old: Option<Arc<Instance>>,
+        new: Option<Arc<Instance>>,
+    },
+    /// The instance of the Node of this name has changed, or who else claims it.
+    Around(Arc<str>),
+    /// A recheck that `controller` asked for has its answer.
+    Answered {
+        node: Arc<str>,
+        controller: &'static str,
+        batch: Span,
+    },
+    /// Anything may need work: the Nodes were listed anew, or else the provider is back.
+    Resumed { listed: bool },
+}
