@@ -6,7 +6,7 @@ mod per_node;
 mod view;
 
 pub(crate) use self::{
-    controller::{Context, Controller, Job, Next},
+    controller::{Context, Controller, Job},
     driver::{Driver, Running},
     per_node::{NodeController, NodeNext, PerNode},
     view::View,

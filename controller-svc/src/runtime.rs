@@ -5,5 +5,5 @@ mod workers;
 
 pub(crate) use self::{
     queue::{Key, Queue, Turn},
-    workers::{Outcome, Tuning, work},
+    workers::{Next, Outcome, Tuning, work},
 };

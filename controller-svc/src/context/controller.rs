@@ -1,6 +1,6 @@
 //! The trait that every controller implements, for a key of its own choice.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use tracing::Span;
@@ -9,21 +9,18 @@ use super::view::View;
 use crate::{
     change::Change,
     cluster::Writer,
-    runtime::{Key, Queue, Tuning},
+    runtime::{Key, Next, Queue, Tuning},
 };
 
 /// Made anew for each term. A job starts only while the view is current, and may be dropped at
 /// any await.
 #[async_trait]
 pub(crate) trait Controller: Send + Sync + 'static {
-    type Key: Key;
+    type Key: JobKey;
 
     fn tuning(&self) -> Tuning {
         Tuning::default()
     }
-
-    /// The Node that a job is about, for its span.
-    fn node_of(key: &Self::Key) -> Option<&str>;
 
     /// Wakes the keys that the change concerns. It must not wait.
     fn notice(&self, cx: &Context<Self::Key>, change: &Change);
@@ -37,18 +34,17 @@ pub(crate) trait Controller: Send + Sync + 'static {
     async fn reconcile(&self, cx: &Context<Self::Key>, key: &Self::Key) -> anyhow::Result<Next>;
 }
 
+pub(crate) trait JobKey: Key {
+    /// The Node that the job is about, if any, for its span.
+    fn node(&self) -> Option<&str>;
+}
+
 /// The key of a controller that looks at all Nodes together, and then writes to each alone, so
 /// that a write which hangs holds up no pass.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Job {
     Pass,
     Node(Arc<str>),
-}
-
-/// When to run again, if no change comes first.
-pub(crate) enum Next {
-    Done,
-    After(Duration),
 }
 
 /// One controller's handle on its term.
@@ -83,8 +79,8 @@ impl Context {
     }
 }
 
-impl Job {
-    pub fn node(&self) -> Option<&str> {
+impl JobKey for Job {
+    fn node(&self) -> Option<&str> {
         match self {
             Self::Pass => None,
             Self::Node(name) => Some(name),

@@ -1,13 +1,13 @@
 //! Runs one controller for one term, with its spans, metrics and log lines.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 use tracing::{Instrument, Span, debug, error, field::Empty, info_span, warn};
 
 use super::{
-    controller::{Context, Controller, Next},
+    controller::{Context, Controller, JobKey},
     view::View,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     cluster::{WriteError, Writer},
     metrics::Metrics,
     pace::Pace,
-    runtime::{Outcome, Queue, Turn, work},
+    runtime::{Next, Outcome, Queue, Turn, work},
 };
 
 /// A controller at work, whatever its key.
@@ -76,27 +76,18 @@ impl<C: Controller> Driver<C> {
     async fn take(self: Arc<Self>, mut turn: Turn<C::Key>) -> Outcome {
         self.cx.view.nodes.until_current().await;
         let (controller, started) = (self.cx.controller, Instant::now());
-        let (result, outcome) = match AssertUnwindSafe(self.attempt(&mut turn))
-            .catch_unwind()
-            .await
-        {
-            Ok(None) => return Outcome::Succeeded { again_after: None },
-            Ok(Some(Ok(Next::Done))) => ("success", Outcome::Succeeded { again_after: None }),
-            Ok(Some(Ok(Next::After(delay)))) => (
-                "success",
-                Outcome::Succeeded {
-                    again_after: Some(delay),
-                },
-            ),
+        let attempt = AssertUnwindSafe(self.attempt(&mut turn)).catch_unwind();
+        let (result, outcome) = match attempt.await {
+            Ok(None) => return Ok(Next::Done),
+            Ok(Some(Ok(next))) => ("success", Ok(next)),
             Ok(Some(Err(error))) => self.failed(&turn, &error),
             Err(_) => {
                 error!(controller, job = ?turn.key, "the controller panicked");
-                let wait_at_least = self.controller.tuning().retries.longest;
-                ("panic", Outcome::Failed { wait_at_least })
+                ("panic", Err(self.controller.tuning().retries.longest))
             }
         };
-        self.metrics
-            .reconciled(controller, result, started.elapsed());
+        let took = started.elapsed();
+        self.metrics.reconciled(controller, result, took);
         outcome
     }
 
@@ -116,15 +107,12 @@ impl<C: Controller> Driver<C> {
             otel.name = cx.controller,
             otel.status_code = Empty,
             controller = cx.controller,
-            node = C::node_of(&turn.key),
+            node = turn.key.node(),
             queued_ms = turn.waited.as_millis() as i64,
         );
         drop(cause);
-        let result = self
-            .controller
-            .reconcile(&cx, &turn.key)
-            .instrument(span.clone())
-            .await;
+        let job = self.controller.reconcile(&cx, &turn.key);
+        let result = job.instrument(span.clone()).await;
         if result.is_err() {
             span.record("otel.status_code", "ERROR");
         }
@@ -148,9 +136,7 @@ impl<C: Controller> Driver<C> {
         } else {
             debug!(controller, job = ?turn.key, cause, "will retry");
         }
-        let wait_at_least = write_error
-            .and_then(WriteError::retry_after)
-            .unwrap_or(Duration::ZERO);
-        (result, Outcome::Failed { wait_at_least })
+        let wait_at_least = write_error.and_then(WriteError::retry_after);
+        (result, Err(wait_at_least.unwrap_or_default()))
     }
 }

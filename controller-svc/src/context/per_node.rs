@@ -5,8 +5,11 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bulkhead_decisions::model::Node;
 
-use super::controller::{Context, Controller, Job, Next};
-use crate::{change::Change, runtime::Tuning};
+use super::controller::{Context, Controller, Job, JobKey};
+use crate::{
+    change::Change,
+    runtime::{Next, Tuning},
+};
 
 #[async_trait]
 pub(crate) trait NodeController: Send + Sync + 'static {
@@ -42,10 +45,6 @@ impl<C: NodeController> Controller for PerNode<C> {
 
     fn tuning(&self) -> Tuning {
         self.0.tuning()
-    }
-
-    fn node_of(job: &Job) -> Option<&str> {
-        job.node()
     }
 
     fn notice(&self, cx: &Context, change: &Change) {

@@ -27,8 +27,9 @@ use crate::{
     change::Change,
     cloud::Reading,
     cluster::WriteError,
-    context::{Context, Controller, Job, Next},
+    context::{Context, Controller, Job},
     metrics::{LeaderGauges, register},
+    runtime::Next,
 };
 
 pub(super) struct Lifecycle {
@@ -69,10 +70,6 @@ pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Life
 impl Controller for Lifecycle {
     type Key = Job;
 
-    fn node_of(job: &Job) -> Option<&str> {
-        job.node()
-    }
-
     fn notice(&self, cx: &Context, change: &Change) {
         match change {
             Change::Node { old, new } => self.node_changed(cx, old.as_deref(), new.as_deref()),
@@ -100,19 +97,16 @@ impl Controller for Lifecycle {
     }
 
     fn concerns(&self, cx: &Context, job: &Job) -> bool {
-        let has_work = |node: Arc<Node>| {
+        let Job::Node(name) = job else { return true };
+        cx.view.nodes.get(name).is_some_and(|node| {
+            let verdict = unasked_verdict(cx, &node);
             self.verdicts.lock().contains_key(&node.uid)
-                || !matches!(
-                    decide(&node, unasked_verdict(cx, &node).as_ref()),
-                    Decision::Nothing
-                )
-        };
-        job.node()
-            .is_none_or(|name| cx.view.nodes.get(name).is_some_and(has_work))
+                || !matches!(decide(&node, verdict.as_ref()), Decision::Nothing)
+        })
     }
 
     async fn reconcile(&self, cx: &Context, job: &Job) -> anyhow::Result<Next> {
-        let Some(name) = job.node() else {
+        let Job::Node(name) = job else {
             let next_poll = self.examine(cx).await;
             return Ok(Next::After(next_poll.duration_since(Instant::now())));
         };

@@ -22,8 +22,8 @@ use tokio::time::{Instant, sleep_until};
 use self::state::{RouteMetrics, Router, what_routes_rest_on};
 use crate::{
     change::Change,
-    context::{Context, Controller, Job, Next},
-    runtime::Tuning,
+    context::{Context, Controller, Job},
+    runtime::{Next, Tuning},
 };
 
 /// Each pass reads the tables, so Nodes that join together share one.
@@ -56,10 +56,6 @@ impl Controller for Router {
         }
     }
 
-    fn node_of(job: &Job) -> Option<&str> {
-        job.node()
-    }
-
     fn notice(&self, cx: &Context, change: &Change) {
         let needs_a_pass = match change {
             Change::Node { old, new } => self.node_changed(old.as_deref(), new.as_deref()),
@@ -76,9 +72,9 @@ impl Controller for Router {
     }
 
     async fn reconcile(&self, cx: &Context, job: &Job) -> anyhow::Result<Next> {
-        match job.node() {
-            Some(name) => self.set_condition(cx, name).await.map(|()| Next::Done),
-            None => self.pass(cx).await,
+        match job {
+            Job::Node(name) => self.set_condition(cx, name).await.map(|()| Next::Done),
+            Job::Pass => self.pass(cx).await,
         }
     }
 }

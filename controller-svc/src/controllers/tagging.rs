@@ -18,9 +18,9 @@ use tonic::Code;
 use self::history::{History, TagWrite};
 use crate::{
     change::Change,
-    context::{Context, Controller, Job, Next},
+    context::{Context, Controller, Job},
     pace::Pace,
-    runtime::Tuning,
+    runtime::{Next, Tuning},
 };
 
 /// Nodes come and go in crowds, and each call costs the cloud a read as well as a write.
@@ -79,10 +79,6 @@ impl Controller for Tagger {
         }
     }
 
-    fn node_of(job: &Job) -> Option<&str> {
-        job.node()
-    }
-
     fn notice(&self, cx: &Context, change: &Change) {
         let needs_a_pass = match change {
             Change::Node {
@@ -103,7 +99,7 @@ impl Controller for Tagger {
     }
 
     async fn reconcile(&self, cx: &Context, job: &Job) -> anyhow::Result<Next> {
-        let Some(name) = job.node() else {
+        let Job::Node(name) = job else {
             return self.pass(cx).await;
         };
         if let Some(node) = cx.view.nodes.get(name)

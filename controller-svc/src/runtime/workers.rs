@@ -21,15 +21,14 @@ pub(crate) struct Tuning {
     pub retries_per_second: u32,
 }
 
-pub(crate) enum Outcome {
-    /// When to run again, if no change comes first.
-    Succeeded {
-        again_after: Option<Duration>,
-    },
-    Failed {
-        wait_at_least: Duration,
-    },
+/// When to run again, if no change comes first.
+pub(crate) enum Next {
+    Done,
+    After(Duration),
 }
+
+/// A failure says how long to wait at least.
+pub(crate) type Outcome = Result<Next, Duration>;
 
 impl Default for Tuning {
     fn default() -> Self {
@@ -54,10 +53,8 @@ pub(crate) async fn work<K: Key, F>(
 {
     let workers = Arc::new(Semaphore::new(tuning.workers.min(Semaphore::MAX_PERMITS)));
     let extras = Arc::new(Semaphore::new(MOST_EXTRAS));
-    let retries = Arc::new(Pace::new(
-        tuning.retries_per_second.into(),
-        tuning.retries_per_second * 10,
-    ));
+    let rate = tuning.retries_per_second;
+    let retries = Arc::new(Pace::new(rate.into(), rate * 10));
     let mut running = JoinSet::new();
     while let Ok(worker) = workers.clone().acquire_owned().await {
         let turn = queue.next().await;
@@ -66,12 +63,8 @@ pub(crate) async fn work<K: Key, F>(
             ended.expect("a job panicked");
         }
         let (key, failures) = (turn.key.clone(), turn.failures.saturating_add(1));
-        let (queue, extras, retries, mut job) = (
-            queue.clone(),
-            extras.clone(),
-            retries.clone(),
-            Box::pin(job(turn)),
-        );
+        let (queue, extras, retries) = (queue.clone(), extras.clone(), retries.clone());
+        let mut job = Box::pin(job(turn));
         running.spawn(async move {
             let outcome = loop {
                 if let Ok(outcome) = timeout(LONG_JOB, &mut job).await {
@@ -83,8 +76,9 @@ pub(crate) async fn work<K: Key, F>(
                 }
             };
             match outcome {
-                Outcome::Succeeded { again_after } => queue.finish(key, 0, again_after),
-                Outcome::Failed { wait_at_least } => {
+                Ok(Next::Done) => queue.finish(key, 0, None),
+                Ok(Next::After(delay)) => queue.finish(key, 0, Some(delay)),
+                Err(wait_at_least) => {
                     let wait = tuning.retries.after(failures).max(retries.reserve());
                     queue.finish(key, failures, Some(wait.max(wait_at_least)));
                 }
@@ -115,9 +109,7 @@ mod tests {
                 if turn.key < hanging {
                     std::future::pending::<()>().await;
                 }
-                Outcome::Failed {
-                    wait_at_least: Duration::ZERO,
-                }
+                Err(Duration::ZERO)
             }
         };
         let _ = timeout(Duration::from_secs(seconds), work(queue, tuning, job)).await;
