@@ -1,6 +1,6 @@
 //! The metrics that every controller shares.
 
-mod leader_gauges;
+mod by_label;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-pub(crate) use self::leader_gauges::LeaderGauges;
+pub(crate) use self::by_label::{Counters, LeaderGauges};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -39,6 +39,7 @@ impl Metrics {
         }
         let durations: Family<_, _, fn() -> Histogram> =
             Family::new_with_constructor(seconds_histogram);
+        let help = "How long jobs take";
         Self {
             leader: register!("leader", "1 while this process runs the controllers"),
             events_dropped: register!("events_dropped", "Events that could not be made"),
@@ -51,12 +52,7 @@ impl Metrics {
             queue_depth: register!("queue_depth", "Jobs that wait for a worker"),
             reconciles: register!("reconciles", "Jobs that a controller has run"),
             writes: register!("writes", "Writes sent to the API server or the provider"),
-            reconcile_duration: register(
-                registry,
-                "reconcile_duration_seconds",
-                "How long jobs take",
-                durations,
-            ),
+            reconcile_duration: register(registry, "reconcile_duration_seconds", help, durations),
         }
     }
 

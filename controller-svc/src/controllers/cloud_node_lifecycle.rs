@@ -15,10 +15,7 @@ use bulkhead_decisions::{
 use bulkhead_proto::v1::{Instance, InstanceState};
 use futures::future::join_all;
 use parking_lot::Mutex;
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family},
-    registry::Registry,
-};
+use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, Span, error, info, info_span, warn};
 
@@ -28,7 +25,7 @@ use crate::{
     cloud::Reading,
     cluster::WriteError,
     context::{Context, Controller, Job},
-    metrics::{LeaderGauges, register},
+    metrics::{Counters, LeaderGauges},
     runtime::Next,
 };
 
@@ -37,25 +34,17 @@ pub(super) struct Lifecycle {
     schedule: Mutex<Schedule>,
     /// By UID: the verdicts that wait for their Node's job, and when they were reached.
     verdicts: Mutex<HashMap<String, (Verdict, Instant)>>,
-    deletions: Family<[(&'static str, &'static str); 1], Counter>,
+    deletions: Counters,
     held: LeaderGauges,
 }
 
 pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Lifecycle + use<> {
     let help = "Nodes deleted because their instances were gone";
-    let deletions: Family<_, Counter> =
-        register(registry, "node_deletions", help, Family::default());
-    for evidence in Evidence::LABELS {
-        deletions.get_or_create_owned(&[("evidence", evidence)]);
-    }
+    let label = ("evidence", &Evidence::LABELS[..]);
+    let deletions = Counters::new(registry, "node_deletions", help, label);
     let help = "Nodes that are not Ready and are kept although no instance was found";
-    let held = LeaderGauges::by_label(
-        registry,
-        "node_deletions_held",
-        help,
-        "reason",
-        &Hold::LABELS,
-    );
+    let label = ("reason", &Hold::LABELS[..]);
+    let held = LeaderGauges::new(registry, "node_deletions_held", help, label);
     let period = flags.unless_once(flags.node_monitor_period);
     move || Lifecycle {
         period,
@@ -273,9 +262,7 @@ impl Lifecycle {
         let message =
             format!("Deleting node {name} because it does not exist in the cloud provider: {why}");
         cx.writer.inform(node, "DeletingNode", message);
-        self.deletions
-            .get_or_create(&[("evidence", evidence.label())])
-            .inc();
+        self.deletions.inc(evidence.label());
         Finding::Deleted
     }
 }

@@ -9,11 +9,7 @@ use bulkhead_decisions::{
 use bulkhead_proto::v1::Instance;
 use parking_lot::Mutex;
 use prometheus_client::{
-    metrics::{
-        counter::Counter,
-        family::Family,
-        histogram::{Histogram, exponential_buckets},
-    },
+    metrics::histogram::{Histogram, exponential_buckets},
     registry::Registry,
 };
 
@@ -24,14 +20,14 @@ use super::{
 };
 use crate::{
     context::{Context, Job},
-    metrics::{LeaderGauges, register},
+    metrics::{Counters, LeaderGauges, register},
     pace::Pace,
 };
 
 #[derive(Clone)]
 pub(super) struct DrainMetrics {
     drains: LeaderGauges,
-    releases: Family<[(&'static str, &'static str); 1], Counter>,
+    releases: Counters,
     duration: Histogram,
 }
 
@@ -49,19 +45,11 @@ pub(super) struct Drains {
 impl DrainMetrics {
     pub fn new(registry: &mut Registry) -> Self {
         let help = "Nodes that drain, or wait to";
-        let drains = LeaderGauges::by_label(
-            registry,
-            "node_drains",
-            help,
-            "state",
-            &["active", "queued"],
-        );
+        let label = ("state", &["active", "queued"][..]);
+        let drains = LeaderGauges::new(registry, "node_drains", help, label);
         let help = "Deleted Nodes whose finalizer was released";
-        let releases: Family<_, Counter> =
-            register(registry, "node_terminations", help, Family::default());
-        for outcome in ["terminated", "abandoned"] {
-            releases.get_or_create_owned(&[("outcome", outcome)]);
-        }
+        let label = ("outcome", &["terminated", "abandoned"][..]);
+        let releases = Counters::new(registry, "node_terminations", help, label);
         let help = "From a Node's deletion until its instance was gone";
         let duration = Histogram::new(exponential_buckets(4.0, 2.0, 12));
         let duration = register(
@@ -143,10 +131,7 @@ impl Drains {
         } else {
             "abandoned"
         };
-        self.metrics
-            .releases
-            .get_or_create(&[("outcome", outcome)])
-            .inc();
+        self.metrics.releases.inc(outcome);
         if let Some(deleted) = node.deleted.filter(|_| machine_is_gone) {
             let took = (cx.view.clock)().duration_since(deleted);
             self.metrics.duration.observe(took.as_secs_f64().max(0.0));
@@ -174,9 +159,8 @@ impl Drains {
             )
         });
         let (result, (active, queued)) = (change(slots), slots.counts());
-        let states =
-            std::iter::repeat_n("active", active).chain(std::iter::repeat_n("queued", queued));
-        self.metrics.drains.count(states);
+        let count = |state: &str| if state == "active" { active } else { queued };
+        self.metrics.drains.set(count);
         result
     }
 }

@@ -139,11 +139,7 @@ impl<'a> Results<'a> {
             ) {
                 let _span = info_span!("changed", node = name, destination, action).entered();
                 info!(table, "changed a route");
-                self.router
-                    .metrics
-                    .changes
-                    .get_or_create(&[("action", action)])
-                    .inc();
+                self.router.metrics.changes.inc(action);
             }
         }
     }

@@ -15,14 +15,11 @@ use bulkhead_decisions::{
 };
 use bulkhead_proto::v1::RouteAction;
 use parking_lot::Mutex;
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family},
-    registry::Registry,
-};
+use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
 use crate::{
-    metrics::{LeaderGauges, register},
+    metrics::{Counters, LeaderGauges},
     signal::Signal,
 };
 
@@ -57,7 +54,7 @@ pub(super) struct Memory {
 
 #[derive(Clone)]
 pub(super) struct RouteMetrics {
-    pub changes: Family<[(&'static str, &'static str); 1], Counter>,
+    pub changes: Counters,
     pub problems: LeaderGauges,
     pub failing: LeaderGauges,
 }
@@ -65,16 +62,11 @@ pub(super) struct RouteMetrics {
 impl RouteMetrics {
     pub fn new(registry: &mut Registry) -> Self {
         let help = "Changes made to route tables";
-        let changes: Family<_, Counter> =
-            register(registry, "route_changes", help, Family::default());
-        for (_, action) in ACTION_LABELS {
-            changes.get_or_create_owned(&[("action", action)]);
-        }
-        let (help, labels) = (
-            "Destinations that the last pass could not put right",
-            PROBLEM_LABELS.map(|(_, label)| label),
-        );
-        let problems = LeaderGauges::by_label(registry, "route_problems", help, "problem", &labels);
+        let actions = ACTION_LABELS.map(|(_, label)| label);
+        let changes = Counters::new(registry, "route_changes", help, ("action", &actions));
+        let help = "Destinations that the last pass could not put right";
+        let labels = PROBLEM_LABELS.map(|(_, label)| label);
+        let problems = LeaderGauges::new(registry, "route_problems", help, ("problem", &labels));
         let help = "1 while the provider cannot sync routes at all";
         let failing = LeaderGauges::single(registry, "route_sync_failing", help);
         Self {

@@ -49,7 +49,7 @@ impl Router {
             });
         let finished = synced.await;
 
-        self.metrics.failing.count(finished.is_err().then_some(""));
+        self.metrics.failing.set(|_| finished.is_err().into());
         if finished.is_ok() && self.memory.lock().warned_of.take().is_some() {
             info!("routes are being synced");
         }
@@ -77,8 +77,8 @@ impl Router {
                  --configure-cloud-routes=false or --configure-cloud-routes=true"
             );
         }
-        self.metrics.problems.count([]);
-        self.metrics.failing.count([]);
+        self.metrics.problems.set(|_| 0);
+        self.metrics.failing.set(|_| 0);
         true
     }
 
