@@ -25,16 +25,18 @@ use bulkhead_decisions::{
 };
 use bulkhead_proto::v1::Instance;
 use bulkhead_service_kit::backoff::Backoff;
-use prometheus_client::registry::Registry;
-use tonic::{Code, Status};
-
-use self::{
-    drains::{DrainMetrics, Drains},
-    progress::Step,
+use prometheus_client::{
+    metrics::histogram::{Histogram, exponential_buckets},
+    registry::Registry,
 };
+use tonic::{Code, Status};
+use tracing::{info, warn};
+
+use self::{drains::Drains, progress::Step};
 use crate::{
     cluster::WriteError,
     context::{Context, NodeController, NodeNext, PerNode},
+    metrics::{Counters, LeaderGauges, register},
     runtime::Tuning,
 };
 
@@ -42,26 +44,40 @@ const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
 /// A rival that only shares an address with the instance wakes no one when it goes.
 const LOOK_FOR_RIVALS_EVERY: Duration = Duration::from_secs(30);
 
-pub(super) struct NodeTermination {
+pub(super) struct Terminator {
     deadline: Option<Duration>,
     drains: Drains,
+    releases: Counters,
+    durations: Histogram,
 }
 
 pub(super) fn build(
     flags: &Flags,
     registry: &mut Registry,
-) -> impl Fn() -> PerNode<NodeTermination> + use<> {
-    let (flags, metrics) = (flags.node_termination.clone(), DrainMetrics::new(registry));
+) -> impl Fn() -> PerNode<Terminator> + use<> {
+    let help = "Nodes that drain, or wait to";
+    let label = ("state", &["active", "queued"][..]);
+    let by_state = LeaderGauges::new(registry, "node_drains", help, label);
+    let help = "Deleted Nodes whose finalizer was released";
+    let label = ("outcome", &["terminated", "abandoned"][..]);
+    let releases = Counters::new(registry, "node_terminations", help, label);
+    let name = "node_termination_duration_seconds";
+    let help = "From a Node's deletion until its instance was gone";
+    let durations = Histogram::new(exponential_buckets(4.0, 2.0, 12));
+    let durations = register(registry, name, help, durations);
+    let flags = flags.node_termination.clone();
     move || {
-        PerNode(NodeTermination {
+        PerNode(Terminator {
             deadline: Some(flags.termination_deadline).filter(|deadline| !deadline.is_zero()),
-            drains: Drains::new(flags.concurrent_node_drains.get(), metrics.clone()),
+            drains: Drains::new(flags.concurrent_node_drains.get(), by_state.clone()),
+            releases: releases.clone(),
+            durations: durations.clone(),
         })
     }
 }
 
 #[async_trait]
-impl NodeController for NodeTermination {
+impl NodeController for Terminator {
     fn tuning(&self) -> Tuning {
         Tuning {
             retries: Backoff {
@@ -104,7 +120,7 @@ impl NodeController for NodeTermination {
                     Some(wanted) => {
                         writer.update_node(node, &wanted).await?;
                         if !writer.is_dry_run() {
-                            tracing::info!(why = why.to_string(), "removed the finalizer");
+                            info!(why = why.to_string(), "removed the finalizer");
                         }
                     }
                     None if why.is_passing() => return Ok(NodeNext::After(LOOK_FOR_RIVALS_EVERY)),
@@ -114,42 +130,31 @@ impl NodeController for NodeTermination {
             Decision::AskTheCloud => return Ok(NodeNext::RecheckWithin(CONFIRM_WITHIN)),
             Decision::Abandon(why) => {
                 self.release(cx, node, false).await?;
-                tracing::warn!(
-                    why = why.to_string(),
-                    "released the Node, and left its instance alone"
-                );
+                let why = why.to_string();
+                warn!(why, "released the Node, and left its instance alone");
                 let message = format!("Released the Node without terminating an instance: {why}");
                 writer.warn(node, "TerminationAbandoned", message);
             }
             Decision::Finish(evidence) => {
                 self.release(cx, node, true).await?;
-                tracing::info!(evidence = evidence.to_string(), "released the Node");
+                info!(evidence = evidence.to_string(), "released the Node");
             }
             Decision::AwaitProof(why) => {
                 self.drains.pause(cx, node);
-                writer.inform(
-                    node,
-                    "WaitingForInstance",
-                    format!("Keeping the Node, since {why}"),
-                );
+                let message = format!("Keeping the Node, since {why}");
+                writer.inform(node, "WaitingForInstance", message);
                 return Ok(NodeNext::RecheckWithin(view.absences.period));
             }
             Decision::AwaitShutdown(id) => {
                 self.drains.end(cx, node);
-                writer.inform(
-                    node,
-                    "WaitingForInstance",
-                    format!("Waiting for instance {id} to shut down"),
-                );
+                let message = format!("Waiting for instance {id} to shut down");
+                writer.inform(node, "WaitingForInstance", message);
                 return Ok(NodeNext::RecheckWithin(CONFIRM_WITHIN));
             }
             Decision::Withhold(obstacle) => {
                 self.drains.pause(cx, node);
-                writer.warn(
-                    node,
-                    "TerminationWithheld",
-                    format!("Waiting, since {obstacle}"),
-                );
+                let message = format!("Waiting, since {obstacle}");
+                writer.warn(node, "TerminationWithheld", message);
                 return Ok(NodeNext::After(LOOK_FOR_RIVALS_EVERY));
             }
             Decision::DrainAndTerminate(instance) => return self.drain(cx, node, &instance).await,
@@ -162,7 +167,7 @@ impl NodeController for NodeTermination {
     }
 }
 
-impl NodeTermination {
+impl Terminator {
     async fn drain(
         &self,
         cx: &Context,
@@ -170,21 +175,16 @@ impl NodeTermination {
         instance: &Instance,
     ) -> anyhow::Result<NodeNext> {
         let change = format!("drain it and terminate instance {}", instance.id);
-        if cx
-            .writer
-            .report(Impact::Deletion, format!("Node {}", node.name), change)
-        {
+        let target = format!("Node {}", node.name);
+        if cx.writer.report(Impact::Deletion, target, change) {
             return Ok(NodeNext::Done);
         }
         let Some(began) = claim::drain_began(node) else {
             return self.begin_drain(cx, node).await;
         };
         let deadline = (self.deadline).and_then(|deadline| began.checked_add(deadline).ok());
-        match self
-            .drains
-            .advance(cx, (node, instance), Window { began, deadline })
-            .await?
-        {
+        let window = Window { began, deadline };
+        match self.drains.advance(cx, (node, instance), window).await? {
             Step::Wait(wait) => Ok(NodeNext::After(wait)),
             Step::Finished => terminate(cx, node, instance).await,
         }
@@ -196,14 +196,10 @@ impl NodeTermination {
             cx.writer.inform(node, "DrainQueued", message);
             return Ok(NodeNext::Done);
         }
-        cx.writer
-            .update_node(node, &claim::cordoned(node, (cx.view.clock)()))
-            .await?;
-        cx.writer.inform(
-            node,
-            "Draining",
-            "Draining the Node, then terminating its instance",
-        );
+        let cordoned = claim::cordoned(node, (cx.view.clock)());
+        cx.writer.update_node(node, &cordoned).await?;
+        let message = "Draining the Node, then terminating its instance";
+        cx.writer.inform(node, "Draining", message);
         Ok(NodeNext::After(Duration::ZERO))
     }
 
@@ -214,15 +210,17 @@ impl NodeTermination {
         machine_is_gone: bool,
     ) -> anyhow::Result<()> {
         self.drains.end(cx, node);
-        match cx
-            .writer
-            .update_node(node, &claim::released(node, machine_is_gone))
-            .await
-        {
-            Ok(_) if !cx.writer.is_dry_run() => {
-                self.drains.count_release(cx, node, machine_is_gone)
+        let released = claim::released(node, machine_is_gone);
+        match cx.writer.update_node(node, &released).await {
+            Ok(_) if cx.writer.is_dry_run() => {}
+            Ok(_) if machine_is_gone => {
+                self.releases.inc("terminated");
+                let now = (cx.view.clock)();
+                let took = now.duration_since(node.deleted.unwrap_or(now));
+                self.durations.observe(took.as_secs_f64().max(0.0));
             }
-            Ok(_) | Err(WriteError::Gone) => {}
+            Ok(_) => self.releases.inc("abandoned"),
+            Err(WriteError::Gone) => {}
             Err(error) => return Err(error.into()),
         }
         Ok(())
@@ -234,11 +232,8 @@ async fn terminate(cx: &Context, node: &Node, instance: &Instance) -> anyhow::Re
     let result = result.ok_or_else(|| anyhow::anyhow!("the provider gave no result"))?;
     match result.error.map(Status::from) {
         None if result.changed => {
-            cx.writer.inform(
-                node,
-                "TerminatingInstance",
-                format!("Terminating instance {}", instance.id),
-            );
+            let message = format!("Terminating instance {}", instance.id);
+            cx.writer.inform(node, "TerminatingInstance", message);
         }
         // An absence is weighed once it has been read afresh.
         Some(status) if status.code() != Code::NotFound => {

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::volumes::{self, Attachment, Attachments};
 use crate::{
     cluster::{Unknown, Watch, WriteError},
-    context::{Context, Job},
+    context::Context,
     pace::Pace,
 };
 
@@ -33,13 +33,14 @@ const EVICTIONS_AT_ONCE: usize = 10;
 /// The least time between two Events of one reason, whose message changes with each Pod.
 const RETELL: Duration = Duration::from_secs(30);
 
-/// One Node's drain, and what all drains share.
-#[derive(Clone, Copy)]
+/// One job's work on a drain.
 pub(super) struct Drain<'a> {
     pub cx: &'a Context,
     pub node: &'a Node,
     pub instance: &'a Instance,
     pub window: Window,
+    pub progress: &'a mut Progress,
+    /// Shared by all drains, as is the next.
     pub attachments: &'a Attachments,
     pub eviction_retries: &'a Pace,
 }
@@ -65,195 +66,174 @@ pub(super) struct Progress {
     volumes_detached: bool,
 }
 
-impl Progress {
-    pub async fn advance(&mut self, job: Drain<'_>) -> anyhow::Result<Step> {
-        let Drain {
-            cx, node, window, ..
-        } = job;
-        let now = (cx.view.clock)();
+impl Drain<'_> {
+    pub async fn advance(mut self) -> anyhow::Result<Step> {
+        let (window, now) = (self.window, (self.cx.view.clock)());
         if window.has_closed(now) {
-            self.give_up_waiting(job).await?;
+            self.give_up_waiting().await?;
         } else {
-            if !self.volumes_detached {
-                if let Some(wait) = self.drain(job, now).await? {
-                    let until_deadline = window.deadline.map(|deadline| until(deadline, now));
-                    return Ok(Step::Wait(
-                        until_deadline.map_or(wait, |left| left.min(wait)),
-                    ));
+            if !self.progress.volumes_detached {
+                if let Some(wait) = self.drain(now).await? {
+                    let left = window.deadline.map(|deadline| until(deadline, now));
+                    return Ok(Step::Wait(left.map_or(wait, |left| left.min(wait))));
                 }
-                self.volumes_detached = true;
+                self.progress.volumes_detached = true;
             }
             // A watch can lag, and what comes next cannot be undone.
-            let pods = list_pods(cx, node).await?;
+            let pods = self.list_pods().await?;
             if !drain::plan(&pods, window, now).awaited.is_empty() {
-                *self = Self::default();
+                *self.progress = Progress::default();
                 return Ok(Step::Wait(EVICTION_RETRIES.first));
             }
         }
-        (self.pods, self.attachments) = (None, None);
+        (self.progress.pods, self.progress.attachments) = (None, None);
         Ok(Step::Finished)
     }
 
     /// How long to wait, or `None` once Pods and volumes are gone.
-    async fn drain(&mut self, job: Drain<'_>, now: Timestamp) -> anyhow::Result<Option<Duration>> {
-        let Drain {
-            cx, node, window, ..
-        } = job;
-        let watch = self.pods.get_or_insert_with(|| watch_pods(cx, node));
+    async fn drain(&mut self, now: Timestamp) -> anyhow::Result<Option<Duration>> {
+        let (cx, node) = (self.cx, self.node);
+        let watch = (self.progress.pods).get_or_insert_with(|| watch_pods(cx, node));
         let pods = match watch.matching(|_| true) {
             Ok(pods) => pods,
-            Err(unknown) => return Ok(Some(self.wait_for_watch(cx, node, "Pods", unknown))),
+            Err(why) => return Ok(Some(self.wait_for_watch("Pods", why))),
         };
-        let plan = drain::plan(&pods, window, now);
+        let plan = drain::plan(&pods, self.window, now);
         if !plan.awaited.is_empty() {
-            self.delete_overdue(job, &plan).await?;
-            let retry = self.evict(job, &plan.evict).await?;
-            if retry.is_none() && self.is_news("WaitingForPods") {
+            self.delete_overdue(&plan).await?;
+            let retry = self.evict(&plan.evict).await?;
+            if retry.is_none() && self.progress.is_news("WaitingForPods") {
                 let pods = some_of(plan.awaited.iter().map(|pod| pod.path()));
-                cx.writer.inform(
-                    node,
-                    "WaitingForPods",
-                    format!("Waiting for these Pods to end: {pods}"),
-                );
+                let message = format!("Waiting for these Pods to end: {pods}");
+                cx.writer.inform(node, "WaitingForPods", message);
             }
             let change = plan.changes_at.map(|at| until(at, now));
             return Ok([retry, change, Some(RETELL)].into_iter().flatten().min());
         }
 
-        let watch = (self.attachments).get_or_insert_with(|| job.attachments.watch(cx));
+        let watch = (self.progress.attachments).get_or_insert_with(|| self.attachments.watch(cx));
         let attached = match watch.matching(|attachment| *attachment.node == *node.name) {
             Ok(attached) => attached,
-            Err(unknown) => {
-                return Ok(Some(self.wait_for_watch(
-                    cx,
-                    node,
-                    "VolumeAttachments",
-                    unknown,
-                )));
-            }
+            Err(why) => return Ok(Some(self.wait_for_watch("VolumeAttachments", why))),
         };
         let volumes = volumes::awaited(cx, attached, &pods, now).await?;
         if !volumes.is_empty() {
-            if self.is_news("WaitingForVolumes") {
+            if self.progress.is_news("WaitingForVolumes") {
                 let volumes = some_of(volumes.into_iter());
                 let message = format!("Waiting for these volumes to detach: {volumes}");
                 cx.writer.inform(node, "WaitingForVolumes", message);
             }
             return Ok(Some(RETELL));
         }
-        let settled = window.began.checked_add(SETTLE)?;
+        let settled = self.window.began.checked_add(SETTLE)?;
         Ok((now < settled).then(|| until(settled, now)))
     }
 
     /// How long until refused evictions are tried again, if there are any.
-    async fn evict(&mut self, job: Drain<'_>, pods: &[&Pod]) -> anyhow::Result<Option<Duration>> {
-        let Drain {
-            cx, node, instance, ..
-        } = job;
-        if self.retry_at.take_if(|at| *at <= Instant::now()).is_some() {
-            job.eviction_retries.wait().await;
-            self.refused.clear();
+    async fn evict(&mut self, pods: &[&Pod]) -> anyhow::Result<Option<Duration>> {
+        let (writer, node, instance) = (&self.cx.writer, self.node, self.instance);
+        let progress = &mut *self.progress;
+        if progress.retry_at.is_some_and(|at| at <= Instant::now()) {
+            progress.retry_at = None;
+            self.eviction_retries.wait().await;
+            progress.refused.clear();
         }
-        let tried = |pod: &Pod| self.removed.contains(&pod.uid) || self.refused.contains(&pod.uid);
-        let attempts = pods.iter().filter(|pod| !tried(pod)).map(|pod| async move {
-            (
-                *pod,
-                cx.writer.remove_pod((node, instance), pod, None).await,
-            )
-        });
+        let mut due = pods.to_vec();
+        due.retain(|it| !progress.removed.contains(&it.uid) && !progress.refused.contains(&it.uid));
+        let attempts = (due.iter()).map(|pod| writer.remove_pod((node, instance), pod, None));
         let attempts = stream::iter(Vec::from_iter(attempts)).buffered(EVICTIONS_AT_ONCE);
-        for (pod, outcome) in attempts.collect::<Vec<_>>().await {
+        let outcomes: Vec<_> = attempts.collect().await;
+        for (pod, outcome) in due.into_iter().zip(outcomes) {
             match outcome {
                 Ok(()) => {
                     let message = format!("Evicted, since Node {} is being deleted", node.name);
-                    cx.writer.inform_pod(pod, "Evicted", message);
-                    self.removed.insert(pod.uid.clone());
-                    self.refusals = 0;
+                    writer.inform_pod(pod, "Evicted", message);
+                    progress.removed.insert(pod.uid.clone());
+                    progress.refusals = 0;
                 }
-                Err(WriteError::Gone) => drop(self.removed.insert(pod.uid.clone())),
+                Err(WriteError::Gone) => drop(progress.removed.insert(pod.uid.clone())),
                 // Another Pod has its name, as the watch is about to show, or a budget was busy.
                 Err(WriteError::Conflict | WriteError::Hanging { .. }) => {
-                    self.refused.insert(pod.uid.clone());
+                    progress.refused.insert(pod.uid.clone());
                 }
                 Err(WriteError::Refused { message, .. }) => {
-                    self.refused.insert(pod.uid.clone());
-                    if self.is_news("EvictionRefused") {
+                    progress.refused.insert(pod.uid.clone());
+                    if progress.is_news("EvictionRefused") {
                         let message = format!("Waiting to evict Pod {}: {message}", pod.path());
-                        cx.writer.warn(node, "EvictionRefused", message);
+                        writer.warn(node, "EvictionRefused", message);
                     }
                 }
                 Err(error) => return Err(error.into()),
             }
         }
 
-        if !pods.iter().any(|pod| self.refused.contains(&pod.uid)) {
+        if !pods.iter().any(|pod| progress.refused.contains(&pod.uid)) {
             return Ok(None);
         }
-        let retry_at = *self.retry_at.get_or_insert_with(|| {
-            self.refusals += 1;
-            Instant::now() + EVICTION_RETRIES.after(self.refusals)
+        let retry_at = *progress.retry_at.get_or_insert_with(|| {
+            progress.refusals += 1;
+            Instant::now() + EVICTION_RETRIES.after(progress.refusals)
         });
         Ok(Some(retry_at.saturating_duration_since(Instant::now())))
     }
 
-    async fn delete_overdue(&mut self, job: Drain<'_>, plan: &Plan<'_>) -> Result<(), WriteError> {
-        let Drain {
-            cx, node, instance, ..
-        } = job;
+    async fn delete_overdue(&mut self, plan: &Plan<'_>) -> Result<(), WriteError> {
+        let (writer, node) = (&self.cx.writer, self.node);
         for (pod, grace) in &plan.delete {
-            if self.removed.contains(&pod.uid) {
+            if self.progress.removed.contains(&pod.uid) {
                 continue;
             }
-            match cx
-                .writer
-                .remove_pod((node, instance), pod, Some(*grace))
-                .await
-            {
+            let deletion = writer.remove_pod((node, self.instance), pod, Some(*grace));
+            match deletion.await {
                 Ok(()) => {
                     let message = format!("Deleted for the drain deadline of Node {}", node.name);
-                    cx.writer.inform_pod(pod, "Disrupted", message);
+                    writer.inform_pod(pod, "Disrupted", message);
                 }
                 Err(WriteError::Gone | WriteError::Conflict) => {}
                 // The deadline holds even against an admission rule.
                 Err(WriteError::Refused { message, .. }) => {
                     let message = format!("Could not delete Pod {}: {message}", pod.path());
-                    cx.writer.warn(node, "EvictionRefused", message);
+                    writer.warn(node, "EvictionRefused", message);
                 }
                 Err(error) => return Err(error),
             }
-            self.removed.insert(pod.uid.clone());
+            self.progress.removed.insert(pod.uid.clone());
         }
         Ok(())
     }
 
-    async fn give_up_waiting(&mut self, job: Drain<'_>) -> anyhow::Result<()> {
-        let Drain {
-            cx, node, window, ..
-        } = job;
-        if !self.volumes_detached {
+    async fn give_up_waiting(&mut self) -> Result<(), WriteError> {
+        let (cx, node) = (self.cx, self.node);
+        if !self.progress.volumes_detached {
             // Only a courtesy to the Pods, so the deadline does not wait for it.
-            let pods = list_pods(cx, node).await.unwrap_or_default();
-            let plan = drain::plan(&pods, window, (cx.view.clock)());
-            self.delete_overdue(job, &plan).await?;
+            let pods = self.list_pods().await.unwrap_or_default();
+            let plan = drain::plan(&pods, self.window, (cx.view.clock)());
+            self.delete_overdue(&plan).await?;
             let message = "The deadline has passed: no longer waiting for Pods or volumes";
             cx.writer.warn(node, "DrainDeadlinePassed", message);
         }
         Ok(())
     }
 
-    fn wait_for_watch(&mut self, cx: &Context, node: &Node, kind: &str, why: Unknown) -> Duration {
+    fn wait_for_watch(&mut self, kind: &str, why: Unknown) -> Duration {
         if let Unknown::Failed(error) = why
-            && self.is_news("DrainBlocked")
+            && self.progress.is_news("DrainBlocked")
         {
-            cx.writer.warn(
-                node,
-                "DrainBlocked",
-                format!("Cannot watch {kind}: {error}"),
-            );
+            let message = format!("Cannot watch {kind}: {error}");
+            self.cx.writer.warn(self.node, "DrainBlocked", message);
         }
         RETELL
     }
 
+    async fn list_pods(&self) -> anyhow::Result<Vec<Pod>> {
+        let (reader, fields) = (&self.cx.view.reader, pods_of(self.node));
+        let pods = reader.list::<core::Pod>(&fields).await;
+        let pods = pods.context("listing the Node's Pods")?;
+        Ok(pods.into_iter().map(Pod::from).collect())
+    }
+}
+
+impl Progress {
     fn is_news(&mut self, reason: &'static str) -> bool {
         let is_news = (self.told).is_none_or(|(last, at)| last != reason || at.elapsed() >= RETELL);
         if is_news {
@@ -269,14 +249,7 @@ fn pods_of(node: &Node) -> String {
 
 fn watch_pods(cx: &Context, node: &Node) -> Watch<Pod> {
     let (waker, name) = (cx.clone(), node.name.clone());
-    (cx.view.reader)
-        .watch::<core::Pod, _>(&pods_of(node), move |_| waker.wake(Job::Node(name.clone())))
-}
-
-async fn list_pods(cx: &Context, node: &Node) -> anyhow::Result<Vec<Pod>> {
-    let pods = cx.view.reader.list::<core::Pod>(&pods_of(node)).await;
-    let pods = pods.context("listing the Node's Pods")?;
-    Ok(pods.into_iter().map(Pod::from).collect())
+    (cx.view.reader).watch::<core::Pod, _>(&pods_of(node), move |_| waker.wake_node(&name))
 }
 
 fn until(then: Timestamp, now: Timestamp) -> Duration {

@@ -1,6 +1,9 @@
 //! The cap on how many Nodes drain at once. The others wait in the order in which they asked.
 
-use std::{collections::HashSet, collections::VecDeque, sync::Arc};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
 
 use bulkhead_decisions::model::Node;
 

@@ -7,10 +7,7 @@ use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::VolumeAttac
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::{
-    cluster::Watch,
-    context::{Context, Job},
-};
+use crate::{cluster::Watch, context::Context};
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Attachment {
@@ -37,18 +34,16 @@ impl Attachments {
         let mut shared = self.0.lock();
         shared.upgrade().unwrap_or_else(|| {
             let waker = cx.clone();
-            let watch = Arc::new(cx.view.reader.watch::<VolumeAttachment, _>(
-                "",
-                move |changed: Option<&Attachment>| {
-                    let nodes = match changed {
-                        Some(attachment) => Vec::from_iter(waker.view.nodes.get(&attachment.node)),
-                        None => waker.view.nodes.all(),
-                    };
-                    for node in nodes.iter().filter(|node| node.deleted.is_some()) {
-                        waker.wake(Job::Node(node.name.clone()));
-                    }
-                },
-            ));
+            let wake = move |changed: Option<&Attachment>| {
+                let nodes = match changed {
+                    Some(attachment) => Vec::from_iter(waker.view.nodes.get(&attachment.node)),
+                    None => waker.view.nodes.all(),
+                };
+                for node in nodes.iter().filter(|node| node.deleted.is_some()) {
+                    waker.wake_node(&node.name);
+                }
+            };
+            let watch = Arc::new(cx.view.reader.watch::<VolumeAttachment, _>("", wake));
             *shared = Arc::downgrade(&watch);
             watch
         })
@@ -74,6 +69,5 @@ pub(super) async fn awaited(
             volumes.retain(|volume| Some(volume) != pinned.as_ref());
         }
     }
-    volumes.sort();
     Ok(volumes)
 }
