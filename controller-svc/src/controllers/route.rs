@@ -3,42 +3,89 @@
 
 mod forwarding;
 mod results;
-mod state;
 mod sync;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bulkhead_decisions::{
-    controllers::route::{Routes, condition},
+    controllers::route::{
+        Routes, by_urgency,
+        condition::{self, PROBLEM_LABELS, RouteOutcome},
+    },
     flags::Flags,
-    model::Node,
+    model::{Class, Node},
 };
 use bulkhead_proto::v1::{Instance, InstanceState};
 use bulkhead_service_kit::backoff::Backoff;
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep_until};
 
-use self::state::{RouteMetrics, Router, what_routes_rest_on};
 use crate::{
     change::Change,
     context::{Context, Controller, Job},
+    metrics::{Counters, LeaderGauges},
     runtime::{Next, Tuning},
+    signal::Signal,
 };
 
 /// Each pass reads the tables, so Nodes that join together share one.
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
+const FORWARDING_CHANGE: &str = "turn off the instance's source/destination check";
+
+pub(super) struct Router {
+    policy: Arc<Routes>,
+    period: Duration,
+    /// Set by every change that makes the pass under way out of date.
+    outdated: Signal<bool>,
+    memory: Mutex<Memory>,
+    changes: Counters,
+    problems: LeaderGauges,
+    failing: LeaderGauges,
+}
+
+#[derive(Default)]
+struct Memory {
+    last_pass: Option<Instant>,
+    /// The kind of the warning that still stands.
+    warned_of: Option<String>,
+    /// The UIDs of Nodes whose last write failed. They queue behind the others.
+    failed: HashSet<String>,
+    /// The destinations of unwanted routes that could not be removed, once that has been logged.
+    stuck: HashSet<String>,
+    /// By name, until its condition is written: the Node as it was when its routes were asked for,
+    /// and what came of them.
+    outcomes: HashMap<Arc<str>, (Arc<Node>, RouteOutcome)>,
+}
 
 pub(super) fn build(
     policy: Arc<Routes>,
     flags: &Flags,
     registry: &mut Registry,
 ) -> impl Fn() -> Router + use<> {
-    let (period, metrics) = (
-        flags.unless_once(flags.route.route_reconciliation_period),
-        RouteMetrics::new(registry),
-    );
-    move || Router::new(policy.clone(), period, metrics.clone())
+    let help = "Changes made to route tables";
+    let actions = results::ACTION_LABELS.map(|(_, label)| label);
+    let changes = Counters::new(registry, "route_changes", help, ("action", &actions));
+    let help = "Destinations that the last pass could not put right";
+    let labels = PROBLEM_LABELS.map(|(_, label)| label);
+    let problems = LeaderGauges::new(registry, "route_problems", help, ("problem", &labels));
+    let help = "1 while the provider cannot sync routes at all";
+    let failing = LeaderGauges::single(registry, "route_sync_failing", help);
+    let period = flags.unless_once(flags.route.route_reconciliation_period);
+    move || Router {
+        policy: policy.clone(),
+        period,
+        outdated: Signal::default(),
+        memory: Mutex::default(),
+        changes: changes.clone(),
+        problems: problems.clone(),
+        failing: failing.clone(),
+    }
 }
 
 #[async_trait]
@@ -137,14 +184,27 @@ impl Router {
         }
         // A later pass may have found something else meanwhile, and has woken this job again.
         let outcomes = &mut self.memory.lock().outcomes;
-        if outcomes
-            .get(name)
-            .is_some_and(|(_, latest)| *latest == outcome)
-        {
+        if outcomes.get(name).map(|(_, latest)| *latest) == Some(outcome) {
             outcomes.remove(name);
         }
         Ok(())
     }
+
+    fn by_urgency<'a>(&self, nodes: &'a [Arc<Node>]) -> Vec<&'a Arc<Node>> {
+        by_urgency(nodes, &self.memory.lock().failed)
+    }
+
+    fn note_write(&self, node: &Node, has_failed: bool) {
+        let failed = &mut self.memory.lock().failed;
+        match has_failed {
+            true => failed.insert(node.uid.clone()),
+            false => failed.remove(&node.uid),
+        };
+    }
+}
+
+fn what_routes_rest_on(node: &Node) -> (&str, &Class, &Option<Arc<str>>, &[String]) {
+    (&node.uid, &node.class, &node.claim, &node.pod_cidrs)
 }
 
 fn bears_on_routes(old: &Instance, new: &Instance) -> bool {

@@ -6,7 +6,7 @@ use bulkhead_decisions::model::{Impact, Node};
 use tonic::Code;
 use tracing::info;
 
-use super::state::Router;
+use super::{FORWARDING_CHANGE, Router};
 use crate::context::Context;
 
 /// Each is a write of its own, and a call must end within its deadline.
@@ -33,8 +33,8 @@ impl Router {
                     cx.writer
                         .warn(node, "FailedToDisableSourceDestCheck", message);
                 } else if result.changed && cx.writer.is_dry_run() {
-                    let change = "turn off the instance's source/destination check";
-                    cx.writer.report(Impact::Change, &node.name, change);
+                    cx.writer
+                        .report(Impact::Change, &node.name, FORWARDING_CHANGE);
                 } else if result.changed {
                     info!(
                         node = &*node.name,

@@ -12,8 +12,14 @@ use bulkhead_decisions::{
 use bulkhead_proto::v1::{RouteAction, RouteProblem, SyncRoutesResponse};
 use tracing::{Span, info, info_span, warn};
 
-use super::state::{ACTION_LABELS, Router};
+use super::{FORWARDING_CHANGE, Router};
 use crate::context::{Context, Job};
+
+pub(super) const ACTION_LABELS: [(RouteAction, &str); 3] = [
+    (RouteAction::Create, "create"),
+    (RouteAction::Replace, "replace"),
+    (RouteAction::Delete, "delete"),
+];
 
 pub(super) struct Results<'a> {
     router: &'a Router,
@@ -31,10 +37,7 @@ impl<'a> Results<'a> {
     pub fn new(router: &'a Router, cx: &'a Context, routed: &[&'a Arc<Node>]) -> Self {
         let (mut askers, mut open) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
         for &node in routed {
-            open.insert(
-                node.uid.as_str(),
-                (RouteOutcome::Routed, node.pod_cidrs.len()),
-            );
+            open.insert(&*node.uid, (RouteOutcome::Routed, node.pod_cidrs.len()));
             for cidr in &node.pod_cidrs {
                 let key = (cidr.clone(), node.provider_id.clone().unwrap_or_default());
                 askers.entry(key).or_default().push(node);
@@ -93,23 +96,17 @@ impl<'a> Results<'a> {
     }
 
     fn settle(&self, node: &Arc<Node>, outcome: RouteOutcome) {
-        let Some(latest) = self
-            .cx
-            .view
-            .nodes
-            .get(&node.name)
-            .filter(|now| now.uid == node.uid)
-        else {
+        let (cx, router) = (self.cx, self.router);
+        let latest = cx.view.nodes.get(&node.name);
+        let Some(latest) = latest.filter(|now| now.uid == node.uid) else {
             return;
         };
-        self.router
-            .note_write(node, outcome >= RouteOutcome::Refused);
-        let outcomes = &mut self.router.memory.lock().outcomes;
+        router.note_write(node, outcome >= RouteOutcome::Refused);
+        let outcomes = &mut router.memory.lock().outcomes;
         // A write that is under way may be about to change the Node.
         if condition::change(&latest, outcome).is_some() || outcomes.contains_key(&node.name) {
             outcomes.insert(node.name.clone(), (node.clone(), outcome));
-            self.cx
-                .wake_within(Job::Node(node.name.clone()), Span::current());
+            cx.wake_within(Job::Node(node.name.clone()), Span::current());
         }
     }
 
@@ -117,11 +114,7 @@ impl<'a> Results<'a> {
         let (destination, writer) = (&result.destination, &self.cx.writer);
         let target = name.unwrap_or(destination);
         if result.forwarding_enabled {
-            writer.report(
-                Impact::Change,
-                target,
-                "turn off the instance's source/destination check",
-            );
+            writer.report(Impact::Change, target, FORWARDING_CHANGE);
         }
         for change in &result.changes {
             let known = ACTION_LABELS
@@ -132,14 +125,11 @@ impl<'a> Results<'a> {
                 RouteAction::Create => Impact::Change,
                 _ => Impact::Deletion,
             };
-            if !writer.report(
-                impact,
-                target,
-                format!("{action} the route to {destination} in {table}"),
-            ) {
+            let text = format!("{action} the route to {destination} in {table}");
+            if !writer.report(impact, target, text) {
                 let _span = info_span!("changed", node = name, destination, action).entered();
                 info!(table, "changed a route");
-                self.router.metrics.changes.inc(action);
+                self.router.changes.inc(action);
             }
         }
     }

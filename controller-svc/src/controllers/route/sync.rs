@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tonic::Code::{FailedPrecondition, PermissionDenied, Unimplemented};
 use tracing::{info, warn};
 
-use super::{results::Results, state::Router};
+use super::{Router, results::Results};
 use crate::{cluster::WriteError, context::Context};
 
 /// Once results flow, a sync is left to write for this long, however fast Nodes change.
@@ -27,29 +27,18 @@ impl Router {
         }
         let mut routed = self.by_urgency(nodes);
         // One that has no pod CIDR wants no route, so any that its instance has are left over.
-        routed.retain(|node| {
-            matches!(
-                self.policy.decide(node, None),
-                Decision::Route | Decision::AwaitPodCidr
-            )
-        });
+        let decide = |node| self.policy.decide(node, None);
+        routed.retain(|&node| matches!(decide(node), Decision::Route | Decision::AwaitPodCidr));
         let mut results = Results::new(self, cx, &routed);
         let enough = async {
             sleep(SHORTEST_RUN).await;
-            let _ = timeout(
-                LONGEST_RUN - SHORTEST_RUN,
-                self.outdated.until(|outdated| *outdated),
-            )
-            .await;
+            let outdated = self.outdated.until(|outdated| *outdated);
+            let _ = timeout(LONGEST_RUN - SHORTEST_RUN, outdated).await;
         };
-        let synced = cx
-            .writer
-            .sync_routes(&self.policy.scope, &routed, enough, |result| {
-                results.take_in(&result)
-            });
-        let finished = synced.await;
+        let (scope, take_in) = (&self.policy.scope, |result| results.take_in(&result));
+        let finished = cx.writer.sync_routes(scope, &routed, enough, take_in).await;
 
-        self.metrics.failing.set(|_| finished.is_err().into());
+        self.failing.set(|_| finished.is_err().into());
         if finished.is_ok() && self.memory.lock().warned_of.take().is_some() {
             info!("routes are being synced");
         }
@@ -57,7 +46,7 @@ impl Router {
         if matches!(finished, Ok(true)) || !results.problems.is_empty() {
             let label = |problem| PROBLEM_LABELS.iter().find(|(one, _)| *one == problem);
             let labels = results.problems.into_iter().filter_map(label);
-            self.metrics.problems.count(labels.map(|(_, label)| *label));
+            self.problems.count(labels.map(|(_, label)| *label));
         }
         if let Ok(true) = finished {
             self.memory.lock().stuck = results.stuck;
@@ -77,21 +66,17 @@ impl Router {
                  --configure-cloud-routes=false or --configure-cloud-routes=true"
             );
         }
-        self.metrics.problems.set(|_| 0);
-        self.metrics.failing.set(|_| 0);
+        self.problems.set(|_| 0);
+        self.failing.set(|_| 0);
         true
     }
 
     /// What only a person can mend is said once, and tried again at the usual pace.
     fn warn_once_or(&self, error: WriteError) -> anyhow::Result<bool> {
+        let lasting = [FailedPrecondition, PermissionDenied, Unimplemented];
         let cause = match &error {
-            WriteError::Provider(Error::Provider(status))
-                if matches!(
-                    status.code(),
-                    FailedPrecondition | PermissionDenied | Unimplemented
-                ) =>
-            {
-                status.message()
+            WriteError::Provider(Error::Provider(it)) if lasting.contains(&it.code()) => {
+                it.message()
             }
             _ => return Err(error.into()),
         };
