@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bulkhead_service_kit::admin::Check;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::Instant;
@@ -18,6 +19,7 @@ pub(crate) struct Connection {
     grace: Duration,
     up: Signal<bool>,
     gauge: Gauge,
+    readiness: Check,
     outage: Mutex<Option<Outage>>,
 }
 
@@ -39,12 +41,14 @@ struct Outage {
 }
 
 impl Connection {
-    pub fn new(peer: &'static str, grace: Duration, gauge: Gauge) -> Self {
+    pub fn new(peer: &'static str, grace: Duration, gauge: Gauge, readiness: Check) -> Self {
+        readiness.not_ready("unreachable");
         Self {
             peer,
             grace,
             up: Signal::default(),
             gauge,
+            readiness,
             outage: Mutex::new(Some(Outage::new(true))),
         }
     }
@@ -105,6 +109,10 @@ impl Connection {
 
     fn set_up(&self, up: bool) {
         self.gauge.set(up.into());
+        match up {
+            true => self.readiness.ready(),
+            false => self.readiness.not_ready("unreachable"),
+        }
         self.up.set(up);
     }
 }
@@ -135,6 +143,7 @@ impl Outage {
 
 #[cfg(test)]
 mod tests {
+    use bulkhead_service_kit::admin::Readiness;
     use tokio::time::{advance, sleep};
 
     use super::*;
@@ -172,7 +181,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_recovery_restarts_the_time_down() {
-        let connection = Connection::new("peer", Duration::MAX, Gauge::default());
+        let check = Readiness::default().check("peer");
+        let connection = Connection::new("peer", Duration::MAX, Gauge::default(), check);
         let start = Instant::now();
         let flap = async {
             sleep(SECOND * 20).await;

@@ -36,54 +36,41 @@ pub(crate) fn enabled(
 ) -> anyhow::Result<Vec<Enabled>> {
     let lineup = Lineup::new(flags);
     lineup.check(flags)?;
-    let mut list = List {
-        flags,
-        registry,
-        enabled: Vec::new(),
-    };
-    list.add(lineup.cloud_node, |_, registry| {
-        cloud_node::build(flags, blockers, registry)
-    });
-    list.add(lineup.lifecycle, |_, registry| {
-        cloud_node_lifecycle::build(flags, registry)
-    });
-    if !lineup.routes.scope.is_empty() || lineup.routes.forwards_everywhere {
-        list.add(lineup.routes, |policy, registry| {
-            route::build(policy, flags, registry)
-        });
+    let is_on = |policy: &dyn Policy| flags.controllers.includes(policy.name());
+    let mut enabled = Vec::new();
+    if is_on(&*lineup.cloud_node) {
+        let make = cloud_node::build(flags, blockers, registry);
+        enabled.push(Enabled::new(lineup.cloud_node, make));
     }
-    list.add(lineup.node_ipam, |_, _| node_ipam::build(flags));
-    list.add(lineup.node_labels, |policy, _| node_labels::build(policy));
-    list.add(lineup.node_termination, |_, registry| {
-        node_termination::build(flags, registry)
-    });
-    list.add(lineup.tagging, |policy, _| tagging::build(policy, flags));
-    Ok(list.enabled)
-}
-
-struct List<'a> {
-    flags: &'a Flags,
-    registry: &'a mut Registry,
-    enabled: Vec<Enabled>,
-}
-
-impl List<'_> {
-    /// `build` runs once, and gives what makes the controller anew for each term.
-    fn add<P: Policy + 'static, C: Controller, F>(
-        &mut self,
-        policy: Arc<P>,
-        build: impl FnOnce(Arc<P>, &mut Registry) -> F,
-    ) where
-        F: Fn() -> C + Send + Sync + 'static,
-    {
-        if self.flags.controllers.includes(policy.name()) {
-            self.enabled
-                .push(Enabled::new(policy.clone(), build(policy, self.registry)));
-        }
+    if is_on(&*lineup.lifecycle) {
+        let make = cloud_node_lifecycle::build(flags, registry);
+        enabled.push(Enabled::new(lineup.lifecycle, make));
     }
+    let has_work = !lineup.routes.scope.is_empty() || lineup.routes.forwards_everywhere;
+    if is_on(&*lineup.routes) && has_work {
+        let make = route::build(lineup.routes.clone(), flags, registry);
+        enabled.push(Enabled::new(lineup.routes, make));
+    }
+    if is_on(&*lineup.node_ipam) {
+        enabled.push(Enabled::new(lineup.node_ipam, node_ipam::build(flags)));
+    }
+    if is_on(&*lineup.node_labels) {
+        let make = node_labels::build(lineup.node_labels.clone());
+        enabled.push(Enabled::new(lineup.node_labels, make));
+    }
+    if is_on(&*lineup.node_termination) {
+        let make = node_termination::build(flags, registry);
+        enabled.push(Enabled::new(lineup.node_termination, make));
+    }
+    if is_on(&*lineup.tagging) {
+        let make = tagging::build(lineup.tagging.clone(), flags);
+        enabled.push(Enabled::new(lineup.tagging, make));
+    }
+    Ok(enabled)
 }
 
 impl Enabled {
+    /// `make` gives the controller anew for each term.
     pub fn new<C: Controller>(
         policy: Arc<dyn Policy>,
         make: impl Fn() -> C + Send + Sync + 'static,

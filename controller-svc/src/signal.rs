@@ -15,13 +15,9 @@ impl<T: Clone> Signal<T> {
         self.value.lock().clone()
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut T)) {
-        change(&mut self.value.lock());
-        self.changed.notify_waiters();
-    }
-
     pub fn set(&self, new: T) {
-        self.update(|value| *value = new);
+        *self.value.lock() = new;
+        self.changed.notify_waiters();
     }
 
     /// The first value for which `holds` is true.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bulkhead_client::Client;
 use bulkhead_decisions::flags::Flags;
 use bulkhead_service_kit::{
-    admin::{self, Check, Readiness},
+    admin::{self, Readiness},
     metrics::registry,
 };
 use tokio::task::JoinSet;
@@ -44,35 +44,17 @@ impl Service {
     /// Also gives its tasks, none of which may end: the admin endpoints, the Node watch and the
     /// checks on the provider.
     pub async fn start(flags: Flags, peers: Peers) -> anyhow::Result<(Self, JoinSet<()>)> {
-        let (mut registry, blockers, readiness) =
-            (registry(), Blockers::default(), Readiness::default());
+        let mut registry = registry();
+        let (blockers, readiness) = (Blockers::default(), Readiness::default());
         let metrics = Arc::new(Metrics::new(&mut registry));
-        let connection = |name, label| {
-            Arc::new(Connection::new(
-                name,
-                flags.unreachable_grace,
-                metrics.connection_up(label),
-            ))
+        let controllers = controllers::enabled(&flags, &blockers, &mut registry)?;
+        let nodes = Arc::new(Nodes::new(flags.node_selector.clone()));
+        let connection = |name, label, check: &str| {
+            let (gauge, check) = (metrics.connection_up(label), readiness.check(check));
+            Arc::new(Connection::new(name, flags.unreachable_grace, gauge, check))
         };
-        let service = Self {
-            controllers: controllers::enabled(&flags, &blockers, &mut registry)?,
-            nodes: Arc::new(Nodes::new(flags.node_selector.clone())),
-            requests: Arc::new(ApiServer::new(&peers.api_server, Retries::Off)?),
-            api_server: connection("API server", "api_server"),
-            provider: connection("provider", "provider"),
-            report: flags.dry_run.then(|| Arc::new(Report::new(flags.once))),
-            metrics,
-            flags,
-            peers,
-        };
-        let Self {
-            nodes,
-            api_server,
-            provider,
-            metrics,
-            peers,
-            ..
-        } = &service;
+        let api_server = connection("API server", "api_server", "api-server");
+        let provider = connection("provider", "provider", "provider");
         registry.register_collector(Box::new(NodeCensus {
             nodes: nodes.clone(),
             blockers,
@@ -88,27 +70,24 @@ impl Service {
             readiness: readiness.check("nodes"),
         };
         let mut tasks = JoinSet::new();
-        tasks.spawn(follow(api_server.clone(), readiness.check("api-server")));
-        tasks.spawn(follow(provider.clone(), readiness.check("provider")));
-        if let Some(address) = service.flags.common.admin_listen {
+        if let Some(address) = flags.common.admin_listen {
             let server = admin::spawn(address, registry, readiness).await?;
             tasks.spawn(async { drop(server.await) });
         }
-        tasks.spawn(cloud::monitor(
-            peers.provider.clone(),
-            provider.clone(),
-            nodes.clone(),
-        ));
+        let monitor = cloud::monitor(peers.provider.clone(), provider.clone(), nodes.clone());
+        tasks.spawn(monitor);
         tasks.spawn(watch.run());
+        let service = Self {
+            requests: Arc::new(ApiServer::new(&peers.api_server, Retries::Off)?),
+            report: flags.dry_run.then(|| Arc::new(Report::new(flags.once))),
+            flags,
+            peers,
+            controllers,
+            nodes,
+            api_server,
+            provider,
+            metrics,
+        };
         Ok((service, tasks))
-    }
-}
-
-async fn follow(connection: Arc<Connection>, check: Check) {
-    loop {
-        check.not_ready("unreachable");
-        connection.until_up().await;
-        check.ready();
-        connection.until_down().await;
     }
 }

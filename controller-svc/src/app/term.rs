@@ -47,61 +47,36 @@ impl Term {
     }
 
     fn spawn(service: &Service, authority: &Arc<Authority>, cloud: Arc<Cloud>) -> Self {
-        let Service {
-            flags,
-            peers,
-            nodes,
-            requests,
-            metrics,
-            ..
-        } = service;
+        let (flags, nodes, metrics) = (&service.flags, &service.nodes, &service.metrics);
+        let (provider, clock) = (service.peers.provider.clone(), service.peers.clock);
         let (subscriber, changes) = mpsc::unbounded_channel();
         nodes.subscribe(subscriber.clone());
         let _ = subscriber.send(Change::Resumed { listed: true });
-        let period = flags.node_monitor_period;
-        let instances = Instances::new(
-            peers.provider.clone(),
-            nodes.clone(),
-            period,
-            peers.clock,
-            subscriber.clone(),
-        );
+        let (period, grace) = (flags.node_monitor_period, flags.missing_instance_grace);
+        let instances = Instances::new(provider, nodes.clone(), period, clock, subscriber.clone());
 
-        let able = Vec::from_iter(
-            service
-                .controllers
-                .iter()
-                .filter(|one| is_able(one, &cloud)),
-        );
+        let mut able = Vec::from_iter(&service.controllers);
+        able.retain(|one| is_able(one, &cloud));
         let view = Arc::new(View {
             nodes: nodes.clone(),
-            reader: Reader::new(requests.clone()),
-            absences: AbsenceTracker::new(
-                instances.clone(),
-                cloud.clone(),
-                period,
-                flags.missing_instance_grace,
-            ),
+            reader: Reader::new(service.requests.clone()),
+            absences: AbsenceTracker::new(instances.clone(), cloud.clone(), period, grace),
             instances: instances.clone(),
             running: able.iter().map(|one| one.policy.clone()).collect(),
             cloud,
-            clock: peers.clock,
+            clock,
         });
-        let report = service.report.clone();
         let write_path = WritePath::new(
-            requests.clone(),
+            service.requests.clone(),
             nodes.clone(),
             authority.clone(),
             metrics.clone(),
-            report,
+            service.report.clone(),
         );
         let controllers = Arc::<[_]>::from_iter(able.iter().map(|one| {
             let pace = Pace::new(flags.kube_api_qps, flags.kube_api_burst);
-            (one.start)(
-                view.clone(),
-                write_path.writer(one.policy.name(), pace),
-                metrics.clone(),
-            )
+            let writer = write_path.writer(one.policy.name(), pace);
+            (one.start)(view.clone(), writer, metrics.clone())
         }));
         let names = Vec::from_iter(able.iter().map(|one| one.policy.name()));
         info!(controllers = names.join(","), "running");
@@ -116,10 +91,8 @@ impl Term {
         ));
         tasks.spawn(announce_returns(service.provider.clone(), subscriber));
         tasks.spawn(cloud::follow_inventory(instances.clone()));
-        tasks.spawn(cloud::refresh_every(
-            flags.node_status_update_frequency,
-            instances.clone(),
-        ));
+        let frequency = flags.node_status_update_frequency;
+        tasks.spawn(cloud::refresh_every(frequency, instances.clone()));
         tasks.spawn(cloud::keep_rechecking(instances));
         for controller in controllers.iter() {
             tasks.spawn(controller.clone().run());
@@ -135,15 +108,11 @@ impl Term {
 
     /// Ends when the provider's identity is no longer this term's, or with the death of a task.
     pub async fn until_outlived(&mut self) -> anyhow::Result<()> {
-        let is_new = |cloud: &Option<_>| {
-            cloud
-                .as_ref()
-                .is_some_and(|it| !Arc::ptr_eq(it, &self.view.cloud))
-        };
+        let is_new = |cloud: &Arc<Cloud>| !Arc::ptr_eq(cloud, &self.view.cloud);
         tokio::select! {
             biased;
             died = first_death(&mut self.tasks) => Err(died),
-            _ = self.view.nodes.cloud.until(is_new) => Ok(()),
+            _ = self.view.nodes.cloud.until(|now| now.as_ref().is_some_and(is_new)) => Ok(()),
         }
     }
 
@@ -157,16 +126,12 @@ impl Term {
         // A change may be on its way from one part to another, so once is not enough.
         let mut quiet_checks = 0;
         loop {
-            if let Ok(died) =
-                timeout(Duration::from_millis(200), first_death(&mut self.tasks)).await
-            {
+            let death = first_death(&mut self.tasks);
+            if let Ok(died) = timeout(Duration::from_millis(200), death).await {
                 return Err(died);
             }
-            let failing: Option<usize> = self
-                .controllers
-                .iter()
-                .map(|one| one.failing_once_idle())
-                .sum();
+            let controllers = self.controllers.iter();
+            let failing: Option<usize> = controllers.map(|one| one.failing_once_idle()).sum();
             let is_quiet = failing.is_some()
                 && self.view.nodes.current().is_some()
                 && self.view.instances.is_settled();
