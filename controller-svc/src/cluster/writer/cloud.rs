@@ -30,33 +30,27 @@ impl Writer {
         if *self.read_node(node).await? != *node {
             return Err(WriteError::Conflict);
         }
-        self.call(
-            Act::EndMachine(node, instance),
-            async |provider, authority, dry_run| {
-                self.audit(
-                    "TerminateInstance",
-                    &instance.id,
-                    &format!("Node {} was deleted", node.name),
-                );
-                let request = TerminateInstancesRequest {
-                    provider_ids: Vec::from_iter(node.provider_id.clone()),
-                    required_tags: [(OPT_IN_TAG.to_owned(), "true".to_owned())].into(),
-                    dry_run,
-                    authority,
-                };
-                Ok(provider.terminate_instances(request).await?.results)
-            },
-        )
+        let why = format!("Node {} was deleted", node.name);
+        let act = Act::EndMachine(node, instance);
+        self.call(act, async |provider, authority, dry_run| {
+            self.audit("TerminateInstance", &instance.id, &why);
+            let request = TerminateInstancesRequest {
+                provider_ids: Vec::from_iter(node.provider_id.clone()),
+                required_tags: [(OPT_IN_TAG.to_owned(), "true".to_owned())].into(),
+                dry_run,
+                authority,
+            };
+            Ok(provider.terminate_instances(request).await?.results)
+        })
         .await
     }
 
-    pub async fn tag(&self, request: TagInstancesRequest) -> Result<Vec<WriteResult>, WriteError> {
+    pub async fn tag(
+        &self,
+        mut request: TagInstancesRequest,
+    ) -> Result<Vec<WriteResult>, WriteError> {
         self.call(Act::Change, async |provider, authority, dry_run| {
-            let request = TagInstancesRequest {
-                dry_run,
-                authority,
-                ..request
-            };
+            (request.dry_run, request.authority) = (dry_run, authority);
             Ok(provider.tag_instances(request).await?.results)
         })
         .await
@@ -88,34 +82,27 @@ impl Writer {
         mut on_result: impl FnMut(SyncRoutesResponse),
     ) -> Result<bool, WriteError> {
         let comebacks = self.path.nodes.comebacks();
-        let request = routes_request(scope, routed, &self.path.nodes.all());
-        let synced = self.call(
-            Act::SyncRoutes { comebacks },
-            async |provider, authority, dry_run| {
-                let mut results = provider
-                    .sync_routes(SyncRoutesRequest {
-                        dry_run,
-                        authority,
-                        ..request
-                    })
-                    .await?;
-                let first = timeout(LONGEST_WAIT_FOR_A_RESULT, results.next()).await;
-                let mut next = first.map_err(|_| Error::TimedOut(LONGEST_WAIT_FOR_A_RESULT))??;
-                let mut enough = pin!(enough);
-                while let Some(result) = next {
-                    on_result(result);
-                    next = tokio::select! {
+        let mut request = routes_request(scope, routed, &self.path.nodes.all());
+        let act = Act::SyncRoutes { comebacks };
+        let synced = self.call(act, async |provider, authority, dry_run| {
+            (request.dry_run, request.authority) = (dry_run, authority);
+            let mut results = provider.sync_routes(request).await?;
+            let first = timeout(LONGEST_WAIT_FOR_A_RESULT, results.next()).await;
+            let mut next = first.map_err(|_| Error::TimedOut(LONGEST_WAIT_FOR_A_RESULT))??;
+            let mut enough = pin!(enough);
+            while let Some(result) = next {
+                on_result(result);
+                next = tokio::select! {
                         biased;
                         next = results.next() => next?,
-                        () = &mut enough => return Ok(None),
-                    };
-                }
-                Ok(Some(()))
-            },
-        );
+                        () = &mut enough => return Ok(false),
+                };
+            }
+            Ok(true)
+        });
         match synced.await {
             Err(WriteError::Outdated) => Ok(false),
-            ended => Ok(ended?.is_some()),
+            ended => ended,
         }
     }
 
@@ -147,21 +134,15 @@ fn routes_request(scope: &[IpNet], routed: &[&Arc<Node>], all: &[Arc<Node>]) -> 
     });
     // A Node that has changed since the caller chose is one of the others.
     let chosen = HashSet::<_>::from_iter(routed.iter().map(|node| (&node.uid, &node.pod_cidrs)));
-    let others = || {
-        all.iter()
-            .filter(|node| !chosen.contains(&(&node.uid, &node.pod_cidrs)))
-    };
-    let keep = others().flat_map(|node| &node.pod_cidrs);
+    let is_chosen = |node: &Node| chosen.contains(&(&node.uid, &node.pod_cidrs));
+    let others = || all.iter().filter(|node| !is_chosen(node));
+    let cidrs = others().flat_map(|node| node.pod_cidrs.iter().cloned());
+    let claims = others().filter_map(|node| node.claim.as_deref());
     SyncRoutesRequest {
         scope: scope.iter().map(IpNet::to_string).collect(),
         routes: routes.collect(),
-        keep: keep
-            .filter(|cidr| is_inside(scope, cidr))
-            .cloned()
-            .collect(),
-        keep_provider_ids: others()
-            .filter_map(|node| Some(node.claim.as_ref()?.to_string()))
-            .collect(),
+        keep: cidrs.filter(|cidr| is_inside(scope, cidr)).collect(),
+        keep_provider_ids: claims.map(str::to_owned).collect(),
         ..SyncRoutesRequest::default()
     }
 }

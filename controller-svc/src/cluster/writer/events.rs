@@ -42,11 +42,9 @@ struct Recent {
     swept_at: Instant,
 }
 
-struct Subject<'a> {
-    kind: &'static str,
-    namespace: Option<&'a str>,
-    name: &'a str,
-    uid: &'a str,
+enum About<'a> {
+    Node(&'a Node),
+    Pod(&'a Pod),
 }
 
 impl Recorder {
@@ -95,35 +93,34 @@ impl Recent {
 
 impl Writer {
     pub fn warn(&self, node: &Node, reason: &'static str, message: impl AsRef<str>) {
-        self.record(&Subject::node(node), "Warning", reason, message.as_ref());
+        self.record(About::Node(node), "Warning", reason, message.as_ref());
     }
 
     pub fn inform(&self, node: &Node, reason: &'static str, message: impl AsRef<str>) {
-        self.record(&Subject::node(node), "Normal", reason, message.as_ref());
+        self.record(About::Node(node), "Normal", reason, message.as_ref());
     }
 
     pub fn inform_pod(&self, pod: &Pod, reason: &'static str, message: impl AsRef<str>) {
-        let pod = Subject {
-            kind: "Pod",
-            namespace: Some(&pod.namespace),
-            name: &pod.name,
-            uid: &pod.uid,
-        };
-        self.record(&pod, "Normal", reason, message.as_ref());
+        self.record(About::Pod(pod), "Normal", reason, message.as_ref());
     }
 
-    fn record(&self, subject: &Subject, kind: &str, reason: &str, message: &str) {
+    fn record(&self, about: About, kind: &str, reason: &str, message: &str) {
+        let (subject, namespace, name, uid) = match about {
+            About::Node(node) => ("Node", None, &*node.name, &node.uid),
+            About::Pod(pod) => ("Pod", Some(&*pod.namespace), &*pod.name, &pod.uid),
+        };
         let recorder = &self.path.events;
         if self.is_dry_run() {
             return;
         }
-        let Some(admitted) = recorder.recent.lock().admit(subject.uid, reason, message) else {
+        let Some(admitted) = recorder.recent.lock().admit(uid, reason, message) else {
             return;
         };
         let Ok(room) = recorder.room.clone().try_acquire_owned() else {
             return self.dropped(admitted);
         };
-        let namespace = subject.namespace.unwrap_or("default");
+        let object = json!({"apiVersion": "v1", "kind": subject, "namespace": namespace, "name": name, "uid": uid});
+        let namespace = namespace.unwrap_or("default");
         let write = Write {
             kind: "event",
             act: Act::Change,
@@ -133,7 +130,7 @@ impl Writer {
             content_type: JSON,
         };
         // A string is a tenth of the size of the value, and thousands may wait.
-        let event = event(subject, self.controller, kind, reason, message).to_string();
+        let event = event(object, self.controller, kind, reason, message).to_string();
         let writer = self.clone();
         let send = async move {
             let (_room, _slot) = (room, writer.path.events.slots.acquire().await);
@@ -159,31 +156,15 @@ impl Writer {
     }
 }
 
-impl<'a> Subject<'a> {
-    fn node(node: &'a Node) -> Self {
-        Self {
-            kind: "Node",
-            namespace: None,
-            name: &node.name,
-            uid: &node.uid,
-        }
-    }
-}
-
-fn event(subject: &Subject, controller: &str, kind: &str, reason: &str, message: &str) -> Value {
+fn event(object: Value, controller: &str, kind: &str, reason: &str, message: &str) -> Value {
     let now = format!("{:.0}", Timestamp::now());
     // An Event's name is as limited in length and form as its subject's.
-    let prefix = subject.name[..subject.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+    let name = object["name"].as_str().unwrap_or_default();
+    let prefix = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
     let component = format!("{controller}-controller");
     json!({
         "metadata": {"name": format!("{prefix}.{:016x}", fastrand::u64(..))},
-        "involvedObject": {
-            "apiVersion": "v1",
-            "kind": subject.kind,
-            "namespace": subject.namespace,
-            "name": subject.name,
-            "uid": subject.uid,
-        },
+        "involvedObject": object,
         "type": kind,
         "reason": reason,
         "message": message[..message.floor_char_boundary(LONGEST_MESSAGE)],

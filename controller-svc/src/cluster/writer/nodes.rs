@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use bulkhead_decisions::{
     absence::Evidence,
-    model::{Impact, Node, TERMINATION_FINALIZER, describe},
+    controllers::node_termination::claim,
+    model::{Impact, Node, describe},
 };
 use bulkhead_proto::v1::Instance;
 use bytes::Bytes;
@@ -54,17 +55,11 @@ impl Writer {
         evidence: &Evidence,
         read_at: Instant,
     ) -> Result<(), WriteError> {
-        if self.report(
-            Impact::Deletion,
-            &node.name,
-            format!("delete the Node: {evidence}"),
-        ) {
+        let change = format!("delete the Node: {evidence}");
+        if self.report(Impact::Deletion, &node.name, change) {
             return Ok(());
         }
-        let mut released = node.clone();
-        released
-            .finalizers
-            .retain(|name| name != TERMINATION_FINALIZER);
+        let released = claim::released(node, true);
         self.update_node(node, &released).await?;
         let write = Write {
             kind: "node_delete",
@@ -110,11 +105,8 @@ impl Writer {
                 if let Some(reason) = error.reason() {
                     let advice = "Check the controller's RBAC rules, and any admission policy or \
                                   webhook or other controller for Nodes";
-                    self.warn(
-                        node,
-                        reason,
-                        format!("Cannot change the Node: {error}. {advice}"),
-                    );
+                    let message = format!("Cannot change the Node: {error}. {advice}");
+                    self.warn(node, reason, message);
                 }
             })?;
         }
@@ -196,11 +188,9 @@ impl Writer {
     pub(super) async fn read_node(&self, node: &Node) -> Result<Arc<Node>, WriteError> {
         self.pace.wait().await;
         let _slot = self.path.reads.acquire().await;
-        let latest =
-            self.take_in(&Box::pin(self.path.api.get(&path(node), WRITE_DEADLINE)).await?)?;
-        (latest.uid == node.uid)
-            .then_some(latest)
-            .ok_or(WriteError::Gone)
+        let answer = Box::pin(self.path.api.get(&path(node), WRITE_DEADLINE)).await?;
+        let latest = Some(self.take_in(&answer)?).filter(|latest| latest.uid == node.uid);
+        latest.ok_or(WriteError::Gone)
     }
 
     fn take_in(&self, answer: &[u8]) -> Result<Arc<Node>, WriteError> {

@@ -27,21 +27,13 @@ impl Writer {
         let (namespace, name) = (&pod.namespace, &pod.name);
         let options =
             json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace_seconds});
-        let (kind, change, method, subresource, body) = match grace_seconds {
-            Some(_) => ("pod_delete", "delete the Pod", Method::DELETE, "", options),
-            None => {
-                let metadata = json!({"namespace": namespace, "name": name});
-                let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
-                (
-                    "pod_eviction",
-                    "evict the Pod",
-                    Method::POST,
-                    "/eviction",
-                    eviction,
-                )
-            }
+        let metadata = json!({"namespace": namespace, "name": name});
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
+        let (kind, verb, method, subresource, body) = match grace_seconds {
+            Some(_) => ("pod_delete", "delete", Method::DELETE, "", options),
+            None => ("pod_eviction", "evict", Method::POST, "/eviction", eviction),
         };
-        if self.report(Impact::Deletion, pod.path(), change) {
+        if self.report(Impact::Deletion, pod.path(), format!("{verb} the Pod")) {
             return Ok(());
         }
         let write = Write {
@@ -52,12 +44,9 @@ impl Writer {
             path: format!("/api/v1/namespaces/{namespace}/pods/{name}{subresource}"),
             content_type: JSON,
         };
+        let why = format!("Node {} was deleted", node.name);
         let sent = self.send(&write, || {
-            self.audit(
-                kind,
-                &pod.path(),
-                &format!("Node {} was deleted", node.name),
-            );
+            self.audit(kind, &pod.path(), &why);
             Ok(body.clone())
         });
         sent.await?;

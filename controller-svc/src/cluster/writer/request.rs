@@ -40,10 +40,8 @@ impl Writer {
             self.pace.wait().await;
             let exchange = async {
                 let span = debug_span!("write", otel.name = write.kind, otel.kind = "client");
-                let result = self
-                    .exchange(write, body()?.to_string())
-                    .instrument(span)
-                    .await;
+                let body = body()?.to_string();
+                let result = self.exchange(write, body).instrument(span).await;
                 if result.is_err() {
                     self.count(write.kind, &result);
                 }
@@ -51,12 +49,8 @@ impl Writer {
             };
             attempts += 1;
             // Boxed, since each future that wraps this one would hold its kilobytes once more.
-            match self
-                .path
-                .slots
-                .run(write.uid, Box::pin(self.guarded(write.act, exchange)))
-                .await
-            {
+            let guarded = Box::pin(self.guarded(write.act, exchange));
+            match self.path.slots.run(write.uid, guarded).await {
                 // To an eviction, a 429 says that a disruption budget forbids it.
                 Err(WriteError::Refused {
                     code: 429,
