@@ -25,7 +25,7 @@ use crate::{
 /// Covers a creation time in whole seconds, and clocks that differ.
 const NAME_AGE_MARGIN: Duration = Duration::from_secs(10);
 
-pub(super) struct CloudNode {
+pub(super) struct Initializer {
     workers: usize,
     blockers: Blockers,
     /// By UID: the last correction of a Node's addresses, as what they were and what they became.
@@ -38,7 +38,7 @@ pub(super) fn build(
     flags: &Flags,
     blockers: &Blockers,
     registry: &mut Registry,
-) -> impl Fn() -> PerNode<CloudNode> + use<> {
+) -> impl Fn() -> PerNode<Initializer> + use<> {
     let (workers, blockers) = (flags.concurrent_node_syncs.get(), blockers.clone());
     let initialized = register(
         registry,
@@ -51,7 +51,7 @@ pub(super) fn build(
     let delay = register(registry, "node_initialization_delay_seconds", help, delay);
     move || {
         blockers.lock().clear();
-        PerNode(CloudNode {
+        PerNode(Initializer {
             workers,
             blockers: blockers.clone(),
             corrections: Mutex::default(),
@@ -62,7 +62,7 @@ pub(super) fn build(
 }
 
 #[async_trait]
-impl NodeController for CloudNode {
+impl NodeController for Initializer {
     fn tuning(&self) -> Tuning {
         Tuning {
             workers: self.workers,
@@ -139,7 +139,7 @@ impl NodeController for CloudNode {
     }
 }
 
-impl CloudNode {
+impl Initializer {
     /// Addresses that were corrected once and have come back are left: another write would only
     /// make the Node's address flap.
     async fn maintain(&self, cx: &Context, node: &Node, mut wanted: Node) -> anyhow::Result<()> {

@@ -29,7 +29,7 @@ use crate::{
     runtime::Next,
 };
 
-pub(super) struct Lifecycle {
+pub(super) struct Examiner {
     period: Duration,
     schedule: Mutex<Schedule>,
     /// By UID: the verdicts that wait for their Node's job, and when they were reached.
@@ -38,7 +38,7 @@ pub(super) struct Lifecycle {
     held: LeaderGauges,
 }
 
-pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Lifecycle + use<> {
+pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Examiner + use<> {
     let help = "Nodes deleted because their instances were gone";
     let label = ("evidence", &Evidence::LABELS[..]);
     let deletions = Counters::new(registry, "node_deletions", help, label);
@@ -46,7 +46,7 @@ pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Life
     let label = ("reason", &Hold::LABELS[..]);
     let held = LeaderGauges::new(registry, "node_deletions_held", help, label);
     let period = flags.unless_once(flags.node_monitor_period);
-    move || Lifecycle {
+    move || Examiner {
         period,
         schedule: Mutex::new(Schedule::new(period)),
         verdicts: Mutex::default(),
@@ -56,7 +56,7 @@ pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Life
 }
 
 #[async_trait]
-impl Controller for Lifecycle {
+impl Controller for Examiner {
     type Key = Job;
 
     fn notice(&self, cx: &Context, change: &Change) {
@@ -106,7 +106,7 @@ impl Controller for Lifecycle {
     }
 }
 
-impl Lifecycle {
+impl Examiner {
     fn node_changed(&self, cx: &Context, old: Option<&Node>, new: Option<&Node>) {
         let (was_in_doubt, in_doubt) = (old.is_some_and(is_in_doubt), new.is_some_and(is_in_doubt));
         match (old, new) {

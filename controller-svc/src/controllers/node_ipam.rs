@@ -14,17 +14,17 @@ use crate::context::{Context, NodeController, NodeNext, PerNode};
 /// An instance may ask for its prefix as it boots, so a short wait is no news.
 const PERIODS_BEFORE_WARNING: u32 = 6;
 
-pub(super) struct NodeIpam {
+pub(super) struct PrefixAssigner {
     patience: Duration,
 }
 
-pub(super) fn build(flags: &Flags) -> impl Fn() -> PerNode<NodeIpam> + use<> {
+pub(super) fn build(flags: &Flags) -> impl Fn() -> PerNode<PrefixAssigner> + use<> {
     let patience = flags.node_monitor_period * PERIODS_BEFORE_WARNING;
-    move || PerNode(NodeIpam { patience })
+    move || PerNode(PrefixAssigner { patience })
 }
 
 #[async_trait]
-impl NodeController for NodeIpam {
+impl NodeController for PrefixAssigner {
     fn concerns(&self, cx: &Context, node: &Node) -> bool {
         !matches!(decide(&cx.view.facts(node)), Decision::Nothing)
     }
