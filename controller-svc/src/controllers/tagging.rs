@@ -11,9 +11,10 @@ use bulkhead_decisions::{
     flags::Flags,
     model::{Impact, Node},
 };
-use bulkhead_proto::v1::{TagInstancesRequest, WriteResult};
+use bulkhead_proto::v1::WriteResult;
 use parking_lot::Mutex;
 use tonic::Code;
+use tracing::{info, warn};
 
 use self::history::{History, TagWrite};
 use crate::{
@@ -50,16 +51,11 @@ struct TagState {
 pub(super) fn build(policy: Arc<Tagging>, flags: &Flags) -> impl Fn() -> Tagger + use<> {
     let flags = flags.tagging.clone();
     if flags.tagging_controller_enable_batching == Some(false) {
-        tracing::info!(
-            "--tagging-controller-enable-batching has no effect: tagging is always batched"
-        );
+        info!("--tagging-controller-enable-batching has no effect: tagging is always batched");
     }
     let burst = flags.tagging_controller_burst_limit;
-    let rate = if burst > 0 {
-        flags.tagging_controller_rate_limit
-    } else {
-        0.0
-    };
+    let rate = flags.tagging_controller_rate_limit;
+    let rate = if burst > 0 { rate } else { 0.0 };
     move || Tagger {
         policy: policy.clone(),
         marker_writes: flags.tagging_controller_concurrent_node_syncs.get(),
@@ -81,12 +77,10 @@ impl Controller for Tagger {
 
     fn notice(&self, cx: &Context, change: &Change) {
         let needs_a_pass = match change {
-            Change::Node {
-                new: Some(node), ..
-            } => node.is_ours() && !matches!(self.decide(cx, node), Decision::Nothing),
-            Change::Node { old, .. } => {
-                old.as_deref().is_some_and(|node| self.note_departure(node))
-            }
+            Change::Node { old, new } => match new {
+                Some(node) => node.is_ours() && !matches!(self.decide(cx, node), Decision::Nothing),
+                None => old.as_deref().is_some_and(|node| self.note_departure(node)),
+            },
             Change::Instance { old, new } => {
                 old.as_ref().map(|it| &it.tags) != new.as_ref().map(|it| &it.tags)
             }
@@ -113,23 +107,21 @@ impl Controller for Tagger {
 
 impl Tagger {
     fn decide(&self, cx: &Context, node: &Node) -> Decision {
-        let last_write = self
-            .state
-            .lock()
-            .tagging
-            .last_write(node.instance_id().unwrap_or_default());
-        self.policy
-            .decide(&cx.view.facts(node), last_write == TagWrite::Accepted)
+        let last_write = node
+            .instance_id()
+            .map(|id| self.state.lock().tagging.last_write(id));
+        let just_tagged = last_write == Some(TagWrite::Accepted);
+        self.policy.decide(&cx.view.facts(node), just_tagged)
     }
 
     /// Whether the Node had an instance.
     fn note_departure(&self, node: &Node) -> bool {
         let departed = &mut self.state.lock().departed;
-        let instance = node
-            .instance_id()
-            .map(str::to_owned)
-            .zip(node.provider_id.clone());
-        departed.extend(instance.filter(|_| departed.len() < MOST_DEPARTED));
+        if let Some((id, provider_id)) = node.instance_id().zip(node.provider_id.clone())
+            && departed.len() < MOST_DEPARTED
+        {
+            departed.insert(id.to_owned(), provider_id);
+        }
         node.is_ours()
     }
 
@@ -140,14 +132,10 @@ impl Tagger {
         let (tagged, untagged) = (self.tag(cx).await, self.untag(cx).await);
         tagged.and(untagged)?;
         let state = self.state.lock();
-        let due = [
-            state.postponed.then_some(GATHER),
-            state.tagging.next_due(),
-            state.untagging.next_due(),
-        ];
-        Ok(Next::After(
-            due.into_iter().flatten().fold(PERIOD, Duration::min),
-        ))
+        let retries = [state.tagging.next_due(), state.untagging.next_due()];
+        let next_pass = if state.postponed { GATHER } else { PERIOD };
+        let wait = retries.into_iter().flatten().fold(next_pass, Duration::min);
+        Ok(Next::After(wait))
     }
 
     async fn tag(&self, cx: &Context) -> anyhow::Result<()> {
@@ -157,47 +145,20 @@ impl Tagger {
             match self.policy.decide(&cx.view.facts(&node), false) {
                 Decision::Nothing => {}
                 Decision::NotOurs(id) => {
-                    cx.writer.warn(
-                        &node,
-                        "TaggingFailed",
-                        format!("Instance {id} lacks the cluster's tag"),
-                    );
+                    let message = format!("Instance {id} lacks the cluster's tag");
+                    cx.writer.warn(&node, "TaggingFailed", message);
                 }
                 Decision::Tag(missing) => {
                     self.mark_if_due(cx, &node);
-                    lacking.insert(
-                        node.instance_id().unwrap_or_default().to_owned(),
-                        (node, missing),
-                    );
+                    let id = node.instance_id().unwrap_or_default().to_owned();
+                    lacking.insert(id, (node, missing));
                 }
                 Decision::Mark(_) => self.mark_if_due(cx, &node),
             }
         }
-        let mut batches = BTreeMap::<Tags, Vec<_>>::new();
-        self.state
-            .lock()
-            .tagging
-            .retain(|id| lacking.contains_key(id));
-        for (id, (node, missing)) in lacking {
-            let state = &mut *self.state.lock();
-            if state.tagging.last_write(&id) == TagWrite::None && self.may_send(state) {
-                batches.entry(missing).or_default().push((id, node));
-            }
-        }
-        for (set_tags, nodes) in batches {
-            let provider_ids = nodes
-                .iter()
-                .filter_map(|(_, node)| node.provider_id.clone())
-                .collect();
-            let results = send(
-                cx,
-                TagInstancesRequest {
-                    provider_ids,
-                    set_tags,
-                    ..Default::default()
-                },
-            )
-            .await?;
+        for (set, nodes) in self.due_batches(lacking) {
+            let provider_ids = nodes.iter().filter_map(|(_, it)| it.provider_id.clone());
+            let results = send(cx, provider_ids.collect(), set, Tags::new()).await?;
             for ((id, node), result) in nodes.iter().zip(results) {
                 let Some(error) = result.error else {
                     self.state.lock().tagging.succeeded(id);
@@ -207,15 +168,27 @@ impl Tagger {
                 // A new instance is often invisible for a moment, and an outage is told of once.
                 let failures = self.state.lock().tagging.failed(id);
                 if error.code == Code::FailedPrecondition as i32 || failures > 5 {
-                    cx.writer.warn(
-                        node,
-                        "TaggingFailed",
-                        format!("Could not tag instance {id}: {}", error.message),
-                    );
+                    let message = format!("Could not tag instance {id}: {}", error.message);
+                    cx.writer.warn(node, "TaggingFailed", message);
                 }
             }
         }
         Ok(())
+    }
+
+    /// The instances that may be tagged now, by the tags that they lack.
+    fn due_batches(
+        &self,
+        lacking: BTreeMap<String, (Arc<Node>, Tags)>,
+    ) -> BTreeMap<Tags, Vec<(String, Arc<Node>)>> {
+        let (state, mut batches) = (&mut *self.state.lock(), BTreeMap::<_, Vec<_>>::new());
+        state.tagging.retain(|id| lacking.contains_key(id));
+        for (id, (node, missing)) in lacking {
+            if state.tagging.last_write(&id) == TagWrite::None && self.may_send(state) {
+                batches.entry(missing).or_default().push((id, node));
+            }
+        }
+        batches
     }
 
     fn mark_if_due(&self, cx: &Context, node: &Node) {
@@ -225,31 +198,20 @@ impl Tagger {
     }
 
     async fn untag(&self, cx: &Context) -> anyhow::Result<()> {
-        let mut remove_tags = self.policy.tags.clone();
-        remove_tags.remove(&cx.view.cloud.identity.cluster_tag);
+        let mut remove = self.policy.tags.clone();
+        remove.remove(&cx.view.cloud.identity.cluster_tag);
         let (ids, provider_ids): (Vec<_>, Vec<_>) = self.due_departures(cx).into_iter().unzip();
-        if ids.is_empty() || remove_tags.is_empty() {
+        if ids.is_empty() || remove.is_empty() {
             return Ok(());
         }
-        let results = send(
-            cx,
-            TagInstancesRequest {
-                provider_ids,
-                remove_tags,
-                ..Default::default()
-            },
-        )
-        .await?;
+        let results = send(cx, provider_ids, Tags::new(), remove).await?;
         let state = &mut *self.state.lock();
         for (id, result) in ids.iter().zip(results) {
-            if let Some(error) = result
-                .error
-                .filter(|error| error.code != Code::NotFound as i32)
-            {
+            if let Some(error) = result.error.filter(|it| it.code != Code::NotFound as i32) {
                 if state.untagging.failed(id) < UNTAG_ATTEMPTS {
                     continue;
                 }
-                tracing::warn!(
+                warn!(
                     instance = id,
                     error = error.message,
                     "gave up removing the tags of a deleted Node"
@@ -268,11 +230,11 @@ impl Tagger {
             return BTreeMap::new();
         }
         state.departed.retain(|id, _| {
-            let instance = view
-                .instances
-                .get(id)
-                .filter(|found| found.cluster_tagged && !found.is_ending());
-            instance.is_some_and(|found| view.nodes.rivals(&found, "").is_empty())
+            view.instances.get(id).is_some_and(|found| {
+                found.cluster_tagged
+                    && !found.is_ending()
+                    && view.nodes.rivals(&found, "").is_empty()
+            })
         });
         state.untagging.retain(|id| state.departed.contains_key(id));
         let mut due = state.departed.clone();
@@ -289,12 +251,17 @@ impl Tagger {
     }
 }
 
-async fn send(cx: &Context, request: TagInstancesRequest) -> anyhow::Result<Vec<WriteResult>> {
-    let change = match &request.set_tags {
-        set if set.is_empty() => format!("remove the tags {:?}", request.remove_tags),
-        set => format!("set the tags {set:?}"),
+async fn send(
+    cx: &Context,
+    provider_ids: Vec<String>,
+    set: Tags,
+    remove: Tags,
+) -> anyhow::Result<Vec<WriteResult>> {
+    let change = match set.is_empty() {
+        true => format!("remove the tags {remove:?}"),
+        false => format!("set the tags {set:?}"),
     };
-    let results = cx.writer.tag(request).await?;
+    let results = cx.writer.tag(provider_ids, set, remove).await?;
     for result in results.iter().filter(|result| result.changed) {
         cx.writer
             .report(Impact::Change, &result.provider_id, &change);

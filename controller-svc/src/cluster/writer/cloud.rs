@@ -4,7 +4,7 @@ use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 
 use bulkhead_client::{Client, Error};
 use bulkhead_decisions::{
-    controllers::{node_termination::claim::OPT_IN_TAG, route::is_inside},
+    controllers::{node_termination::claim::OPT_IN_TAG, route::is_inside, tagging::Tags},
     model::Node,
 };
 use bulkhead_proto::v1::{
@@ -47,10 +47,18 @@ impl Writer {
 
     pub async fn tag(
         &self,
-        mut request: TagInstancesRequest,
+        provider_ids: Vec<String>,
+        set_tags: Tags,
+        remove_tags: Tags,
     ) -> Result<Vec<WriteResult>, WriteError> {
         self.call(Act::Change, async |provider, authority, dry_run| {
-            (request.dry_run, request.authority) = (dry_run, authority);
+            let request = TagInstancesRequest {
+                provider_ids,
+                set_tags,
+                remove_tags,
+                dry_run,
+                authority,
+            };
             Ok(provider.tag_instances(request).await?.results)
         })
         .await
