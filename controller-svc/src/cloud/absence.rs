@@ -31,17 +31,13 @@ impl AbsenceTracker {
         period: Duration,
         grace: Duration,
     ) -> Self {
-        let (runs, listing) = (
-            Mutex::new(Runs::new(period, grace)),
-            ListingCheck::default(),
-        );
         Self {
             period,
             grace,
             instances,
             cloud,
-            runs,
-            listing,
+            runs: Mutex::new(Runs::new(period, grace)),
+            listing: ListingCheck::default(),
         }
     }
 

@@ -63,11 +63,6 @@ impl Instances {
         self.mirror.get(id)
     }
 
-    /// As the provider's inventory holds it, if the watch has sent it.
-    pub(super) fn watched(&self, id: &str) -> Option<Arc<Instance>> {
-        self.get(id).filter(|_| self.mirror.is_watched(id))
-    }
-
     /// Whether the mirror has held a whole snapshot.
     pub fn is_synced(&self) -> bool {
         self.synced.get()

@@ -43,7 +43,12 @@ impl Mirror {
         self.state.read().entries.get(id)?.decode()
     }
 
-    pub fn is_watched(&self, id: &str) -> bool {
+    /// Whether the provider's listings cover it.
+    pub fn is_watched_member(&self, id: &str) -> bool {
+        self.is_watched(id) && self.get(id).is_some_and(|one| one.member)
+    }
+
+    fn is_watched(&self, id: &str) -> bool {
         let state = self.state.read();
         state.entries.get(id).is_some_and(Mirrored::is_watched)
     }

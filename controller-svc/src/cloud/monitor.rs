@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bulkhead_client::{Client, Error};
 use bulkhead_decisions::model::Cloud;
+use tokio::time::sleep;
 use tonic::Code;
 
 use crate::{
@@ -33,12 +34,8 @@ pub(crate) async fn monitor(client: Client, connection: Arc<Connection>, nodes: 
                 }
             }
         }
-        tokio::time::sleep(if failures == 0 {
-            CHECK_PERIOD
-        } else {
-            RETRY_PERIOD
-        })
-        .await;
+        let is_well = failures == 0;
+        sleep(if is_well { CHECK_PERIOD } else { RETRY_PERIOD }).await;
     }
 }
 

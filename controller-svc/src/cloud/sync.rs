@@ -46,10 +46,9 @@ async fn follow(instances: &Instances) -> Result<(), Error> {
     let (began, mirror) = (Instant::now(), &instances.mirror);
     let mut events = instances.provider.watch_instances().await?;
     while let Some(event) = events.next().await? {
-        event
-            .instances
-            .into_iter()
-            .for_each(|instance| mirror.put_watched(instance));
+        for instance in event.instances {
+            mirror.put_watched(instance);
+        }
         event.removed_ids.iter().for_each(|id| mirror.remove(id));
         if event.snapshot_complete {
             mirror.end_snapshot(began);
@@ -67,17 +66,16 @@ pub(crate) async fn refresh_every(frequency: Duration, instances: Arc<Instances>
     let mut listed = instances.is_synced();
     loop {
         // A listing covers the cluster's members. Joining Nodes ask for themselves.
-        let covered = |id| listed && instances.watched(id).is_some_and(|one| one.member);
-        let all = instances.nodes.all();
-        let unlisted = all.iter().filter(|node| {
+        let covered = |id: &str| listed && instances.mirror.is_watched_member(id);
+        let mut unlisted = instances.nodes.all();
+        unlisted.retain(|node| {
             !node.is_uninitialized() && node.instance_id().is_some_and(|id| !covered(id))
         });
-        let unlisted = Vec::from_iter(unlisted.cloned());
         if !unlisted.is_empty() {
             let span = info_span!("refresh", nodes = unlisted.len());
             instances.read(&unlisted, half).instrument(span).await;
         }
-        drop((all, unlisted));
+        drop(unlisted);
         instances.refreshed.set(true);
         sleep(half).await;
         // Has the provider list the cloud, unless it has lately. The watch brings what changed.
@@ -86,12 +84,8 @@ pub(crate) async fn refresh_every(frequency: Duration, instances: Arc<Instances>
             max_age: half.try_into().ok(),
             ..Default::default()
         };
-        listed = instances
-            .provider
-            .list_instances(request)
-            .instrument(info_span!("refresh"))
-            .await
-            .is_ok();
+        let listing = instances.provider.list_instances(request);
+        listed = listing.instrument(info_span!("refresh")).await.is_ok();
     }
 }
 

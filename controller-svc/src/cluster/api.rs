@@ -16,7 +16,7 @@ use http::{Request, header};
 use http_body_util::BodyExt;
 use kube::{Client, Config, client::Body, core::Status};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
@@ -103,19 +103,15 @@ impl ApiServer {
     pub(super) fn for_a_watcher(&self, hear: impl Fn() + Clone + Send + Sync + 'static) -> Client {
         let (client, mut last_watch) = (self.client(), None::<Instant>);
         let service = tower::service_fn(move |request: Request<Body>| {
-            let is_watch = request
-                .uri()
-                .query()
-                .is_some_and(|query| query.contains("watch=true"));
-            let too_soon = is_watch
+            let query = request.uri().query().unwrap_or_default();
+            let too_soon = query.contains("watch=true")
                 && (last_watch.replace(Instant::now()))
                     .is_some_and(|at| at.elapsed() < SHORTEST_WATCH);
             let (client, hear) = (client.clone(), hear.clone());
             async move {
                 if too_soon {
-                    return Err(kube::Error::Service(
-                        "the watch ended as soon as it began".into(),
-                    ));
+                    let cause = "the watch ended as soon as it began";
+                    return Err(kube::Error::Service(cause.into()));
                 }
                 hear();
                 let response = client.send(request).await?;
@@ -144,28 +140,22 @@ impl ApiServer {
         deadline: Duration,
     ) -> Result<Bytes, ApiError> {
         let (head, body) = within(deadline, async {
-            let (head, body) = self
-                .client()
-                .send(request.map(Into::into))
-                .await?
-                .into_parts();
+            let response = self.client().send(request.map(Into::into)).await?;
+            let (head, body) = response.into_parts();
             Ok((head, body.collect().await?.to_bytes()))
         })
         .await?;
         if head.status.is_success() {
             return Ok(body);
         }
-        let (status, wait) = (
-            serde_json::from_slice::<Status>(&body),
-            head.headers.get(header::RETRY_AFTER),
-        );
+        let status = serde_json::from_slice::<Status>(&body);
+        let wait = head.headers.get(header::RETRY_AFTER);
+        let seconds = wait.and_then(|it| it.to_str().ok()?.parse().ok());
         let reason = head.status.canonical_reason().unwrap_or_default();
         Err(ApiError::Refused {
             code: head.status.as_u16(),
             message: status.map_or_else(|_| reason.to_owned(), |status| status.message),
-            retry_after: wait
-                .and_then(|it| it.to_str().ok()?.parse().ok())
-                .map(Duration::from_secs),
+            retry_after: seconds.map(Duration::from_secs),
         })
     }
 
@@ -181,9 +171,7 @@ pub(super) async fn within<T>(
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, ApiError> {
     let late = |_| ApiError::Unreachable(format!("no answer within {deadline:.0?}"));
-    Ok(tokio::time::timeout(deadline, request)
-        .await
-        .map_err(late)??)
+    Ok(timeout(deadline, request).await.map_err(late)??)
 }
 
 impl ApiError {

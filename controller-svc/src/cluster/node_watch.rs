@@ -4,14 +4,14 @@
 //! The watcher would resume by itself, but what it resumes from may be long past, or of a database
 //! that has been restored since. So after any break it is made anew, and lists.
 
-use std::{borrow::Cow, convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use bulkhead_decisions::model::Versioned;
 use bulkhead_service_kit::{admin::Check, backoff::Backoff};
 use futures::StreamExt;
-use k8s_openapi::ClusterResourceScope;
+use k8s_openapi::{ClusterResourceScope, Metadata, Resource, api::core::v1 as core};
 use kube::{
-    Api, Resource,
+    Api,
     api::{ListParams, ObjectMeta},
     runtime::watcher::{self, Event, watcher},
 };
@@ -108,13 +108,12 @@ impl NodeWatch {
             let rejected = error.is(401) || (error.is(403) && server_was_ready);
             server_was_ready =
                 error.is(403) && self.probes.get("/readyz", PROBE_DEADLINE).await.is_ok();
+            let cause = error.to_string();
             if rejected || matches!(error, ApiError::Certificate(_)) {
-                self.connection
-                    .failed(&Failure::Rejected(error.to_string()));
+                self.connection.failed(&Failure::Rejected(cause));
             } else if !has_lasted {
                 // One broken connection is no outage.
-                self.connection
-                    .failed(&Failure::Unreachable(error.to_string()));
+                self.connection.failed(&Failure::Unreachable(cause));
             }
             self.api.reconnect();
             sleep(RETRIES.after(failures)).await;
@@ -126,15 +125,12 @@ impl NodeWatch {
             .page_size(PAGE_SIZE)
             .timeout(WATCH_SECONDS);
         let heard_at = run.heard_at.clone();
-        let api = Api::<Arriving>::all(
-            self.api
-                .for_a_watcher(move || *heard_at.lock() = Instant::now()),
-        );
+        let hear = move || *heard_at.lock() = Instant::now();
+        let api = Api::<Arriving>::all(self.api.for_a_watcher(hear));
         let mut events = pin!(watcher(api, config));
         while let Some(event) = events.next().await {
-            let event = map_event(event.map_err(api_error)?, |Arriving(_, seen)| {
-                self.note(run, seen)
-            });
+            let note = |Arriving(_, seen)| self.note(run, seen);
+            let event = map_event(event.map_err(api_error)?, note);
             let has_listed = matches!(event, Event::InitDone);
             if run.failures == 0 && !matches!(event, Event::Init) {
                 self.connection.succeeded();
@@ -164,15 +160,12 @@ impl NodeWatch {
 
     async fn notice_silence(&self, run: &Run) -> Result<Infallible, ApiError> {
         loop {
-            let is_watching = self.nodes.current().is_some();
+            let limit = self
+                .nodes
+                .current()
+                .map_or(PAGE_DEADLINE, |_| SILENCE_LIMIT);
             let silence = run.heard_at.lock().elapsed();
-            if silence
-                >= if is_watching {
-                    SILENCE_LIMIT
-                } else {
-                    PAGE_DEADLINE
-                }
-            {
+            if silence >= limit {
                 return Err(ApiError::Unreachable("the watch went silent".into()));
             }
             sleep(SILENCE_LIMIT.saturating_sub(silence).max(SETTLED / 10)).await;
@@ -183,12 +176,8 @@ impl NodeWatch {
     async fn keep_probing(&self, run: &Run) -> Result<Infallible, ApiError> {
         let (mut missed, mut was_current) = (run.failures > 0, false);
         loop {
-            let next = Instant::now()
-                + if self.connection.is_up() {
-                    PROBE_PERIOD
-                } else {
-                    SETTLED / 2
-                };
+            let is_up = self.connection.is_up();
+            let next = Instant::now() + if is_up { PROBE_PERIOD } else { SETTLED / 2 };
             match self.probes.get("/livez", PROBE_DEADLINE).await {
                 Ok(_) | Err(ApiError::Refused { .. }) => missed = false,
                 Err(error) if missed || !self.connection.is_up() => return Err(error),
@@ -208,19 +197,10 @@ impl NodeWatch {
     async fn notice_restore(&self, run: &Run) -> Result<Infallible, ApiError> {
         loop {
             sleep(VERSION_CHECK_PERIOD).await;
-            let (api, seen) = (
-                Api::<Arriving>::all(self.probes.client()),
-                *run.newest.lock(),
-            );
-            let page = within(
-                PAGE_DEADLINE,
-                api.list_metadata(&ListParams::default().limit(1)),
-            )
-            .await;
-            match page
-                .ok()
-                .and_then(|page| page.metadata.resource_version?.parse::<u64>().ok())
-            {
+            let api = Api::<Arriving>::all(self.probes.client());
+            let (seen, first) = (*run.newest.lock(), ListParams::default().limit(1));
+            let page = within(PAGE_DEADLINE, api.list_metadata(&first)).await.ok();
+            match page.and_then(|page| page.metadata.resource_version?.parse::<u64>().ok()) {
                 Some(version) if version < seen => {
                     let message = "its versions have gone back".to_owned();
                     return Err(ApiError::Refused {
@@ -247,41 +227,31 @@ fn api_error(error: watcher::Error) -> ApiError {
 impl From<Versioned> for Arriving {
     fn from(seen: Versioned) -> Self {
         let resource_version = Some(seen.version.to_string());
-        Self(
-            ObjectMeta {
-                resource_version,
-                ..ObjectMeta::default()
-            },
-            seen,
-        )
+        let meta = ObjectMeta {
+            resource_version,
+            ..ObjectMeta::default()
+        };
+        Self(meta, seen)
     }
 }
 
 impl Resource for Arriving {
-    type DynamicType = ();
+    const API_VERSION: &str = core::Node::API_VERSION;
+    const GROUP: &str = core::Node::GROUP;
+    const KIND: &str = core::Node::KIND;
+    const VERSION: &str = core::Node::VERSION;
+    const URL_PATH_SEGMENT: &str = core::Node::URL_PATH_SEGMENT;
     type Scope = ClusterResourceScope;
+}
 
-    fn kind((): &()) -> Cow<'_, str> {
-        "Node".into()
-    }
+impl Metadata for Arriving {
+    type Ty = ObjectMeta;
 
-    fn group((): &()) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        "nodes".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
+    fn metadata(&self) -> &ObjectMeta {
         &self.0
     }
 
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
         &mut self.0
     }
 }

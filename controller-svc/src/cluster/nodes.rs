@@ -10,7 +10,7 @@ use std::{
 use bulkhead_decisions::model::{Claims, Cloud, Node, NodeSelector, Rival, Versioned};
 use bulkhead_proto::v1::Instance;
 use kube::runtime::{
-    reflector::{self, Store, store},
+    reflector::{self, ObjectRef, Store, store},
     watcher::Event,
 };
 use parking_lot::Mutex;
@@ -96,7 +96,7 @@ impl Nodes {
     }
 
     pub(super) fn get_versioned(&self, name: &str) -> Option<(Arc<Node>, u64)> {
-        Some(self.store.get(&Stored::reference(name))?.value.clone())
+        Some(self.store.get(&ObjectRef::new(name))?.value.clone())
     }
 
     /// In order of name.
@@ -225,9 +225,9 @@ impl Nodes {
             self.announce(state, old, Some(new));
         }
         differs |= !before.is_empty();
-        before
-            .into_values()
-            .for_each(|old| self.announce(state, Some(old), None));
+        for old in before.into_values() {
+            self.announce(state, Some(old), None);
+        }
         if listing.serial == state.serial {
             state.possible_comebacks = POSSIBLE_COMEBACKS;
             self.current.set(Some(listing));

@@ -60,10 +60,8 @@ impl Reader {
     }
 
     pub async fn list<K: Kind>(&self, fields: &str) -> anyhow::Result<Vec<K>> {
-        let (api, params) = (
-            Api::all(self.0.client()),
-            ListParams::default().fields(fields),
-        );
+        let api = Api::all(self.0.client());
+        let params = ListParams::default().fields(fields);
         Ok(within(READ_DEADLINE, api.list(&params)).await?.items)
     }
 
@@ -113,11 +111,8 @@ impl Reader {
 impl<T: Clone> Watch<T> {
     /// In order of UID.
     pub fn matching(&self, wanted: impl Fn(&T) -> bool) -> Result<Vec<T>, Unknown> {
-        let mut objects = self
-            .contents
-            .lock()
-            .clone()?
-            .state_filter(|one| wanted(&one.value));
+        let store = self.contents.lock().clone()?;
+        let mut objects = store.state_filter(|one| wanted(&one.value));
         objects.sort_by_key(|one| one.key.clone());
         Ok(objects.iter().map(|one| one.value.clone()).collect())
     }

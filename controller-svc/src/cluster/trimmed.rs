@@ -2,22 +2,13 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use kube::runtime::{
-    reflector::{Lookup, ObjectRef},
-    watcher::Event,
-};
+use kube::runtime::{reflector::Lookup, watcher::Event};
 
 #[derive(Clone)]
 pub(super) struct Trimmed<T> {
     /// Unique in its store: a Node's name, or another object's UID.
     pub key: Arc<str>,
     pub value: T,
-}
-
-impl<T> Trimmed<T> {
-    pub fn reference(key: &str) -> ObjectRef<Self> {
-        ObjectRef::new(key)
-    }
 }
 
 /// A store holds one kind, and goes by the key alone.
