@@ -52,12 +52,10 @@ impl Lineup {
 
     /// Refuses the settings with which a controller that is on could not work.
     pub fn check(&self, flags: &Flags) -> anyhow::Result<()> {
+        let cidrs = flags.route.cluster_cidrs();
         for (name, checked) in [
             (self.routes.name(), flags.route.check()),
-            (
-                self.node_ipam.name(),
-                NodeIpam::check(flags.route.cluster_cidrs()),
-            ),
+            (self.node_ipam.name(), NodeIpam::check(cidrs)),
             (self.tagging.name(), self.tagging.check()),
         ] {
             if flags.controllers.includes(name) {

@@ -40,12 +40,8 @@ pub(super) fn build(
     registry: &mut Registry,
 ) -> impl Fn() -> PerNode<Initializer> + use<> {
     let (workers, blockers) = (flags.concurrent_node_syncs.get(), blockers.clone());
-    let initialized = register(
-        registry,
-        "nodes_initialized",
-        "Nodes whose taint was removed",
-        Counter::default(),
-    );
+    let help = "Nodes whose taint was removed";
+    let initialized = register(registry, "nodes_initialized", help, Counter::default());
     let delay = Histogram::new([1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 256.0, 1024.0]);
     let help = "The age of a Node when its taint was removed";
     let delay = register(registry, "node_initialization_delay_seconds", help, delay);
@@ -88,16 +84,11 @@ impl NodeController for Initializer {
             None => look_up(view, queued).await,
         };
         // A Node that has changed beyond this during the lookup is in the queue again.
-        let question = |node: &Node| {
-            (
-                node.uid.clone(),
-                node.claim.clone(),
-                node.is_uninitialized(),
-            )
+        let is_same = |now: &Arc<Node>| {
+            (&now.uid, &now.claim) == (&queued.uid, &queued.claim)
+                && now.is_uninitialized() == queued.is_uninitialized()
         };
-        let Some(node) =
-            (view.nodes.get(&queued.name)).filter(|now| question(now) == question(queued))
-        else {
+        let Some(node) = view.nodes.get(&queued.name).filter(is_same) else {
             return Ok(NodeNext::Done);
         };
         match decide(&view.facts_with(&node, answer)) {
@@ -159,11 +150,8 @@ impl Initializer {
 
     fn announce(&self, cx: &Context, node: &Node, blocker: &Blocker) {
         let (reason, cause) = (blocker.reason(), blocker.to_string());
-        cx.writer.warn(
-            node,
-            reason,
-            format!("The Node cannot be initialized: {cause}"),
-        );
+        let message = format!("The Node cannot be initialized: {cause}");
+        cx.writer.warn(node, reason, message);
         // An outage would cost a line for every Node.
         let is_news = self.blockers.lock().insert(node.uid.clone(), reason) != Some(reason);
         if is_news && !matches!(blocker, Blocker::LookupFailed { lasting: false, .. }) {

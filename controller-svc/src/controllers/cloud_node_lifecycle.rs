@@ -12,14 +12,13 @@ use bulkhead_decisions::{
     flags::Flags,
     model::{Class, Impact, Node},
 };
-use bulkhead_proto::v1::{Instance, InstanceState};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, Span, error, info, info_span, warn};
 
-use self::schedule::{Finding, NotReady, Schedule};
+use self::schedule::{Finding, NotReady, Schedule, is_down};
 use crate::{
     change::Change,
     cloud::Reading,
@@ -63,13 +62,8 @@ impl Controller for Examiner {
         match change {
             Change::Node { old, new } => self.node_changed(cx, old.as_deref(), new.as_deref()),
             Change::Instance { old, new } => {
-                let state =
-                    |instance: &Option<Arc<Instance>>| instance.as_ref().map(|it| it.state());
-                let is_down = matches!(
-                    state(new),
-                    Some(InstanceState::Stopped | InstanceState::Terminated)
-                );
-                if is_down && state(old) != state(new) {
+                let [was, is] = [old, new].map(|instance| instance.as_ref().map(|it| it.state()));
+                if is_down(is) && was != is {
                     cx.wake(Job::Pass);
                 }
             }
@@ -142,27 +136,18 @@ impl Examiner {
                 age: node.age((view.clock)()),
                 node,
             });
-        let due = self
-            .schedule
-            .lock()
-            .take_due(doubtful.collect(), cx.writer.is_dry_run());
+        let (doubtful, is_dry_run) = (doubtful.collect(), cx.writer.is_dry_run());
+        let due = self.schedule.lock().take_due(doubtful, is_dry_run);
         if !due.is_empty() {
             let readings = view.instances.read_afresh(&due).await;
-            join_all(
-                due.iter()
-                    .zip(&readings)
-                    .map(|(node, reading)| self.weigh(cx, node, reading)),
-            )
-            .await;
+            let answered = due.iter().zip(&readings);
+            join_all(answered.map(|(node, reading)| self.weigh(cx, node, reading))).await;
         }
         let mut schedule = self.schedule.lock();
         self.held.count(schedule.holds().filter_map(Hold::label));
         if let Some(nodes) = schedule.alarm_due() {
-            error!(
-                nodes,
-                "keeping Nodes that are not Ready: {}",
-                Hold::NoClusterInstance
-            );
+            let why = Hold::NoClusterInstance;
+            error!(nodes, "keeping Nodes that are not Ready: {why}");
         }
         schedule.next_poll()
     }
@@ -198,9 +183,8 @@ impl Examiner {
             Decision::Nothing => {}
             Decision::Keep(hold) => tell_of_hold(cx, &node, &hold),
             Decision::Retaint(_) | Decision::Delete(_) => {
-                self.verdicts
-                    .lock()
-                    .insert(node.uid.clone(), (verdict, Instant::now()));
+                let reached = (verdict, Instant::now());
+                self.verdicts.lock().insert(node.uid.clone(), reached);
                 cx.wake_within(Job::Node(node.name.clone()), Span::current());
             }
         }
@@ -214,10 +198,8 @@ impl Examiner {
             Decision::Delete(evidence) => {
                 let span = info_span!("delete", node = &*node.name, evidence = evidence.label());
                 let read_at = reached_at.unwrap_or_else(Instant::now);
-                finding = self
-                    .delete(cx, node, &evidence, read_at)
-                    .instrument(span)
-                    .await;
+                let deletion = self.delete(cx, node, &evidence, read_at);
+                finding = deletion.instrument(span).await;
                 Ok(())
             }
             Decision::Retaint(wanted) => retaint(cx, node, &wanted).await,

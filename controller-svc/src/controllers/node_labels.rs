@@ -25,11 +25,10 @@ impl NodeController for Labeller {
     async fn reconcile(&self, cx: &Context, node: &Arc<Node>) -> anyhow::Result<NodeNext> {
         match self.0.decide(&cx.view.facts(node)) {
             Decision::Nothing => {}
-            Decision::Withhold(why) => cx.writer.warn(
-                node,
-                "LabelsWithheld",
-                format!("No labels from tags: {why}"),
-            ),
+            Decision::Withhold(why) => {
+                let message = format!("No labels from tags: {why}");
+                cx.writer.warn(node, "LabelsWithheld", message);
+            }
             Decision::Label(wanted, skipped) => {
                 for tag in skipped {
                     cx.writer

@@ -52,14 +52,9 @@ pub fn decide(facts: &Facts) -> Decision {
         return Decision::Wait(Wait::NoInstance);
     };
     choose(facts, instance).map_or_else(Decision::Wait, |prefix| {
-        let pod_cidrs = vec![prefix.to_string()];
-        Decision::Assign(
-            Box::new(Node {
-                pod_cidrs,
-                ..node.clone()
-            }),
-            instance.clone(),
-        )
+        let mut wanted = node.clone();
+        wanted.pod_cidrs = vec![prefix.to_string()];
+        Decision::Assign(wanted.into(), instance.clone())
     })
 }
 

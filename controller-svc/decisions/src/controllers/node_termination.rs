@@ -122,10 +122,8 @@ fn once_deleted(facts: &Facts, verdict: Option<&Verdict>) -> Decision {
 }
 
 fn instance_exemption(facts: &Facts, instance: &Instance) -> Option<Exemption> {
-    claim::instance_exemption(
-        instance,
-        verify_identity(facts.node, instance, &facts.rivals),
-    )
+    let identity = verify_identity(facts.node, instance, &facts.rivals);
+    claim::instance_exemption(instance, identity)
 }
 
 impl Policy for NodeTermination {

@@ -61,12 +61,9 @@ impl Routes {
             node.is_ready() && !node.pod_cidrs.is_empty() && condition::cni_reason(node).is_none()
         };
         let (marked, unmarked) = (marks().count(), nodes().filter(works_without).count());
-        let routed = nodes()
-            .filter(|node| condition::is_routed_by_us(node))
-            .count();
-        marks()
-            .next()
-            .filter(|_| self.yields_to_cni && marked >= unmarked && marked > routed)
+        let routed = nodes().filter(|it| condition::is_routed_by_us(it)).count();
+        let runs_the_cluster = self.yields_to_cni && marked >= unmarked && marked > routed;
+        marks().next().filter(|_| runs_the_cluster)
     }
 }
 
@@ -112,11 +109,7 @@ impl Policy for Routes {
         };
         let forwards =
             (self.forwards_everywhere && node.is_ours()) || !explanation.would.is_empty();
-        if forwards
-            && interfaces
-                .first()
-                .is_some_and(|primary| !primary.forwarding)
-        {
+        if forwards && interfaces.first().is_some_and(|it| !it.forwarding) {
             (explanation.would).push(format!("turn off the source/destination check of {id}"));
         }
         explanation
@@ -127,14 +120,9 @@ impl Policy for Routes {
 /// ahead so that it need not sit out a long backlog, and last those whose writes keep failing.
 pub fn by_urgency<'a>(nodes: &'a [Arc<Node>], failed: &HashSet<String>) -> Vec<&'a Arc<Node>> {
     let mut ours: Vec<_> = (nodes.iter().filter(|node| node.is_ours())).collect();
-    ours.sort_by_cached_key(|node| {
-        let is_served = condition::is_available(node);
-        (
-            failed.contains(&node.uid),
-            is_served,
-            Reverse(node.created),
-            node.name.clone(),
-        )
+    ours.sort_by_cached_key(|&node| {
+        let (has_failed, is_served) = (failed.contains(&node.uid), condition::is_available(node));
+        (has_failed, is_served, Reverse(node.created), &node.name)
     });
     ours
 }

@@ -33,7 +33,10 @@ pub fn describe(node: &Node, wanted: &Node) -> Vec<(Impact, String)> {
     if wanted.pod_cidrs != node.pod_cidrs {
         change(format!("set podCIDRs to {}", wanted.pod_cidrs.join(", ")));
     }
-    for (field, old, new) in maps(node, wanted) {
+    for (field, old, new) in [
+        ("label", &node.labels, &wanted.labels),
+        ("annotation", &node.annotations, &wanted.annotations),
+    ] {
         for (key, value) in differences(old, new) {
             change(match value {
                 Some(value) => format!("set {field} {key}={value}"),
@@ -46,11 +49,8 @@ pub fn describe(node: &Node, wanted: &Node) -> Vec<(Impact, String)> {
         for extra in to.taints.iter().filter(|one| !from.taints.contains(one)) {
             change(format!("{verb} {}", taint(extra)));
         }
-        for extra in to
-            .finalizers
-            .iter()
-            .filter(|one| !from.finalizers.contains(one))
-        {
+        let is_extra = |name: &&String| !from.finalizers.contains(name);
+        for extra in to.finalizers.iter().filter(is_extra) {
             change(format!("{verb} finalizer {extra}"));
         }
     }
@@ -70,13 +70,6 @@ fn address_impact(old: &[Address], new: &[Address]) -> Impact {
 fn list(addresses: &[Address]) -> String {
     let each = |one: &Address| format!("{} {}", one.kind, one.address);
     addresses.iter().map(each).collect::<Vec<_>>().join(", ")
-}
-
-fn maps<'a>(node: &'a Node, wanted: &'a Node) -> [(&'static str, &'a TextMap, &'a TextMap); 2] {
-    [
-        ("label", &node.labels, &wanted.labels),
-        ("annotation", &node.annotations, &wanted.annotations),
-    ]
 }
 
 /// `None` is a removal.

@@ -108,13 +108,9 @@ impl Schedule {
             self.polls_since_live_nodes = 0;
         }
 
-        let is_due = |one @ NotReady {
-                          node, last_seen, ..
-                      }: &NotReady| {
-            let is_down = matches!(
-                last_seen,
-                Some(InstanceState::Stopped | InstanceState::Terminated)
-            );
+        let is_due = |one: &NotReady| {
+            let (node, last_seen) = (&one.node, one.last_seen);
+            let is_down = is_down(last_seen);
             let one_of_a_crowd = is_starting(one) && starting > MOST_STARTING_NODES;
             let its_turn = polling_live && !one_of_a_crowd;
             match self.findings.get(&node.uid) {
@@ -122,7 +118,7 @@ impl Schedule {
                 _ if just_failed.contains(&node.uid) => true,
                 Some(Finding::Changed) => true,
                 Some(Finding::Held(_) | Finding::Undeleted) => polling,
-                Some(Finding::Alive(state)) => its_turn || (is_down && *last_seen != Some(*state)),
+                Some(Finding::Alive(state)) => its_turn || (is_down && last_seen != Some(*state)),
                 None if is_down || read_each_once => true,
                 None if last_seen.is_some() => its_turn,
                 None if one_of_a_crowd => polling_live,
@@ -146,16 +142,18 @@ impl Schedule {
 
     /// How many Nodes are kept because the whole cluster is missing, if it is time to say so.
     pub fn alarm_due(&mut self) -> Option<usize> {
-        let nodes = (self
-            .holds()
-            .filter(|hold| **hold == Hold::NoClusterInstance))
-        .count();
+        let is_blind = |hold: &&Hold| **hold == Hold::NoClusterInstance;
+        let nodes = self.holds().filter(is_blind).count();
         let due = nodes > 0 && self.alarmed_at.is_none_or(|at| at.elapsed() >= ALARM_GAP);
         due.then(|| {
             self.alarmed_at = Some(Instant::now());
             nodes
         })
     }
+}
+
+pub(super) fn is_down(state: Option<InstanceState>) -> bool {
+    state == Some(InstanceState::Stopped) || state == Some(InstanceState::Terminated)
 }
 
 fn looks_new(NotReady { node, age, .. }: &NotReady) -> bool {

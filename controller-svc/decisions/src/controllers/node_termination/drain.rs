@@ -60,13 +60,9 @@ impl From<core::Pod> for Pod {
             Some(source) => Some(source.claim_name),
             None => volume.ephemeral.map(|_| format!("{name}-{}", volume.name)),
         };
+        let volumes = spec.volumes.into_iter().flatten();
         Self {
-            claims: spec
-                .volumes
-                .into_iter()
-                .flatten()
-                .filter_map(claim)
-                .collect(),
+            claims: volumes.filter_map(claim).collect(),
             namespace: meta.namespace.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
             group: 2 * u8::from(critical) + u8::from(owned_by("DaemonSet")),
@@ -129,12 +125,9 @@ pub fn plan(pods: &[Pod], window: Window, now: Timestamp) -> Plan<'_> {
     let holding = Vec::from_iter(pods.iter().filter(|pod| pod.holds_up_drain(now)));
     let first_group = holding.iter().map(|pod| pod.group).min();
     let turns = (holding.iter()).flat_map(|pod| [pod.stuck_at(), pod.overdue_at(window)]);
+    let turns = turns.chain([window.deadline]).flatten();
     let mut plan = Plan {
-        changes_at: turns
-            .chain([window.deadline])
-            .flatten()
-            .filter(|at| *at > now)
-            .min(),
+        changes_at: turns.filter(|at| *at > now).min(),
         ..Plan::default()
     };
     for pod in holding {
