@@ -1,10 +1,11 @@
 //! What the provider says about the machines: a mirror of its inventory, and fresh reads.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bulkhead_client::Client;
 use bulkhead_decisions::model::{Answer, Class, Node, query_for};
 use bulkhead_proto::v1::{BatchGetInstancesRequest, GetInstanceRequest, Instance, Priority};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
@@ -28,6 +29,8 @@ pub(crate) struct Instances {
     pub(super) synced: Signal<bool>,
     /// Every Node's instance has been asked for once.
     pub(super) refreshed: Signal<bool>,
+    /// The UIDs of the Nodes whose latest question, whoever asked it, got no answer.
+    unanswered: Mutex<HashSet<String>>,
 }
 
 impl Instances {
@@ -46,6 +49,7 @@ impl Instances {
             subscriber,
             synced: Signal::default(),
             refreshed: Signal::default(),
+            unanswered: Mutex::default(),
         })
     }
 
@@ -127,10 +131,20 @@ impl Instances {
             (Answer::Absent, Some(id)) => self.mirror.remove_unwatched(id),
             (Answer::Absent | Answer::Unknown(_), _) => {}
         }
+        let exists = || {
+            self.nodes
+                .get(&node.name)
+                .is_some_and(|it| it.uid == node.uid)
+        };
+        match answer {
+            Answer::Unknown(_) if exists() => self.unanswered.lock().insert(node.uid.clone()),
+            _ => self.unanswered.lock().remove(&node.uid),
+        };
     }
 
     pub fn forget(&self, deleted: &Node) {
         self.rechecks.forget(deleted);
+        self.unanswered.lock().remove(&deleted.uid);
         if let Some(id) = deleted.instance_id()
             && self.nodes.claimants(id).is_empty()
         {
@@ -145,6 +159,6 @@ impl Instances {
 
     /// How many questions the provider could not answer, a missing snapshot being one.
     pub fn unknowns(&self) -> usize {
-        self.rechecks.unknowns() + usize::from(!self.is_synced())
+        self.unanswered.lock().len() + usize::from(!self.is_synced())
     }
 }

@@ -91,13 +91,6 @@ impl Rechecks {
         entries.values().all(|entry| entry.reading.is_some())
     }
 
-    pub(super) fn unknowns(&self) -> usize {
-        let entries = self.entries.lock();
-        let readings = entries.values().filter_map(|entry| entry.reading.as_ref());
-        let unknown = readings.filter(|it| matches!(it.answer, Answer::Unknown(_)));
-        unknown.count()
-    }
-
     /// The Nodes to ask about now. Between ticks, only those never asked about.
     pub(super) fn take_due(&self, at_tick: bool) -> Vec<Arc<Node>> {
         let mut entries = self.entries.lock();

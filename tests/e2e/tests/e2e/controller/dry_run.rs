@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use bulkhead_lab::{
     Lab, Service, TestNode,
-    ec2::{Fault, Instance, REGION},
+    ec2::{Fault, Instance, REGION, Request},
 };
 use serde_json::{Value, json};
 
@@ -103,5 +103,21 @@ async fn a_dry_run_reports_the_gravest_first_and_writes_nothing() -> Result<()> 
 
     assert!(lab.cluster.writes()?.is_empty());
     assert_eq!(lab.ec2.writes(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_report_is_incomplete_if_the_read_that_could_delete_a_node_fails() -> Result<()> {
+    let lab = Lab::start().await?;
+    let [_listed, purged] = [(); 2].map(|()| lab.ec2.launch());
+    let node = TestNode::joined(&purged).ready(false);
+    lab.cluster.create(node).await?;
+    lab.ec2.purge(&purged.id);
+    let by_id = move |request: &Request| request.mentions(&purged.id);
+    let denied = Fault::error(403, "UnauthorizedOperation", "denied");
+    lab.ec2.inject(denied.when(by_id));
+    let provider = lab.provider().start().await?;
+    let unsure = json!({"complete": false, "nodes": 1, "changes": []});
+    assert_eq!(once(&lab, &provider).await?, (Some(1), unsure));
     Ok(())
 }
