@@ -131,13 +131,17 @@ impl NodeController for Terminator {
             Decision::Abandon(why) => {
                 self.release(cx, node, false).await?;
                 let why = why.to_string();
-                warn!(why, "released the Node, and left its instance alone");
+                if !writer.is_dry_run() {
+                    warn!(why, "released the Node, and left its instance alone");
+                }
                 let message = format!("Released the Node without terminating an instance: {why}");
                 writer.warn(node, "TerminationAbandoned", message);
             }
             Decision::Finish(evidence) => {
                 self.release(cx, node, true).await?;
-                info!(evidence = evidence.to_string(), "released the Node");
+                if !writer.is_dry_run() {
+                    info!(evidence = evidence.to_string(), "released the Node");
+                }
             }
             Decision::AwaitProof(why) => {
                 self.drains.pause(cx, node);

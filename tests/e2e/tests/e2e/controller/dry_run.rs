@@ -121,3 +121,18 @@ async fn a_report_is_incomplete_if_the_read_that_could_delete_a_node_fails() -> 
     assert_eq!(once(&lab, &provider).await?, (Some(1), unsure));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dry_run_does_not_claim_to_have_released_a_node() -> Result<()> {
+    let lab = Lab::start().await?;
+    let held = TestNode::named("held").finalizer("bulkhead.internal/termination");
+    lab.cluster.create(held).await?;
+    lab.cluster.delete("held").await?;
+    let provider = lab.provider().start().await?;
+    let launch = lab.controller(&provider).without("--leader-elect");
+    let flags = ["--dry-run", "--once", "--controllers=node-termination"];
+    let output = launch.args(flags).run().await?;
+    assert!(output.stdout.contains("remove finalizer"), "{output:?}");
+    assert!(!output.stderr.contains("released the Node"), "{output:?}");
+    Ok(())
+}
