@@ -8,7 +8,7 @@ use crate::{
     facts::{Explanation, Facts, Policy},
     flags::Flags,
     lineup::Lineup,
-    model::{Answer, Claims, Class, Cloud, Node, query_for},
+    model::{Answer, Claims, Class, Cloud, Node, is_live_member, query_for},
 };
 
 /// An [`Explanation`], and whose it is.
@@ -61,6 +61,13 @@ impl Subject {
     pub fn explain(&self, answer: Answer, cluster: Vec<Node>) -> Vec<ControllerView> {
         let Some(cloud) = &self.cloud else {
             return Vec::new();
+        };
+        // The controllers never ask about an Unclaimed Node, so they see only the inventory.
+        let answer = match answer {
+            Answer::Found(it) if self.node.class == Class::Unclaimed && !is_live_member(&it) => {
+                Answer::Absent
+            }
+            answer => answer,
         };
         let mut claims = Claims::default();
         let cluster = Vec::from_iter(cluster.into_iter().map(|mut node| {
@@ -139,6 +146,26 @@ mod tests {
                 .unwrap()
                 .contains("no instance")
         );
+    }
+
+    #[test]
+    fn an_unclaimed_node_is_matched_only_to_a_member_of_the_cluster() {
+        let (identity, flags) = (Cloud::for_tests().identity, Flags::of("").unwrap());
+        let unclaimed = Subject::new(Node::named("host-1"), Some(identity), flags).unwrap();
+        for (member, changes) in [(true, 1), (false, 0)] {
+            let address = Address {
+                r#type: AddressType::InternalIp.into(),
+                address: "10.0.0.1".into(),
+                ..Address::default()
+            };
+            let found = Instance {
+                addresses: vec![address],
+                member,
+                ..Instance::default()
+            };
+            let views = unclaimed.explain(Answer::Found(found.into()), Vec::new());
+            assert_eq!(views[0].explanation.would.len(), changes, "{member}");
+        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ mod selector;
 mod text_map;
 
 pub use self::{
-    answer::{Answer, query_for},
+    answer::{Answer, is_live_member, query_for},
     claims::{Claims, IdentityError, Rival, may_take_over, verify_identity},
     class::{Class, Foreign},
     classify::Cloud,

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use bulkhead_decisions::model::is_live_member;
 use bulkhead_proto::{short_name, v1::Instance};
 use parking_lot::RwLock;
 use prost::Message;
@@ -70,7 +71,7 @@ impl Mirror {
         let mut matches = ids
             .into_iter()
             .filter_map(|id| state.entries.get(id)?.decode())
-            .filter(|one| one.member && !one.is_terminated() && one.answers_to(node_name));
+            .filter(|one| is_live_member(one) && one.answers_to(node_name));
         matches.next().filter(|_| matches.next().is_none())
     }
 

@@ -45,6 +45,11 @@ impl From<Lookup> for Answer {
     }
 }
 
+/// Whether a Node that is matched against the inventory by name may be taken for this instance.
+pub fn is_live_member(instance: &Instance) -> bool {
+    instance.member && !instance.is_terminated()
+}
+
 pub fn query_for(node: &Node) -> InstanceQuery {
     let mut query = InstanceQuery::default();
     match &node.provider_id {
