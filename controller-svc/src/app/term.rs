@@ -6,7 +6,7 @@ use bulkhead_decisions::model::{Cloud, Node};
 use bulkhead_service_kit::shutdown::first_death;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
-    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    sync::mpsc::{self, UnboundedReceiver},
     task::JoinSet,
     time::timeout,
 };
@@ -14,10 +14,11 @@ use tracing::{error, info};
 
 use super::service::Service;
 use crate::{
-    cloud::{self, AbsenceTracker, InstanceEvent, Instances},
-    cluster::{Authority, NodeEvent, Reader, WritePath},
+    change::{Change, Subscriber},
+    cloud::{self, AbsenceTracker, Instances},
+    cluster::{Authority, Reader, WritePath},
     connection::Connection,
-    context::{Change, Running, View},
+    context::{Running, View},
     controllers::Enabled,
     pace::Pace,
 };
@@ -34,12 +35,6 @@ pub(super) struct Term {
     leader: Gauge,
 }
 
-enum News {
-    Node(NodeEvent),
-    Instance(InstanceEvent),
-    ProviderIsBack,
-}
-
 impl Term {
     /// Waits for both peers: without a provider's naming, no Node can be judged.
     pub async fn start(service: &Service, authority: &Arc<Authority>) -> Self {
@@ -52,65 +47,38 @@ impl Term {
     }
 
     fn spawn(service: &Service, authority: &Arc<Authority>, cloud: Arc<Cloud>) -> Self {
-        let Service {
-            flags,
-            peers,
-            nodes,
-            requests,
-            metrics,
-            ..
-        } = service;
-        let (announce, news) = mpsc::unbounded_channel();
-        let (of_nodes, of_instances) = (announce.clone(), announce.clone());
-        nodes.subscribe(move |event| drop(of_nodes.send(News::Node(event))));
-        let _ = announce.send(News::Node(NodeEvent::Listed));
-        let subscriber = move |event| drop(of_instances.send(News::Instance(event)));
-        let period = flags.node_monitor_period;
-        let instances = Instances::new(
-            peers.provider.clone(),
-            nodes.clone(),
-            period,
-            peers.clock,
-            subscriber,
-        );
+        let (flags, nodes, metrics) = (&service.flags, &service.nodes, &service.metrics);
+        let (provider, clock) = (service.peers.provider.clone(), service.peers.clock);
+        let (subscriber, changes) = mpsc::unbounded_channel();
+        nodes.subscribe(subscriber.clone());
+        let _ = subscriber.send(Change::Resumed { listed: true });
+        let (period, grace) = (flags.node_monitor_period, flags.missing_instance_grace);
+        let instances = Instances::new(provider, nodes.clone(), period, clock, subscriber.clone());
 
-        let able = Vec::from_iter(
-            service
-                .controllers
-                .iter()
-                .filter(|one| is_able(one, &cloud)),
-        );
+        let mut able = Vec::from_iter(&service.controllers);
+        able.retain(|one| is_able(one, &cloud));
         let view = Arc::new(View {
             nodes: nodes.clone(),
-            reader: Reader::new(requests.clone()),
-            absences: AbsenceTracker::new(
-                instances.clone(),
-                cloud.clone(),
-                period,
-                flags.missing_instance_grace,
-            ),
+            reader: Reader::new(service.requests.clone()),
+            absences: AbsenceTracker::new(instances.clone(), cloud.clone(), period, grace),
             instances: instances.clone(),
             running: able.iter().map(|one| one.policy.clone()).collect(),
             cloud,
-            clock: peers.clock,
+            clock,
         });
-        let report = service.report.clone();
         let write_path = WritePath::new(
-            requests.clone(),
+            service.requests.clone(),
             nodes.clone(),
             authority.clone(),
             metrics.clone(),
-            report,
+            service.report.clone(),
         );
         let controllers = Arc::<[_]>::from_iter(able.iter().map(|one| {
             let pace = Pace::new(flags.kube_api_qps, flags.kube_api_burst);
-            (one.start)(
-                view.clone(),
-                write_path.writer(one.policy.name(), pace),
-                metrics.clone(),
-            )
+            let writer = write_path.writer(one.policy.name(), pace);
+            (one.start)(view.clone(), writer, metrics.clone())
         }));
-        let names = Vec::from_iter(controllers.iter().map(|one| one.name()));
+        let names = Vec::from_iter(able.iter().map(|one| one.policy.name()));
         info!(controllers = names.join(","), "running");
         metrics.leader.set(1);
 
@@ -119,14 +87,12 @@ impl Term {
             view.clone(),
             write_path.clone(),
             controllers.clone(),
-            news,
+            changes,
         ));
-        tasks.spawn(announce_returns(service.provider.clone(), announce));
+        tasks.spawn(announce_returns(service.provider.clone(), subscriber));
         tasks.spawn(cloud::follow_inventory(instances.clone()));
-        tasks.spawn(cloud::refresh_every(
-            flags.node_status_update_frequency,
-            instances.clone(),
-        ));
+        let frequency = flags.node_status_update_frequency;
+        tasks.spawn(cloud::refresh_every(frequency, instances.clone()));
         tasks.spawn(cloud::keep_rechecking(instances));
         for controller in controllers.iter() {
             tasks.spawn(controller.clone().run());
@@ -142,15 +108,11 @@ impl Term {
 
     /// Ends when the provider's identity is no longer this term's, or with the death of a task.
     pub async fn until_outlived(&mut self) -> anyhow::Result<()> {
-        let is_new = |cloud: &Option<_>| {
-            cloud
-                .as_ref()
-                .is_some_and(|it| !Arc::ptr_eq(it, &self.view.cloud))
-        };
+        let is_new = |cloud: &Arc<Cloud>| !Arc::ptr_eq(cloud, &self.view.cloud);
         tokio::select! {
             biased;
             died = first_death(&mut self.tasks) => Err(died),
-            _ = self.view.nodes.cloud.until(is_new) => Ok(()),
+            _ = self.view.nodes.cloud.until(|now| now.as_ref().is_some_and(is_new)) => Ok(()),
         }
     }
 
@@ -164,16 +126,12 @@ impl Term {
         // A change may be on its way from one part to another, so once is not enough.
         let mut quiet_checks = 0;
         loop {
-            if let Ok(died) =
-                timeout(Duration::from_millis(200), first_death(&mut self.tasks)).await
-            {
+            let death = first_death(&mut self.tasks);
+            if let Ok(died) = timeout(Duration::from_millis(200), death).await {
                 return Err(died);
             }
-            let failing: Option<usize> = self
-                .controllers
-                .iter()
-                .map(|one| one.failing_once_idle())
-                .sum();
+            let controllers = self.controllers.iter();
+            let failing: Option<usize> = controllers.map(|one| one.failing_once_idle()).sum();
             let is_quiet = failing.is_some()
                 && self.view.nodes.current().is_some()
                 && self.view.instances.is_settled();
@@ -207,70 +165,55 @@ async fn dispatch(
     view: Arc<View>,
     write_path: Arc<WritePath>,
     controllers: Arc<[Arc<dyn Running>]>,
-    mut news: UnboundedReceiver<News>,
+    mut changes: UnboundedReceiver<Change>,
 ) {
-    let tell = |change: Change| controllers.iter().for_each(|one| one.notice(&change));
-    while let Some(next) = news.recv().await {
-        match next {
-            News::ProviderIsBack => tell(Change::Resumed),
-            News::Node(NodeEvent::Listed) => {
-                view.absences.forget_all();
-                tell(Change::Resumed);
-            }
-            News::Node(NodeEvent::Changed { old, new }) => {
+    let tell = |change: &Change| controllers.iter().for_each(|one| one.notice(change));
+    while let Some(change) = changes.recv().await {
+        match &change {
+            Change::Node { old, new } => {
                 let claim = |node: &Option<Arc<Node>>| node.as_ref().map(|node| node.claim.clone());
-                for node in old
-                    .iter()
-                    .chain(&new)
-                    .filter(|_| claim(&old) != claim(&new))
-                {
-                    let id = node
-                        .claim
-                        .clone()
-                        .or_else(|| Some(view.instances.of(node)?.id[..].into()));
-                    let claimants = id.iter().flat_map(|id| view.nodes.claimants(id));
-                    claimants
-                        .filter(|name| *name != node.name)
-                        .for_each(|name| tell(Change::Around(name)));
+                if claim(old) != claim(new) {
+                    let rivals = old
+                        .iter()
+                        .chain(new)
+                        .flat_map(|node| other_claimants(&view, node));
+                    rivals.for_each(|name| tell(&Change::Around(name)));
                 }
-                if let (Some(deleted), None) = (&old, &new) {
+                if let (Some(deleted), None) = (old, new) {
                     view.instances.forget(deleted);
                     view.absences.forget(deleted);
                     write_path.forget(deleted);
                 }
-                tell(Change::Node { old, new });
             }
-            News::Instance(InstanceEvent::Changed { old, new }) => {
-                let rivals = Vec::from_iter(
-                    old.iter()
-                        .chain(&new)
-                        .flat_map(|one| view.nodes.rivals(one, "")),
-                );
-                if rivals.iter().any(|node| node.by_provider_id) {
-                    tell(Change::Instance { old, new });
+            Change::Instance { old, new } => {
+                let versions = old.iter().chain(new);
+                let claimants = Vec::from_iter(versions.flat_map(|one| view.nodes.rivals(one, "")));
+                for node in &claimants {
+                    tell(&Change::Around(node.name.clone()));
                 }
-                rivals
-                    .into_iter()
-                    .for_each(|node| tell(Change::Around(node.name)));
+                if !claimants.iter().any(|node| node.by_provider_id) {
+                    continue;
+                }
             }
-            News::Instance(InstanceEvent::Answered {
-                node,
-                controller,
-                batch,
-            }) => {
-                let asker = controllers.iter().find(|one| one.name() == controller);
-                asker
-                    .into_iter()
-                    .for_each(|one| one.notice(&Change::Answered(node.clone(), batch.clone())));
-            }
+            Change::Resumed { listed: true } => view.absences.forget_all(),
+            Change::Resumed { .. } | Change::Around(_) | Change::Answered { .. } => {}
         }
+        tell(&change);
     }
 }
 
-async fn announce_returns(provider: Arc<Connection>, announce: UnboundedSender<News>) {
+/// The other Nodes whose providerID names this Node's instance.
+fn other_claimants(view: &View, node: &Node) -> Vec<Arc<str>> {
+    let by_name = || Some(view.instances.of(node)?.id[..].into());
+    let id = node.claim.clone().or_else(by_name);
+    let claimants = id.iter().flat_map(|id| view.nodes.claimants(id));
+    claimants.filter(|name| *name != node.name).collect()
+}
+
+async fn announce_returns(provider: Arc<Connection>, subscriber: Subscriber) {
     loop {
         provider.until_down().await;
         provider.until_up().await;
-        let _ = announce.send(News::ProviderIsBack);
+        let _ = subscriber.send(Change::Resumed { listed: false });
     }
 }

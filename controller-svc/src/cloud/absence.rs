@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    absence_runs::Runs, answer::Reading, instances::Instances, listing_check::ListingCheck,
+    absence_runs::Runs, instances::Instances, listing_check::ListingCheck, recheck::Reading,
 };
 
 /// Remembers since when each Node's instance has been absent. All controllers share one.
@@ -31,17 +31,13 @@ impl AbsenceTracker {
         period: Duration,
         grace: Duration,
     ) -> Self {
-        let (runs, listing) = (
-            Mutex::new(Runs::new(period, grace)),
-            ListingCheck::default(),
-        );
         Self {
             period,
             grace,
             instances,
             cloud,
-            runs,
-            listing,
+            runs: Mutex::new(Runs::new(period, grace)),
+            listing: ListingCheck::default(),
         }
     }
 

@@ -6,12 +6,13 @@ use std::{
     sync::Arc,
 };
 
+use bulkhead_decisions::model::is_live_member;
 use bulkhead_proto::{short_name, v1::Instance};
 use parking_lot::RwLock;
 use prost::Message;
 use tokio::time::Instant;
 
-use super::answer::{InstanceEvent, Subscriber};
+use crate::change::{Change, Subscriber};
 
 pub(super) struct Mirror {
     state: RwLock<State>,
@@ -43,7 +44,12 @@ impl Mirror {
         self.state.read().entries.get(id)?.decode()
     }
 
-    pub fn is_watched(&self, id: &str) -> bool {
+    /// Whether the provider's listings cover it.
+    pub fn is_watched_member(&self, id: &str) -> bool {
+        self.is_watched(id) && self.get(id).is_some_and(|one| one.member)
+    }
+
+    fn is_watched(&self, id: &str) -> bool {
         let state = self.state.read();
         state.entries.get(id).is_some_and(Mirrored::is_watched)
     }
@@ -65,7 +71,7 @@ impl Mirror {
         let mut matches = ids
             .into_iter()
             .filter_map(|id| state.entries.get(id)?.decode())
-            .filter(|one| one.member && !one.is_terminated() && one.answers_to(node_name));
+            .filter(|one| is_live_member(one) && one.answers_to(node_name));
         matches.next().filter(|_| matches.next().is_none())
     }
 
@@ -121,12 +127,12 @@ impl Mirror {
         };
         state.entries.insert(id, entry);
         let new = Some(instance.clone());
-        (self.changes)(InstanceEvent::Changed { old, new });
+        let _ = self.changes.send(Change::Instance { old, new });
     }
 
     fn take_out(&self, state: &mut State, id: &str) {
         if let old @ Some(_) = state.remove(id) {
-            (self.changes)(InstanceEvent::Changed { old, new: None });
+            let _ = self.changes.send(Change::Instance { old, new: None });
         }
     }
 }
@@ -179,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_name_matches_only_when_one_live_instance_has_it() {
-        let mirror = Mirror::new(Arc::new(drop));
+        let mirror = Mirror::new(unbounded_channel().0);
         let matched = || Some(mirror.only_one_named("host.corp")?.id.clone());
         mirror.put_watched(instance("m1", InstanceState::Running));
         assert_eq!(matched().as_deref(), Some("m1"));
@@ -195,7 +201,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_new_snapshot_announces_only_differences() {
         let (sender, changes) = unbounded_channel();
-        let mirror = Mirror::new(Arc::new(move |event| drop(sender.send(event))));
+        let mirror = Mirror::new(sender);
         mirror.put_watched(instance("kept", InstanceState::Running));
         mirror.put_watched(instance("left", InstanceState::Running));
         advance(Duration::from_secs(1)).await;
@@ -209,7 +215,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_read_does_not_undo_what_the_watch_sent_meanwhile() {
-        let mirror = Mirror::new(Arc::new(drop));
+        let mirror = Mirror::new(unbounded_channel().0);
         let (running, asked_at) = (instance("m1", InstanceState::Running), Instant::now());
         advance(Duration::from_secs(1)).await;
         mirror.put_watched(instance("m1", InstanceState::Terminated));

@@ -10,14 +10,17 @@ use std::{
 use bulkhead_decisions::model::{Claims, Cloud, Node, NodeSelector, Rival, Versioned};
 use bulkhead_proto::v1::Instance;
 use kube::runtime::{
-    reflector::{self, Store, store},
+    reflector::{self, ObjectRef, Store, store},
     watcher::Event,
 };
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::trimmed::{Trimmed, map_event};
-use crate::signal::Signal;
+use crate::{
+    change::{Change, Subscriber},
+    signal::Signal,
+};
 
 /// Far longer than a provider serves an answer from its cache.
 const REMEMBER_DELETIONS: Duration = Duration::from_secs(15 * 60);
@@ -50,16 +53,6 @@ pub(crate) struct Listing {
     pub began: Instant,
 }
 
-pub(crate) enum NodeEvent {
-    /// `old` is `None` for a Node that was added, `new` for one that was deleted.
-    Changed {
-        old: Option<Arc<Node>>,
-        new: Option<Arc<Node>>,
-    },
-    /// The view is current, after a time in which it was not.
-    Listed,
-}
-
 struct State {
     writer: store::Writer<Stored>,
     claims: Claims,
@@ -72,7 +65,7 @@ struct State {
     /// How many of those Nodes have come back with the same pod CIDR.
     comebacks: u64,
     possible_comebacks: u8,
-    subscriber: Box<dyn Fn(NodeEvent) + Send>,
+    subscriber: Option<Subscriber>,
 }
 
 impl Nodes {
@@ -89,7 +82,7 @@ impl Nodes {
                 swept_at: Instant::now(),
                 comebacks: 0,
                 possible_comebacks: 0,
-                subscriber: Box::new(drop),
+                subscriber: None,
             }),
             cloud: Signal::default(),
             current: Signal::default(),
@@ -103,7 +96,7 @@ impl Nodes {
     }
 
     pub(super) fn get_versioned(&self, name: &str) -> Option<(Arc<Node>, u64)> {
-        Some(self.store.get(&Stored::reference(name))?.value.clone())
+        Some(self.store.get(&ObjectRef::new(name))?.value.clone())
     }
 
     /// In order of name.
@@ -153,9 +146,9 @@ impl Nodes {
         }
     }
 
-    /// Replaces the last subscriber. It is called under a lock, so it must only pass the event on.
-    pub fn subscribe(&self, subscriber: impl Fn(NodeEvent) + Send + 'static) {
-        self.state.lock().subscriber = Box::new(subscriber);
+    /// Replaces the last subscriber.
+    pub fn subscribe(&self, subscriber: Subscriber) {
+        self.state.lock().subscriber = Some(subscriber);
     }
 
     /// Returns the listing that may make the view current again.
@@ -232,13 +225,13 @@ impl Nodes {
             self.announce(state, old, Some(new));
         }
         differs |= !before.is_empty();
-        before
-            .into_values()
-            .for_each(|old| self.announce(state, Some(old), None));
+        for old in before.into_values() {
+            self.announce(state, Some(old), None);
+        }
         if listing.serial == state.serial {
             state.possible_comebacks = POSSIBLE_COMEBACKS;
             self.current.set(Some(listing));
-            (state.subscriber)(NodeEvent::Listed);
+            state.tell(Change::Resumed { listed: true });
         }
         differs
     }
@@ -259,11 +252,17 @@ impl Nodes {
         old.iter().for_each(|node| state.claims.remove(node));
         new.iter().for_each(|node| state.claims.add(node));
         self.changed.notify_waiters();
-        (state.subscriber)(NodeEvent::Changed { old, new });
+        state.tell(Change::Node { old, new });
     }
 }
 
 impl State {
+    fn tell(&self, change: Change) {
+        if let Some(subscriber) = &self.subscriber {
+            let _ = subscriber.send(change);
+        }
+    }
+
     fn note_deletion(&mut self, node: &Node) {
         if self.swept_at.elapsed() >= REMEMBER_DELETIONS / 10 {
             self.deleted

@@ -1,30 +1,26 @@
 //! The trait that every controller implements, for a key of its own choice.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use bulkhead_decisions::model::Node;
-use bulkhead_proto::v1::Instance;
 use tracing::Span;
 
 use super::view::View;
 use crate::{
+    change::Change,
     cluster::Writer,
-    runtime::{Key, Queue, Tuning},
+    runtime::{Key, Next, Queue, Tuning},
 };
 
 /// Made anew for each term. A job starts only while the view is current, and may be dropped at
 /// any await.
 #[async_trait]
 pub(crate) trait Controller: Send + Sync + 'static {
-    type Key: Key;
+    type Key: JobKey;
 
     fn tuning(&self) -> Tuning {
         Tuning::default()
     }
-
-    /// The Node that a job is about, for its span.
-    fn node_of(key: &Self::Key) -> Option<&str>;
 
     /// Wakes the keys that the change concerns. It must not wait.
     fn notice(&self, cx: &Context<Self::Key>, change: &Change);
@@ -38,38 +34,17 @@ pub(crate) trait Controller: Send + Sync + 'static {
     async fn reconcile(&self, cx: &Context<Self::Key>, key: &Self::Key) -> anyhow::Result<Next>;
 }
 
+pub(crate) trait JobKey: Key {
+    /// The Node that the job is about, if any, for its span.
+    fn node(&self) -> Option<&str>;
+}
+
 /// The key of a controller that looks at all Nodes together, and then writes to each alone, so
 /// that a write which hangs holds up no pass.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Job {
     Pass,
     Node(Arc<str>),
-}
-
-/// When to run again, if no change comes first.
-pub(crate) enum Next {
-    Done,
-    After(Duration),
-}
-
-/// What wakes controllers. A heartbeat is none of these.
-pub(crate) enum Change {
-    /// `old` is `None` for a Node that was added, `new` for one that was deleted.
-    Node {
-        old: Option<Arc<Node>>,
-        new: Option<Arc<Node>>,
-    },
-    /// One that a Node's providerID names.
-    Instance {
-        old: Option<Arc<Instance>>,
-        new: Option<Arc<Instance>>,
-    },
-    /// The instance of the Node of this name has changed, or who else claims it.
-    Around(Arc<str>),
-    /// The recheck that this controller asked for has its answer, from the batch of this span.
-    Answered(Arc<str>, Span),
-    /// The term has begun, or a peer is back: anything may need work.
-    Resumed,
 }
 
 /// One controller's handle on its term.
@@ -92,8 +67,20 @@ impl<K: Key> Context<K> {
     }
 }
 
-impl Job {
-    pub fn node(&self) -> Option<&str> {
+impl Context {
+    pub fn wake_node(&self, name: &Arc<str>) {
+        self.wake(Job::Node(name.clone()));
+    }
+
+    pub fn wake_every_node(&self) {
+        for node in self.view.nodes.all() {
+            self.wake_node(&node.name);
+        }
+    }
+}
+
+impl JobKey for Job {
+    fn node(&self) -> Option<&str> {
         match self {
             Self::Pass => None,
             Self::Node(name) => Some(name),

@@ -25,7 +25,7 @@ use crate::{
 /// Covers a creation time in whole seconds, and clocks that differ.
 const NAME_AGE_MARGIN: Duration = Duration::from_secs(10);
 
-pub(super) struct CloudNode {
+pub(super) struct Initializer {
     workers: usize,
     blockers: Blockers,
     /// By UID: the last correction of a Node's addresses, as what they were and what they became.
@@ -38,20 +38,16 @@ pub(super) fn build(
     flags: &Flags,
     blockers: &Blockers,
     registry: &mut Registry,
-) -> impl Fn() -> PerNode<CloudNode> + use<> {
+) -> impl Fn() -> PerNode<Initializer> + use<> {
     let (workers, blockers) = (flags.concurrent_node_syncs.get(), blockers.clone());
-    let initialized = register(
-        registry,
-        "nodes_initialized",
-        "Nodes whose taint was removed",
-        Counter::default(),
-    );
+    let help = "Nodes whose taint was removed";
+    let initialized = register(registry, "nodes_initialized", help, Counter::default());
     let delay = Histogram::new([1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 256.0, 1024.0]);
     let help = "The age of a Node when its taint was removed";
     let delay = register(registry, "node_initialization_delay_seconds", help, delay);
     move || {
         blockers.lock().clear();
-        PerNode(CloudNode {
+        PerNode(Initializer {
             workers,
             blockers: blockers.clone(),
             corrections: Mutex::default(),
@@ -62,7 +58,7 @@ pub(super) fn build(
 }
 
 #[async_trait]
-impl NodeController for CloudNode {
+impl NodeController for Initializer {
     fn tuning(&self) -> Tuning {
         Tuning {
             workers: self.workers,
@@ -88,16 +84,11 @@ impl NodeController for CloudNode {
             None => look_up(view, queued).await,
         };
         // A Node that has changed beyond this during the lookup is in the queue again.
-        let question = |node: &Node| {
-            (
-                node.uid.clone(),
-                node.claim.clone(),
-                node.is_uninitialized(),
-            )
+        let is_same = |now: &Arc<Node>| {
+            (&now.uid, &now.claim) == (&queued.uid, &queued.claim)
+                && now.is_uninitialized() == queued.is_uninitialized()
         };
-        let Some(node) =
-            (view.nodes.get(&queued.name)).filter(|now| question(now) == question(queued))
-        else {
+        let Some(node) = view.nodes.get(&queued.name).filter(is_same) else {
             return Ok(NodeNext::Done);
         };
         match decide(&view.facts_with(&node, answer)) {
@@ -139,7 +130,7 @@ impl NodeController for CloudNode {
     }
 }
 
-impl CloudNode {
+impl Initializer {
     /// Addresses that were corrected once and have come back are left: another write would only
     /// make the Node's address flap.
     async fn maintain(&self, cx: &Context, node: &Node, mut wanted: Node) -> anyhow::Result<()> {
@@ -159,11 +150,8 @@ impl CloudNode {
 
     fn announce(&self, cx: &Context, node: &Node, blocker: &Blocker) {
         let (reason, cause) = (blocker.reason(), blocker.to_string());
-        cx.writer.warn(
-            node,
-            reason,
-            format!("The Node cannot be initialized: {cause}"),
-        );
+        let message = format!("The Node cannot be initialized: {cause}");
+        cx.writer.warn(node, reason, message);
         // An outage would cost a line for every Node.
         let is_news = self.blockers.lock().insert(node.uid.clone(), reason) != Some(reason);
         if is_news && !matches!(blocker, Blocker::LookupFailed { lasting: false, .. }) {

@@ -12,50 +12,40 @@ use bulkhead_decisions::{
     flags::Flags,
     model::{Class, Impact, Node},
 };
-use bulkhead_proto::v1::{Instance, InstanceState};
 use futures::future::join_all;
 use parking_lot::Mutex;
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family},
-    registry::Registry,
-};
+use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, Span, error, info, info_span, warn};
 
-use self::schedule::{Finding, NotReady, Schedule};
+use self::schedule::{Finding, NotReady, Schedule, is_down};
 use crate::{
+    change::Change,
     cloud::Reading,
     cluster::WriteError,
-    context::{Change, Context, Controller, Job, Next},
-    metrics::{LeaderGauges, register},
+    context::{Context, Controller, Job},
+    metrics::{Counters, LeaderGauges},
+    runtime::Next,
 };
 
-pub(super) struct Lifecycle {
+pub(super) struct Examiner {
     period: Duration,
     schedule: Mutex<Schedule>,
     /// By UID: the verdicts that wait for their Node's job, and when they were reached.
     verdicts: Mutex<HashMap<String, (Verdict, Instant)>>,
-    deletions: Family<[(&'static str, &'static str); 1], Counter>,
+    deletions: Counters,
     held: LeaderGauges,
 }
 
-pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Lifecycle + use<> {
+pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Examiner + use<> {
     let help = "Nodes deleted because their instances were gone";
-    let deletions: Family<_, Counter> =
-        register(registry, "node_deletions", help, Family::default());
-    for evidence in Evidence::LABELS {
-        deletions.get_or_create_owned(&[("evidence", evidence)]);
-    }
+    let label = ("evidence", &Evidence::LABELS[..]);
+    let deletions = Counters::new(registry, "node_deletions", help, label);
     let help = "Nodes that are not Ready and are kept although no instance was found";
-    let held = LeaderGauges::by_label(
-        registry,
-        "node_deletions_held",
-        help,
-        "reason",
-        &Hold::LABELS,
-    );
+    let label = ("reason", &Hold::LABELS[..]);
+    let held = LeaderGauges::new(registry, "node_deletions_held", help, label);
     let period = flags.unless_once(flags.node_monitor_period);
-    move || Lifecycle {
+    move || Examiner {
         period,
         schedule: Mutex::new(Schedule::new(period)),
         verdicts: Mutex::default(),
@@ -65,56 +55,41 @@ pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Life
 }
 
 #[async_trait]
-impl Controller for Lifecycle {
+impl Controller for Examiner {
     type Key = Job;
-
-    fn node_of(job: &Job) -> Option<&str> {
-        job.node()
-    }
 
     fn notice(&self, cx: &Context, change: &Change) {
         match change {
             Change::Node { old, new } => self.node_changed(cx, old.as_deref(), new.as_deref()),
             Change::Instance { old, new } => {
-                let state =
-                    |instance: &Option<Arc<Instance>>| instance.as_ref().map(|it| it.state());
-                let is_down = matches!(
-                    state(new),
-                    Some(InstanceState::Stopped | InstanceState::Terminated)
-                );
-                if is_down && state(old) != state(new) {
+                let [was, is] = [old, new].map(|instance| instance.as_ref().map(|it| it.state()));
+                if is_down(is) && was != is {
                     cx.wake(Job::Pass);
                 }
             }
-            Change::Around(name) | Change::Answered(name, _) => cx.wake(Job::Node(name.clone())),
-            Change::Resumed => {
+            Change::Around(name) => cx.wake_node(name),
+            Change::Answered { .. } => {}
+            Change::Resumed { .. } => {
                 for (uid, _) in self.verdicts.lock().drain() {
                     self.schedule.lock().record(&uid, Finding::Changed);
                 }
                 cx.wake(Job::Pass);
-                cx.view
-                    .nodes
-                    .all()
-                    .iter()
-                    .for_each(|node| cx.wake(Job::Node(node.name.clone())));
+                cx.wake_every_node();
             }
         }
     }
 
     fn concerns(&self, cx: &Context, job: &Job) -> bool {
-        let has_work = |node: Arc<Node>| {
+        let Job::Node(name) = job else { return true };
+        cx.view.nodes.get(name).is_some_and(|node| {
+            let verdict = unasked_verdict(cx, &node);
             self.verdicts.lock().contains_key(&node.uid)
-                || !matches!(
-                    decide(&node, unasked_verdict(cx, &node).as_ref()),
-                    Decision::Nothing
-                )
-        };
-        job.node()
-            .is_none_or(|name| cx.view.nodes.get(name).is_some_and(has_work))
+                || !matches!(decide(&node, verdict.as_ref()), Decision::Nothing)
+        })
     }
 
     async fn reconcile(&self, cx: &Context, job: &Job) -> anyhow::Result<Next> {
-        let Some(name) = job.node() else {
+        let Job::Node(name) = job else {
             let next_poll = self.examine(cx).await;
             return Ok(Next::After(next_poll.duration_since(Instant::now())));
         };
@@ -125,7 +100,7 @@ impl Controller for Lifecycle {
     }
 }
 
-impl Lifecycle {
+impl Examiner {
     fn node_changed(&self, cx: &Context, old: Option<&Node>, new: Option<&Node>) {
         let (was_in_doubt, in_doubt) = (old.is_some_and(is_in_doubt), new.is_some_and(is_in_doubt));
         match (old, new) {
@@ -145,8 +120,9 @@ impl Lifecycle {
             }
             _ => {}
         }
-        new.into_iter()
-            .for_each(|node| cx.wake(Job::Node(node.name.clone())));
+        if let Some(node) = new {
+            cx.wake_node(&node.name);
+        }
     }
 
     /// Returns when to look again.
@@ -160,27 +136,18 @@ impl Lifecycle {
                 age: node.age((view.clock)()),
                 node,
             });
-        let due = self
-            .schedule
-            .lock()
-            .take_due(doubtful.collect(), cx.writer.is_dry_run());
+        let (doubtful, is_dry_run) = (doubtful.collect(), cx.writer.is_dry_run());
+        let due = self.schedule.lock().take_due(doubtful, is_dry_run);
         if !due.is_empty() {
             let readings = view.instances.read_afresh(&due).await;
-            join_all(
-                due.iter()
-                    .zip(&readings)
-                    .map(|(node, reading)| self.weigh(cx, node, reading)),
-            )
-            .await;
+            let answered = due.iter().zip(&readings);
+            join_all(answered.map(|(node, reading)| self.weigh(cx, node, reading))).await;
         }
         let mut schedule = self.schedule.lock();
         self.held.count(schedule.holds().filter_map(Hold::label));
         if let Some(nodes) = schedule.alarm_due() {
-            error!(
-                nodes,
-                "keeping Nodes that are not Ready: {}",
-                Hold::NoClusterInstance
-            );
+            let why = Hold::NoClusterInstance;
+            error!(nodes, "keeping Nodes that are not Ready: {why}");
         }
         schedule.next_poll()
     }
@@ -216,9 +183,8 @@ impl Lifecycle {
             Decision::Nothing => {}
             Decision::Keep(hold) => tell_of_hold(cx, &node, &hold),
             Decision::Retaint(_) | Decision::Delete(_) => {
-                self.verdicts
-                    .lock()
-                    .insert(node.uid.clone(), (verdict, Instant::now()));
+                let reached = (verdict, Instant::now());
+                self.verdicts.lock().insert(node.uid.clone(), reached);
                 cx.wake_within(Job::Node(node.name.clone()), Span::current());
             }
         }
@@ -232,10 +198,8 @@ impl Lifecycle {
             Decision::Delete(evidence) => {
                 let span = info_span!("delete", node = &*node.name, evidence = evidence.label());
                 let read_at = reached_at.unwrap_or_else(Instant::now);
-                finding = self
-                    .delete(cx, node, &evidence, read_at)
-                    .instrument(span)
-                    .await;
+                let deletion = self.delete(cx, node, &evidence, read_at);
+                finding = deletion.instrument(span).await;
                 Ok(())
             }
             Decision::Retaint(wanted) => retaint(cx, node, &wanted).await,
@@ -280,9 +244,7 @@ impl Lifecycle {
         let message =
             format!("Deleting node {name} because it does not exist in the cloud provider: {why}");
         cx.writer.inform(node, "DeletingNode", message);
-        self.deletions
-            .get_or_create(&[("evidence", evidence.label())])
-            .inc();
+        self.deletions.inc(evidence.label());
         Finding::Deleted
     }
 }
