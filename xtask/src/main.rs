@@ -145,12 +145,13 @@ fn install_jaeger_meanwhile() {
 }
 
 fn install_tools(names: &[&str]) -> Result<()> {
-    let known = Tool::ALL.map(Tool::name);
+    let tools = [&Tool::ALL, Tool::CLUSTER].concat();
+    let known = Vec::from_iter(tools.iter().map(|tool| tool.name()));
     if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
         bail!("unknown tool `{unknown}`; there are: {}", known.join(", "));
     }
-    for tool in Tool::ALL {
-        if names.is_empty() || names.contains(&tool.name()) {
+    for tool in tools {
+        if (names.is_empty() && Tool::ALL.contains(&tool)) || names.contains(&tool.name()) {
             println!("{:15} {}", tool.name(), tool.ensure()?.display());
         }
     }

@@ -23,6 +23,15 @@ pub enum Tool {
     MotoPython,
     /// A Python that can import Oracle's SDK, `oci`.
     OciPython,
+    Kubelet,
+    KubeProxy,
+    /// With `ctr` and its shim for runc beside it.
+    Containerd,
+    Runc,
+    /// The CNI plugin `ptp`, with `host-local` and `loopback` beside it.
+    CniPlugins,
+    Nft,
+    Ip,
 }
 
 pub(crate) struct Spec {
@@ -40,6 +49,9 @@ pub(crate) enum Source {
     Go(&'static str, &'static str),
     /// As `Go`, but these Debian packages are tried first, to save a long build.
     DebianOrGo(&'static [&'static str], &'static str, &'static str),
+    /// A Debian package, in the version that this system's `apt-get` offers, and the programs to
+    /// take from it. The packages that it needs and the system lacks are unpacked with it.
+    Debian(&'static str, &'static [&'static str]),
     /// Requirements for a virtual environment, the first pinned with `==`.
     Pip(&'static [&'static str]),
 }
@@ -49,6 +61,7 @@ const MOTO_VERSION: &str = "from importlib.metadata import version as v; \
 const OCI_VERSION: &str = "from importlib.metadata import version as v; print('oci', v('oci'))";
 
 impl Tool {
+    /// What the plain tests run.
     pub const ALL: [Self; 15] = [
         Self::Etcd,
         Self::KubeApiserver,
@@ -67,12 +80,23 @@ impl Tool {
         Self::OciPython,
     ];
 
+    /// What only the cluster of real kubelets runs.
+    pub const CLUSTER: &[Self] = &[
+        Self::Kubelet,
+        Self::KubeProxy,
+        Self::Containerd,
+        Self::Runc,
+        Self::CniPlugins,
+        Self::Nft,
+        Self::Ip,
+    ];
+
     pub fn name(self) -> &'static str {
         self.spec().name
     }
 
     pub(crate) fn spec(self) -> Spec {
-        use Source::{Conda, DebianOrGo, Go, Pip};
+        use Source::{Conda, Debian, DebianOrGo, Go, Pip};
         let probe = |args, marker, minimum| Probe {
             args,
             marker,
@@ -90,7 +114,7 @@ impl Tool {
             probe,
             source,
         };
-        let control_plane = |name| {
+        let kubernetes = |name| {
             let probe = probe(&["--version"], "Kubernetes", (1, 31));
             program(name, probe, Conda("kubernetes-server", "1.34.3"))
         };
@@ -100,9 +124,9 @@ impl Tool {
                 probe(&["--version"], "etcd Version:", (3, 4)),
                 Conda("etcd", "3.4.16"),
             ),
-            Self::KubeApiserver => control_plane("kube-apiserver"),
-            Self::KubeControllerManager => control_plane("kube-controller-manager"),
-            Self::KubeScheduler => control_plane("kube-scheduler"),
+            Self::KubeApiserver => kubernetes("kube-apiserver"),
+            Self::KubeControllerManager => kubernetes("kube-controller-manager"),
+            Self::KubeScheduler => kubernetes("kube-scheduler"),
             Self::Kubectl => program(
                 "kubectl",
                 probe(&["version", "--client"], "Client Version:", (1, 33)),
@@ -164,6 +188,40 @@ impl Tool {
                 "oci",
                 probe(&["-c", OCI_VERSION], "oci", (2, 150)),
                 Pip(&["oci==2.195.0"]),
+            ),
+            Self::Kubelet => kubernetes("kubelet"),
+            Self::KubeProxy => kubernetes("kube-proxy"),
+            Self::Containerd => program(
+                "containerd",
+                probe(&["--version"], "containerd/containerd ", (1, 6)),
+                Debian(
+                    "containerd",
+                    &["containerd", "containerd-shim-runc-v2", "ctr"],
+                ),
+            ),
+            Self::Runc => program(
+                "runc",
+                probe(&["--version"], "runc version", (1, 1)),
+                Debian("runc", &["runc"]),
+            ),
+            Self::CniPlugins => Spec {
+                name: "cni-plugins",
+                program: "ptp",
+                probe: probe(&[], "CNI protocol versions supported:", (0, 1)),
+                source: Debian(
+                    "containernetworking-plugins",
+                    &["ptp", "host-local", "loopback"],
+                ),
+            },
+            Self::Nft => program(
+                "nft",
+                probe(&["--version"], "nftables", (1, 0)),
+                Debian("nftables", &["nft"]),
+            ),
+            Self::Ip => program(
+                "ip",
+                probe(&["-Version"], "iproute2-", (5, 0)),
+                Debian("iproute2", &["ip"]),
             ),
         }
     }

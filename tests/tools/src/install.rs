@@ -1,5 +1,7 @@
 //! Installing a pinned program into a folder of its own in the cache.
 
+mod debian;
+
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -68,6 +70,7 @@ fn prefix(name: &str, source: Source) -> Result<PathBuf> {
         Source::Conda(_, version) | Source::Go(_, version) | Source::DebianOrGo(_, _, version) => {
             version
         }
+        Source::Debian(..) => "debian",
         Source::Pip(requirements) => requirements[0].rsplit("==").next().unwrap_or_default(),
     };
     Ok(cache_dir()?.join("tools").join(format!("{name}-{version}")))
@@ -101,10 +104,13 @@ fn install_as(name: &str, program: &str, source: Source) -> Result<PathBuf> {
         Source::Conda(package, version) => conda(log, &prefix, &format!("{package}=={version}"))?,
         Source::Go(package, version) => go(log, &prefix, name, package, version)?,
         Source::DebianOrGo(debs, package, version) => {
-            debian(log, &prefix, name, debs).or_else(|_| {
+            debian::unpack_program(log, &prefix, name, debs).or_else(|_| {
                 eprintln!("==> No Debian package has {name}, so building it with Go");
                 go(log, &prefix, name, package, version)
             })?
+        }
+        Source::Debian(package, programs) => {
+            debian::unpack_with_libraries(log, &prefix, package, programs)?;
         }
         Source::Pip(requirements) => pip(log, &prefix, requirements)?,
     }
@@ -197,43 +203,6 @@ fn go(log: &InstallLog, prefix: &Path, name: &str, package: &str, version: &str)
         &format!("../bin/{name}"),
         package,
     ])
-}
-
-/// Unpacks a program from the first of `packages` that exists. The system is not changed, so this needs no root.
-fn debian(log: &InstallLog, prefix: &Path, name: &str, packages: &[&str]) -> Result<()> {
-    let work = prefix.join("apt");
-    fs::create_dir_all(work.join("lists/partial"))?;
-    fs::create_dir_all(prefix.join("bin"))?;
-    let apt = |args: &[&str]| {
-        let lists = format!("-oDir::State::Lists={}", work.join("lists").display());
-        let cache = format!("-oDir::Cache={}", work.display());
-        log.run(
-            Command::new("apt-get")
-                .args(["-qq", &lists, &cache])
-                .args(args)
-                .current_dir(&work),
-        )
-    };
-    // One unreachable source fails the update; the download shows whether that matters.
-    let _ = apt(&["update"]);
-    packages
-        .iter()
-        .find(|package| apt(&["download", package]).is_ok())
-        .context("apt-get has none")?;
-    let mut files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
-    let package = files.find(|path| path.extension().is_some_and(|extension| extension == "deb"));
-    let package = package.context("apt-get downloaded nothing")?;
-    log.run(
-        Command::new("dpkg-deb")
-            .arg("--extract")
-            .arg(package)
-            .arg(work.join("root")),
-    )?;
-    fs::rename(
-        work.join("root/usr/bin").join(name),
-        prefix.join("bin").join(name),
-    )?;
-    Ok(fs::remove_dir_all(work)?)
 }
 
 #[cfg(test)]
