@@ -1,6 +1,7 @@
 //! `cargo xtask`: the demo, the tests and the benchmark, each after installing what it lacks.
 
 mod checks;
+mod cluster;
 mod contract;
 mod dist;
 mod imports;
@@ -19,6 +20,8 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
 Commands:
   demo [OPTIONS]      Join 1,000 Nodes to a real API server, and show a trace (see demo --help)
   test [FILTER...]    Check the contract and run every test, or only the Rust tests that match
+  test --cluster      Run the tests that need real kubelets, as root
+  cluster [OPTIONS]   Run real kubelets on a simulated EC2, as root (see cluster --help)
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   soak [OPTIONS]      Run release builds under churn and faults, and check them (see soak --help)
   sim [OPTIONS]       Simulate seeded faults on a paused clock, and check each step (see sim --help)
@@ -54,10 +57,12 @@ fn dispatch() -> Result<()> {
         .any(|arg| matches!(*arg, "help" | "--help" | "-h"));
     match args.as_slice() {
         ["demo" | "bench" | "soak" | "sim", ..] => run_in_lab(&args),
+        ["cluster", options @ ..] => cluster::start(options),
         _ if wants_help || args.is_empty() => {
             println!("{HELP}");
             Ok(())
         }
+        ["test", "--cluster", filters @ ..] => cluster::test(filters),
         ["test", filters @ ..] => checks::test(filters),
         ["lint"] => checks::lint(),
         ["check-contract"] => contract::check(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -37,6 +38,10 @@ impl Imds {
         }));
         let server = Server::start(Router::new().fallback(serve).with_state(metadata.clone()))?;
         Ok(Self { metadata, server })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.server.address
     }
 
     pub fn url(&self) -> String {

@@ -8,6 +8,7 @@ mod install;
 
 use std::collections::BTreeMap;
 use std::env;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
@@ -68,6 +69,16 @@ pub fn run(command: &mut Command) -> Result<()> {
         bail!("`{line}` failed ({status})");
     }
     Ok(())
+}
+
+/// Fails unless this process may make the namespaces that the cluster of real kubelets needs.
+pub fn require_root() -> Result<()> {
+    let process = std::fs::metadata("/proc/self").context("the cluster needs Linux")?;
+    if process.uid() != 0 {
+        bail!("the cluster needs root, to make its namespaces and run containers");
+    }
+    run(Command::new("unshare").args(["--net", "--mount", "--pid", "--fork", "true"]))
+        .context("the cluster needs to make namespaces; in a container, make that privileged")
 }
 
 impl Tool {

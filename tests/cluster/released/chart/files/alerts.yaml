@@ -1,0 +1,84 @@
+groups:
+  - name: bulkhead
+    rules:
+      # Standbys export the age too. Theirs counts only while nobody leads and knows the reason.
+      - alert: BulkheadNodeNotInitialized
+        expr: |
+          max by (class, reason) (
+            bulkhead_oldest_tainted_node_age_seconds{class!="foreign"}
+            unless (bulkhead_oldest_tainted_node_age_seconds{reason="Standby"} and on () bulkhead_leader == 1)
+          ) > 300
+        labels: { severity: critical }
+        annotations:
+          summary: A Node ({{ $labels.class }}, {{ $labels.reason }}) has waited {{ $value | humanizeDuration }} to be initialised.
+          description: Run `bulkheadctl explain NODE`, or read the Node's Events.
+      # Simulated and ignored Nodes wait by design.
+      - alert: BulkheadForeignNodeNotInitialized
+        expr: max(bulkhead_oldest_tainted_node_age_seconds{reason="ForeignProviderID"}) > 900
+        labels: { severity: warning }
+        annotations:
+          summary: A Node with another cloud's or region's providerID is still uninitialised.
+          description: Bulkhead leaves it alone. If it is this cloud's, correct the kubelet's --provider-id.
+      - alert: BulkheadNoLeader
+        expr: max(bulkhead_leader) == 0 or absent(bulkhead_leader)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No controller is leading.
+          description: Read /readyz of the controllers, and see who holds the Lease.
+      - alert: BulkheadConnectionDown
+        expr: bulkhead_connection_up == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Controller {{ $labels.instance }} cannot reach its {{ $labels.peer }}.
+          description: Its log gives the cause. Each controller needs a provider on its own Node.
+      - alert: BulkheadClusterInvisible
+        expr: max(bulkhead_node_deletions_held{reason="no_cluster_instance"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The cloud shows no instance of this cluster, so no Node is being deleted.
+          description: The account, region or policy is wrong. Run `bulkheadctl doctor`.
+      - alert: BulkheadCloudFailing
+        expr: max by (action) (bulkhead_budget_breaker_open) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.action }} keeps failing, and only probes are sent."
+          description: Run `bulkheadctl status`.
+      - alert: BulkheadCloudDenied
+        expr: sum by (action) (rate(bulkhead_cloud_requests_total{result="denied"}[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The cloud refuses {{ $labels.action }}.
+          description: Run `bulkheadctl doctor`.
+      - alert: BulkheadCloudThrottling
+        expr: sum by (action) (rate(bulkhead_cloud_requests_total{result="throttled"}[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The cloud keeps throttling {{ $labels.action }}.
+          description: Other users of the account leave less than our share. Find them, or lower the share.
+      - alert: BulkheadRouteTableFull
+        expr: max(bulkhead_route_problems{problem="table_full"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} routes do not fit in a route table."
+          description: Pods on those Nodes are unreachable. Raise the table's quota.
+      - alert: BulkheadRoutesFailing
+        expr: max(bulkhead_route_sync_failing) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Routes cannot be programmed.
+          description: Run `bulkheadctl doctor`.
+      - alert: BulkheadDrainStuck
+        expr: max(bulkhead_node_drains{state="active"}) > 0 unless sum(increase(bulkhead_node_terminations_total[1h])) > 0
+        for: 2h
+        labels: { severity: warning }
+        annotations:
+          summary: Deleted Nodes have been draining for hours, and none has finished.
+          description: Their Events name the Pods or volumes that they wait for.

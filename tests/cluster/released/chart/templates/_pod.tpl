@@ -1,0 +1,175 @@
+{{/* What the two Deployments share. Each template takes the root context and the component. */}}
+
+{{- define "bulkhead.rollout" -}}
+{{- $root := first . -}}
+{{- $replicas := int $root.Values.replicas -}}
+{{- $live := lookup "apps/v1" "Deployment" $root.Release.Namespace (include "bulkhead.name" .) -}}
+{{- $running := dig "status" "availableReplicas" 0 $live | int -}}
+{{- /* Pending replicas count as unavailable, so a plain 1 would never stop a lone Pod. */ -}}
+{{- $oneAtATime := sub $replicas $running | add1 | min $replicas | max 1 -}}
+replicas: {{ $replicas }}
+strategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxSurge: 0
+    maxUnavailable: {{ $root.Values.maxUnavailable | default $oneAtATime }}
+selector:
+  matchLabels:
+    {{- include "bulkhead.selector" . | nindent 4 }}
+{{- end }}
+
+{{- define "bulkhead.podLabels" -}}
+{{ merge (include "bulkhead.labels" . | fromYaml) (first .).Values.podLabels | toYaml }}
+{{- end }}
+
+{{- define "bulkhead.podSpec" -}}
+{{- $root := first . -}}
+{{- $values := $root.Values -}}
+serviceAccountName: {{ include "bulkhead.name" . }}
+priorityClassName: {{ $values.priorityClassName | quote }}
+hostNetwork: {{ $values.hostNetwork }}
+dnsPolicy: {{ $values.hostNetwork | ternary "Default" "ClusterFirst" }}
+{{- /* Jaeger's address comes from its Service's environment variable. */}}
+enableServiceLinks: {{ $values.tracing.jaeger.enabled }}
+{{- with $values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+nodeSelector:
+  {{- mergeOverwrite (dict "kubernetes.io/os" "linux") $values.nodeSelector | toYaml | nindent 2 }}
+tolerations:
+  - { key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists }
+  - { key: node.kubernetes.io/not-ready, operator: Exists }
+  - { key: node.kubernetes.io/network-unavailable, operator: Exists }
+  - { key: node.cluster.x-k8s.io/uninitialized, operator: Exists }
+  - { key: node.cilium.io/agent-not-ready, operator: Exists }
+  - { key: CriticalAddonsOnly, operator: Exists }
+  {{- if $values.controlPlaneOnly }}
+  - { key: node-role.kubernetes.io/control-plane, operator: Exists }
+  - { key: node-role.kubernetes.io/master, operator: Exists }
+  - { key: node-role.kubernetes.io/etcd, operator: Exists }
+  {{- end }}
+  {{- with $values.extraTolerations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  {{- if and $values.socket.enabled (eq (last .) "provider") }}
+  # The socket's folder belongs to root's group.
+  supplementalGroups: [0]
+  {{- end }}
+  seccompProfile: { type: RuntimeDefault }
+  {{- with $values.seLinuxOptions }}
+  seLinuxOptions: {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "bulkhead.affinity" -}}
+{{- if (first .).Values.controlPlaneOnly -}}
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
+{{ end -}}
+podAntiAffinity:
+  {{- if or (first .).Values.hostNetwork (first .).Values.socket.enabled }}
+  requiredDuringSchedulingIgnoredDuringExecution:
+    - {{ include "bulkhead.sameNode" . | indent 6 | trim }}
+  {{- else }}
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      podAffinityTerm:
+        {{- include "bulkhead.sameNode" . | nindent 8 }}
+  {{- end }}
+{{- end }}
+
+{{- define "bulkhead.sameNode" -}}
+topologyKey: kubernetes.io/hostname
+labelSelector:
+  matchLabels:
+    {{- include "bulkhead.selector" . | nindent 4 }}
+{{- end }}
+
+{{- define "bulkhead.confined" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: { drop: [ALL] }
+{{- end }}
+
+{{- define "bulkhead.container" -}}
+{{- $values := (first .).Values -}}
+{{- $own := get $values (last .) -}}
+{{- $probe := dict "port" "admin" -}}
+{{- if $values.hostNetwork }}
+{{- /* A Pod on an uninitialised Node may have no IP for the kubelet to probe. */ -}}
+{{- $_ := set $probe "host" "127.0.0.1" -}}
+{{- end -}}
+image: {{ include "bulkhead.image" . }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  {{- include "bulkhead.confined" . | nindent 2 }}
+resources:
+  {{- toYaml $own.resources | nindent 2 }}
+startupProbe:
+  httpGet: {{ set $probe "path" "/healthz" | toJson }}
+  periodSeconds: 2
+  failureThreshold: 150
+livenessProbe:
+  httpGet: {{ toJson $probe }}
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {{ set $probe "path" "/readyz" | toJson }}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{- define "bulkhead.commonArgs" -}}
+{{- $root := first . -}}
+{{- $values := $root.Values -}}
+{{- $exposed := or $values.monitoring.expose $values.monitoring.serviceMonitor (not $values.hostNetwork) -}}
+- "--admin-listen={{ $exposed | ternary (include "bulkhead.anyAddress" $root) "127.0.0.1" }}:{{ (get $values (last .)).adminPort }}"
+- --log-format={{ $values.logFormat }}
+{{- end }}
+
+{{- define "bulkhead.env" -}}
+{{- $root := first . -}}
+{{- $tracing := $root.Values.tracing -}}
+{{- $endpoint := $tracing.endpoint -}}
+{{- if $tracing.jaeger.enabled -}}
+{{- $host := include "bulkhead.name" (list $root "jaeger") | upper | replace "-" "_" | printf "$(%s_SERVICE_HOST)" -}}
+{{- $endpoint = printf (eq $root.Values.ipFamily "IPv6" | ternary "http://[%s]:4317" "http://%s:4317") $host -}}
+{{- end -}}
+{{- with $endpoint }}
+- { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ . | quote }} }
+- { name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio }
+- { name: OTEL_TRACES_SAMPLER_ARG, value: {{ $tracing.sampleRatio | quote }} }
+{{- end }}
+{{- with (get $root.Values (last .)).env }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "bulkhead.socketVolume" -}}
+- name: socket
+  hostPath: { path: {{ .Values.socket.hostPath | quote }}, type: DirectoryOrCreate }
+{{- end }}
+
+{{- define "bulkhead.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "bulkhead.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "bulkhead.selector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,41 @@
+{{- /* Combinations of values that the schema cannot refuse with a useful message. */ -}}
+{{- $values := .Values }}
+{{- if and (or (not $values.socket.enabled) $values.controller.providerEndpoints) (not $values.tls.enabled) }}
+{{- fail "without the socket, or with controller.providerEndpoints, the services meet over mutual TLS: set tls.enabled=true" }}
+{{- end }}
+{{- if and $values.tls.clients (not $values.tls.enabled) }}
+{{- fail "tls.clients needs tls.enabled=true" }}
+{{- end }}
+{{- if and $values.controller.enabled (not $values.provider.enabled) (or (not $values.controller.providerEndpoints) $values.tls.issue) }}
+{{- fail "a controller without this release's provider needs controller.providerEndpoints, tls.issue=false and a copy of its client Secret" }}
+{{- end }}
+{{- if and $values.cloud.config $values.cloud.configSecret.name }}
+{{- fail "set cloud.config or cloud.configSecret.name, not both" }}
+{{- end }}
+{{- if and $values.provider.enabled (eq $values.cloud.provider "oci") }}
+{{- if not (or $values.cloud.config $values.cloud.configSecret.name) }}
+{{- fail "cloud.provider=oci needs cloud.config or cloud.configSecret.name" }}
+{{- end }}
+{{- if or $values.cloud.region $values.cloud.aws.roleArn }}
+{{- fail "cloud.region and cloud.aws are for AWS; OCI's region and credentials are in its cloud config" }}
+{{- end }}
+{{- end }}
+{{- if and $values.controllers.tagging (not $values.tags) }}
+{{- fail "controllers.tagging needs tags" }}
+{{- end }}
+{{- if not (has true (values $values.controllers)) }}
+{{- fail "turn on one of controllers, or set controller.enabled=false" }}
+{{- end }}
+{{- if and $values.tracing.endpoint $values.tracing.jaeger.enabled }}
+{{- fail "set tracing.endpoint or tracing.jaeger.enabled, not both" }}
+{{- end }}
+{{- if ne 3 (list $values.controller.adminPort $values.provider.adminPort $values.tls.port | toStrings | uniq | len) }}
+{{- fail "controller.adminPort, provider.adminPort and tls.port must differ" }}
+{{- end }}
+{{- $names := list "controller" }}
+{{- range $values.tls.clients }}
+{{- if has .name $names }}
+{{- fail (printf "tls.clients: the name %q is taken; a name is an identity, so each must be unique" .name) }}
+{{- end }}
+{{- $names = append $names .name }}
+{{- end }}

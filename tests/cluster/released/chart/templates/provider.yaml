@@ -1,0 +1,162 @@
+{{- if .Values.provider.enabled }}
+{{- $self := list . "provider" }}
+{{- $name := include "bulkhead.name" $self }}
+{{- $cloud := .Values.cloud }}
+{{- $hasConfig := or $cloud.config $cloud.configSecret.name }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "bulkhead.metadata" $self | nindent 2 }}
+  {{- with .Values.provider.serviceAccountAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+automountServiceAccountToken: false
+{{- with $cloud.config }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "bulkhead.metadata" (append $self "cloud-config") | nindent 2 }}
+data:
+  cloud.conf: {{ b64enc . }}
+{{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "bulkhead.metadata" (append $self "budget") | nindent 2 }}
+data:
+  budget: {{ .Values.provider.budget | quote }}
+---
+{{ include "bulkhead.disruptionBudget" $self }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "bulkhead.metadata" $self | nindent 2 }}
+spec:
+  {{- include "bulkhead.rollout" $self | nindent 2 }}
+  template:
+    metadata:
+      labels:
+        {{- include "bulkhead.podLabels" $self | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/cloud-config" (sha256sum $cloud.config)) .Values.provider.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      {{- include "bulkhead.podSpec" $self | nindent 6 }}
+      automountServiceAccountToken: false
+      affinity:
+        {{- include "bulkhead.affinity" $self | nindent 8 }}
+        podAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                {{- include "bulkhead.sameNode" (list . "controller") | nindent 16 }}
+      {{- if .Values.socket.enabled }}
+      initContainers:
+        # The kubelet makes the folder as root and ignores fsGroup. Its owner may change its
+        # mode without any capability.
+        - name: socket-folder
+          image: {{ include "bulkhead.image" $self }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [chmod, "0775", /run/bulkhead]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            {{- include "bulkhead.confined" . | nindent 12 }}
+          resources:
+            {{- toYaml .Values.provider.resources | nindent 12 }}
+          volumeMounts:
+            - { name: socket, mountPath: /run/bulkhead }
+      {{- end }}
+      containers:
+        - name: provider
+          {{- include "bulkhead.container" $self | nindent 10 }}
+          args:
+            {{- include "bulkhead.commonArgs" $self | nindent 12 }}
+            - --listen=unix:/run/bulkhead/provider.sock
+            - --cloud-provider={{ $cloud.provider }}
+            - --replicas={{ .Values.replicas }}
+            - --budget-file=/etc/bulkhead/budget/budget
+            {{- if $hasConfig }}
+            - --cloud-config=/etc/bulkhead/cloud/cloud.conf
+            {{- end }}
+            {{- $optional := dict "cluster-id" $cloud.clusterId "vpc-id" $cloud.vpcId "cloud-endpoint" $cloud.endpoint "read-share" .Values.provider.readShare "write-share" .Values.provider.writeShare }}
+            {{- range $flag, $value := $optional }}
+            {{- if $value }}
+            - {{ printf "--%s=%v" $flag $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.tls.enabled }}
+            - "--tls-listen={{ include "bulkhead.anyAddress" . }}:{{ .Values.tls.port }}"
+            - --tls-cert=/etc/bulkhead/tls/tls.crt
+            - --tls-key=/etc/bulkhead/tls/tls.key
+            - --tls-client-ca=/etc/bulkhead/tls/ca.crt
+            - --writer=controller
+            {{- range .Values.tls.clients }}
+            - --{{ .access | default "reader" }}={{ .name }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.provider.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with include "bulkhead.providerEnv" . | trim }}
+          env:
+            {{- . | nindent 12 }}
+          {{- end }}
+          ports:
+            - { name: admin, containerPort: {{ .Values.provider.adminPort }} }
+            {{- if .Values.tls.enabled }}
+            - { name: grpc, containerPort: {{ .Values.tls.port }} }
+            {{- end }}
+          volumeMounts:
+            - { name: socket, mountPath: /run/bulkhead }
+            - { name: budget, mountPath: /etc/bulkhead/budget, readOnly: true }
+            {{- if $hasConfig }}
+            - { name: cloud-config, mountPath: /etc/bulkhead/cloud, readOnly: true }
+            {{- end }}
+            {{- if $cloud.aws.roleArn }}
+            - { name: aws-token, mountPath: /etc/bulkhead/aws, readOnly: true }
+            {{- end }}
+            {{- if .Values.tls.enabled }}
+            - { name: tls, mountPath: /etc/bulkhead/tls, readOnly: true }
+            {{- end }}
+      volumes:
+        {{- if .Values.socket.enabled }}
+        {{- include "bulkhead.socketVolume" . | nindent 8 }}
+        {{- else }}
+        # For bulkheadctl, through kubectl exec.
+        - name: socket
+          emptyDir: {}
+        {{- end }}
+        - name: budget
+          configMap: { name: {{ include "bulkhead.name" (list . "budget") }} }
+        {{- if $hasConfig }}
+        - name: cloud-config
+          secret:
+            secretName: {{ $cloud.configSecret.name | default (include "bulkhead.name" (list . "cloud-config")) | quote }}
+            items:
+              - { key: {{ empty $cloud.config | ternary $cloud.configSecret.key "cloud.conf" | quote }}, path: cloud.conf }
+        {{- end }}
+        {{- if $cloud.aws.roleArn }}
+        - name: aws-token
+          projected:
+            sources:
+              - serviceAccountToken: { audience: {{ quote $cloud.aws.tokenAudience }}, expirationSeconds: 86400, path: token }
+        {{- end }}
+        {{- if .Values.tls.enabled }}
+        - name: tls
+          secret: { secretName: {{ $name }}-tls }
+        {{- end }}
+{{- end }}
+
+{{- define "bulkhead.providerEnv" }}
+{{- with .Values.cloud.region }}
+- { name: AWS_REGION, value: {{ quote . }} }
+{{- end }}
+{{- with .Values.cloud.aws.roleArn }}
+- { name: AWS_ROLE_ARN, value: {{ quote . }} }
+- { name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /etc/bulkhead/aws/token }
+{{- end }}
+{{- include "bulkhead.env" (list . "provider") }}
+{{- end }}
