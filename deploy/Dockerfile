@@ -1,29 +1,38 @@
 # Both images: see docker-bake.hcl. It cross-compiles, since the AWS SDK takes hours under emulation.
-FROM --platform=$BUILDPLATFORM rust:1-trixie AS build
+FROM --platform=$BUILDPLATFORM docker.io/library/rust:1-trixie AS build
+ARG BUILDARCH
 ARG TARGETARCH
 WORKDIR /src
+# /cross names the CPU to cross-compile for. It is empty for the builder's own.
 RUN case "$TARGETARCH" in \
+      "$BUILDARCH") ;; \
       amd64) echo x86_64 ;; \
       arm64) echo aarch64 ;; \
       *) echo "no build for $TARGETARCH" >&2; exit 1 ;; \
-    esac > /arch \
- && if [ "$TARGETARCH" != "$(dpkg --print-architecture)" ]; then \
+    esac > /cross \
+ && if [ -s /cross ]; then \
       apt-get update \
-      && apt-get install --yes --no-install-recommends "crossbuild-essential-$TARGETARCH"; \
-    fi \
- && rustup target add "$(cat /arch)-unknown-linux-gnu"
+      && apt-get install --yes --no-install-recommends "crossbuild-essential-$TARGETARCH" \
+      && rustup target add "$(cat /cross)-unknown-linux-gnu"; \
+    fi
 COPY . .
+# The tests' cluster sets these, to reuse the workspace's debug build.
+ARG PROFILE=dist
+ARG PACKAGES="--package provider-svc --package controller-svc --package bulkheadctl"
+ARG STRIP=""
 # One locked cache for both platforms makes them build in turn: each needs about 9 GB of memory.
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
-    target="$(cat /arch)-unknown-linux-gnu" \
- && cargo build --profile dist --locked --target "$target" \
-      --config "target.$target.linker='$(cat /arch)-linux-gnu-gcc'" \
-      --package provider-svc --package controller-svc --package bulkheadctl \
- && cd "target/$target/dist" \
- && install -D --target-directory /out provider-svc controller-svc bulkheadctl
+    cpu="$(cat /cross)" \
+ && target="${cpu:+$cpu-unknown-linux-gnu}" \
+ && cargo build --locked --profile "$PROFILE" $PACKAGES \
+      ${cpu:+--target "$target" --config "target.$target.linker='$cpu-linux-gnu-gcc'"} \
+ && if [ "$PROFILE" = dev ]; then folder=debug; else folder="$PROFILE"; fi \
+ && cd "${CARGO_TARGET_DIR:-target}/$target/$folder" \
+ && install -D ${STRIP:+--strip --strip-program "${cpu:+$cpu-linux-gnu-}strip"} \
+      --target-directory /out provider-svc controller-svc bulkheadctl
 
-FROM debian:trixie-slim AS coreutils
+FROM docker.io/library/debian:trixie-slim AS coreutils
 
 FROM gcr.io/distroless/cc-debian13:nonroot AS base
 LABEL org.opencontainers.image.licenses=Apache-2.0

@@ -145,7 +145,7 @@ fn install_jaeger_meanwhile() {
 }
 
 fn install_tools(names: &[&str]) -> Result<()> {
-    let tools = [&Tool::ALL, Tool::CLUSTER].concat();
+    let tools = [&Tool::ALL, Tool::CLUSTER, Tool::RELEASE].concat();
     let known = Vec::from_iter(tools.iter().map(|tool| tool.name()));
     if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
         bail!("unknown tool `{unknown}`; there are: {}", known.join(", "));

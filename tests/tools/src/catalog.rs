@@ -19,6 +19,10 @@ pub enum Tool {
     Buf,
     Grpcurl,
     Shellcheck,
+    Actionlint,
+    Crane,
+    Syft,
+    Cosign,
     /// A Python that can run `-m moto.server`.
     MotoPython,
     /// A Python that can import Oracle's SDK, `oci`.
@@ -28,6 +32,8 @@ pub enum Tool {
     /// With `ctr` and its shim for runc beside it.
     Containerd,
     Runc,
+    Buildah,
+    Busybox,
     /// The CNI plugin `ptp`, with `host-local` and `loopback` beside it.
     CniPlugins,
     Nft,
@@ -80,12 +86,17 @@ impl Tool {
         Self::OciPython,
     ];
 
+    /// What only a release, or the check of its workflow, runs.
+    pub const RELEASE: &[Self] = &[Self::Actionlint, Self::Crane, Self::Syft, Self::Cosign];
+
     /// What only the cluster of real kubelets runs.
     pub const CLUSTER: &[Self] = &[
         Self::Kubelet,
         Self::KubeProxy,
         Self::Containerd,
         Self::Runc,
+        Self::Buildah,
+        Self::Busybox,
         Self::CniPlugins,
         Self::Nft,
         Self::Ip,
@@ -179,6 +190,26 @@ impl Tool {
                 probe(&["--version"], "version:", (0, 8)),
                 Conda("shellcheck", "0.11.0"),
             ),
+            Self::Actionlint => program(
+                "actionlint",
+                probe(&["-version"], "", (1, 7)),
+                Conda("actionlint", "1.7.12"),
+            ),
+            Self::Crane => program(
+                "crane",
+                probe(&["version"], "", (0, 20)),
+                Conda("crane", "0.21.6"),
+            ),
+            Self::Syft => program(
+                "syft",
+                probe(&["--version"], "syft", (1, 20)),
+                Conda("syft", "1.44.0"),
+            ),
+            Self::Cosign => program(
+                "cosign",
+                probe(&["version"], "GitVersion:", (3, 0)),
+                Conda("cosign", "3.0.4"),
+            ),
             Self::MotoPython => python(
                 "moto",
                 probe(&["-c", MOTO_VERSION], "moto", (5, 2)),
@@ -203,6 +234,16 @@ impl Tool {
                 "runc",
                 probe(&["--version"], "runc version", (1, 1)),
                 Debian("runc", &["runc"]),
+            ),
+            Self::Buildah => program(
+                "buildah",
+                probe(&["--version"], "buildah version", (1, 28)),
+                Debian("buildah", &["buildah"]),
+            ),
+            Self::Busybox => program(
+                "busybox",
+                probe(&["--help"], "BusyBox", (1, 30)),
+                Debian("busybox-static", &["busybox"]),
             ),
             Self::CniPlugins => Spec {
                 name: "cni-plugins",
