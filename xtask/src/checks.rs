@@ -46,8 +46,14 @@ pub(crate) fn lint() -> Result<()> {
     run(Command::new("cargo")
         .args(["fmt", "--all", "--check"])
         .current_dir(root))?;
-    run(Command::new(Tool::Shellcheck.ensure()?)
-        .arg(".ci/run")
+    let shellcheck = Tool::Shellcheck.ensure()?;
+    run(Command::new(&shellcheck)
+        .args([".ci/run", "tests/cluster/src/images/build.sh"])
+        .current_dir(root))?;
+    run(Command::new(Tool::Actionlint.ensure()?)
+        .arg("-shellcheck")
+        .arg(shellcheck)
+        .arg(".github/workflows/release.yaml")
         .current_dir(root))?;
     Tool::Go.ensure()?;
     let go_root = String::from_utf8(go_command()?.args(["env", "GOROOT"]).output()?.stdout)?;

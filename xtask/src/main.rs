@@ -4,6 +4,7 @@ mod checks;
 mod contract;
 mod dist;
 mod imports;
+mod release;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -22,13 +23,14 @@ Commands:
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   soak [OPTIONS]      Run release builds under churn and faults, and check them (see soak --help)
   sim [OPTIONS]       Simulate seeded faults on a paused clock, and check each step (see sim --help)
-  lint                Check formatting and imports, and run clippy, go vet and shellcheck
+  lint                Check formatting and imports, and run clippy, go vet, shellcheck and actionlint
   tools [NAME...]     Install the programs that the tests run, and print where they are
   check-contract      Lint proto/, compare it with the released contract, and check the stubs
   check-imports       Check that no modules of a service import each other in a circle
   generate            Write the Go module's stubs again from proto/
   freeze-contract     Record proto/ as the released contract, which changes must not break
   dist                Build a release archive in dist/
+  release STEP        Run a step of the workflow that publishes a release (see release --help)
 
 Programs come from KUBEBUILDER_ASSETS or PATH. Those that are lacking are installed into
 BULKHEAD_CACHE_DIR, by default ~/.cache/bulkhead.";
@@ -54,6 +56,7 @@ fn dispatch() -> Result<()> {
         .any(|arg| matches!(*arg, "help" | "--help" | "-h"));
     match args.as_slice() {
         ["demo" | "bench" | "soak" | "sim", ..] => run_in_lab(&args),
+        ["release", step @ ..] => release::dispatch(step),
         _ if wants_help || args.is_empty() => {
             println!("{HELP}");
             Ok(())
