@@ -5,6 +5,7 @@ mod cluster;
 mod contract;
 mod dist;
 mod imports;
+mod release;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -25,13 +26,14 @@ Commands:
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   soak [OPTIONS]      Run release builds under churn and faults, and check them (see soak --help)
   sim [OPTIONS]       Simulate seeded faults on a paused clock, and check each step (see sim --help)
-  lint                Check formatting and imports, and run clippy, go vet and shellcheck
+  lint                Check formatting and imports, and run clippy, go vet, shellcheck and actionlint
   tools [NAME...]     Install the programs that the tests run, and print where they are
   check-contract      Lint proto/, compare it with the released contract, and check the stubs
   check-imports       Check that no modules of a service import each other in a circle
   generate            Write the Go module's stubs again from proto/
   freeze-contract     Record proto/ as the released contract, which changes must not break
   dist                Build a release archive in dist/
+  release STEP        Run a step of the workflow that publishes a release (see release --help)
 
 Programs come from KUBEBUILDER_ASSETS or PATH. Those that are lacking are installed into
 BULKHEAD_CACHE_DIR, by default ~/.cache/bulkhead.";
@@ -58,6 +60,7 @@ fn dispatch() -> Result<()> {
     match args.as_slice() {
         ["demo" | "bench" | "soak" | "sim", ..] => run_in_lab(&args),
         ["cluster", options @ ..] => cluster::start(options),
+        ["release", step @ ..] => release::dispatch(step),
         _ if wants_help || args.is_empty() => {
             println!("{HELP}");
             Ok(())
@@ -150,7 +153,7 @@ fn install_jaeger_meanwhile() {
 }
 
 fn install_tools(names: &[&str]) -> Result<()> {
-    let tools = [&Tool::ALL, Tool::CLUSTER].concat();
+    let tools = [&Tool::ALL, Tool::CLUSTER, Tool::RELEASE].concat();
     let known = Vec::from_iter(tools.iter().map(|tool| tool.name()));
     if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
         bail!("unknown tool `{unknown}`; there are: {}", known.join(", "));
