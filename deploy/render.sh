@@ -3,4 +3,4 @@
 # chart: deploy/render.sh > deploy/manifests/bulkhead.yaml
 set -eu
 echo "# Rendered from deploy/chart by deploy/render.sh. Do not edit."
-"${HELM:-helm}" template bulkhead "$(dirname "$0")/chart" --namespace kube-system "$@"
+"${HELM:-helm}" template bulkhead "$(dirname "$0")/chart" --namespace kube-system --skip-tests "$@"

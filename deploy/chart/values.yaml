@@ -8,9 +8,11 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Of each service. Set it to the number of control-plane Nodes, so that every controller has a
-# provider beside it. Replicas that find no Node stay Pending.
-replicas: 3
+# Or DaemonSet, which follows the control plane as it grows and as its machines are replaced.
+kind: Deployment
+# Of each service. Null means one for each control-plane Node that can take a Pod when Helm runs,
+# and one in all where Helm cannot see the cluster. Replicas that find no Node stay Pending.
+replicas: null
 # How many Pods of a service a rollout may stop at once. Null means one if Helm can see that
 # others are running, and otherwise all, since a lone Pod must free its ports for the next.
 maxUnavailable: null
@@ -84,8 +86,8 @@ controller:
 provider:
   enabled: true
   adminPort: 10291
-  # The part of the cloud's documented limits that all replicas together may use, such as 0.1
-  # or "1/30". Null means the provider's default.
+  # The part of the cloud's documented limits that all replicas together may use, such as 0.1,
+  # "1/30" or "5%". Null means the provider's default.
   readShare: null
   writeShare: null
   # The budget file, such as "read-share = 0.1". A change takes effect without a restart.
@@ -143,7 +145,7 @@ tracing:
   # Or run a Jaeger that keeps traces in memory.
   jaeger:
     enabled: false
-    image: jaegertracing/jaeger:2.12.0
+    image: docker.io/jaegertracing/jaeger:2.12.0
     resources:
       requests: { cpu: 50m, memory: 128Mi }
       limits: { memory: 1Gi }

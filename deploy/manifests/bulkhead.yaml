@@ -51,6 +51,8 @@ metadata:
     app.kubernetes.io/instance: "bulkhead"
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    helm.sh/resource-policy: keep
 ---
 # Source: bulkhead/templates/provider.yaml
 apiVersion: v1
@@ -164,6 +166,8 @@ metadata:
     app.kubernetes.io/instance: "bulkhead"
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    helm.sh/resource-policy: keep
 rules:
   # RBAC cannot limit create to one name.
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
@@ -198,6 +202,8 @@ metadata:
     app.kubernetes.io/instance: "bulkhead"
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    helm.sh/resource-policy: keep
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: bulkhead-controller-lease }
 subjects:
   - { kind: ServiceAccount, name: bulkhead-controller, namespace: "kube-system" }
@@ -215,12 +221,12 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
 spec:
-  replicas: 3
+  replicas: 1
   strategy:
     type: RollingUpdate
     rollingUpdate:
       maxSurge: 0
-      maxUnavailable: 3
+      maxUnavailable: 1
   selector:
     matchLabels:
       app.kubernetes.io/name: bulkhead
@@ -233,6 +239,7 @@ spec:
         app.kubernetes.io/instance: bulkhead
         app.kubernetes.io/name: bulkhead
         app.kubernetes.io/version: 0.1.0
+        bulkhead.internal/replicas: "1"
       annotations:
         checksum/kubeconfig: 4b0207aff489125f6fb98de806aef46d3349c5fb0d624c89b76f4b6f1475f49c
     spec:
@@ -253,6 +260,7 @@ spec:
         - { key: node-role.kubernetes.io/control-plane, operator: Exists }
         - { key: node-role.kubernetes.io/master, operator: Exists }
         - { key: node-role.kubernetes.io/etcd, operator: Exists }
+        - { key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15 }
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -281,6 +289,7 @@ spec:
                   app.kubernetes.io/name: bulkhead
                   app.kubernetes.io/instance: "bulkhead"
                   app.kubernetes.io/component: provider
+                  bulkhead.internal/replicas: "1"
       containers:
         - name: controller
           image: "localhost/bulkhead/controller-svc:0.1.0"
@@ -344,12 +353,12 @@ metadata:
     app.kubernetes.io/component: provider
     app.kubernetes.io/version: "0.1.0"
 spec:
-  replicas: 3
+  replicas: 1
   strategy:
     type: RollingUpdate
     rollingUpdate:
       maxSurge: 0
-      maxUnavailable: 3
+      maxUnavailable: 1
   selector:
     matchLabels:
       app.kubernetes.io/name: bulkhead
@@ -362,6 +371,7 @@ spec:
         app.kubernetes.io/instance: bulkhead
         app.kubernetes.io/name: bulkhead
         app.kubernetes.io/version: 0.1.0
+        bulkhead.internal/replicas: "1"
       annotations:
         checksum/cloud-config: e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855
     spec:
@@ -382,6 +392,7 @@ spec:
         - { key: node-role.kubernetes.io/control-plane, operator: Exists }
         - { key: node-role.kubernetes.io/master, operator: Exists }
         - { key: node-role.kubernetes.io/etcd, operator: Exists }
+        - { key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15 }
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -390,6 +401,9 @@ spec:
         # The socket's folder belongs to root's group.
         supplementalGroups: [0]
         seccompProfile: { type: RuntimeDefault }
+      # While a Pod lingers it holds its Node's ports, so the next would go to a spare Node and
+      # leave the controller behind. The kubelet still sends SIGTERM first.
+      terminationGracePeriodSeconds: 0
       automountServiceAccountToken: false
       affinity:
         nodeAffinity:
@@ -414,6 +428,7 @@ spec:
                     app.kubernetes.io/name: bulkhead
                     app.kubernetes.io/instance: "bulkhead"
                     app.kubernetes.io/component: controller
+                    bulkhead.internal/replicas: "1"
       initContainers:
         # The kubelet makes the folder as root and ignores fsGroup. Its owner may change its
         # mode without any capability.
@@ -467,7 +482,7 @@ spec:
             - --log-format=text
             - --listen=unix:/run/bulkhead/provider.sock
             - --cloud-provider=aws
-            - --replicas=3
+            - --replicas=1
             - --budget-file=/etc/bulkhead/budget/budget
           ports:
             - { name: admin, containerPort: 10291 }

@@ -1,4 +1,5 @@
 # kOps. It always runs upstream's controller, so add keep-upstream-load-balancers.yaml.
+# kOps replaces control-plane machines, so consider kind: DaemonSet, as upstream has there.
 apiServer:
   host: 127.0.0.1
   port: 443
@@ -10,3 +11,7 @@ cloud:
     roleArn: ""
     # The audience that kOps registers with IAM, which is not EKS's.
     tokenAudience: amazonaws.com
+
+# For the socket's folder, where containerd has SELinux on. Elsewhere this has no effect.
+seLinuxOptions:
+  type: spc_t

@@ -3,3 +3,8 @@
 apiServer:
   host: localhost
   port: 7445
+
+# With SELinux enforcing, which is not Talos's default, Pods may not write to the host's /run.
+# Let the services meet over loopback instead:
+#   socket: { enabled: false }
+#   tls: { enabled: true }

@@ -1,22 +1,4 @@
-{{/* What the two Deployments share. Each template takes the root context and the component. */}}
-
-{{- define "bulkhead.rollout" -}}
-{{- $root := first . -}}
-{{- $replicas := int $root.Values.replicas -}}
-{{- $live := lookup "apps/v1" "Deployment" $root.Release.Namespace (include "bulkhead.name" .) -}}
-{{- $running := dig "status" "availableReplicas" 0 $live | int -}}
-{{- /* Pending replicas count as unavailable, so a plain 1 would never stop a lone Pod. */ -}}
-{{- $oneAtATime := sub $replicas $running | add1 | min $replicas | max 1 -}}
-replicas: {{ $replicas }}
-strategy:
-  type: RollingUpdate
-  rollingUpdate:
-    maxSurge: 0
-    maxUnavailable: {{ $root.Values.maxUnavailable | default $oneAtATime }}
-selector:
-  matchLabels:
-    {{- include "bulkhead.selector" . | nindent 4 }}
-{{- end }}
+{{/* What the Pods share. Each template takes the root context and the component. */}}
 
 {{- define "bulkhead.podLabels" -}}
 {{ merge (include "bulkhead.labels" . | fromYaml) (first .).Values.podLabels | toYaml }}
@@ -25,7 +7,6 @@ selector:
 {{- define "bulkhead.podSpec" -}}
 {{- $root := first . -}}
 {{- $values := $root.Values -}}
-serviceAccountName: {{ include "bulkhead.name" . }}
 priorityClassName: {{ $values.priorityClassName | quote }}
 hostNetwork: {{ $values.hostNetwork }}
 dnsPolicy: {{ $values.hostNetwork | ternary "Default" "ClusterFirst" }}
@@ -38,22 +19,9 @@ imagePullSecrets:
   {{- end }}
 {{- end }}
 nodeSelector:
-  {{- mergeOverwrite (dict "kubernetes.io/os" "linux") $values.nodeSelector | toYaml | nindent 2 }}
+  {{- include "bulkhead.nodeSelector" $root | nindent 2 }}
 tolerations:
-  - { key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists }
-  - { key: node.kubernetes.io/not-ready, operator: Exists }
-  - { key: node.kubernetes.io/network-unavailable, operator: Exists }
-  - { key: node.cluster.x-k8s.io/uninitialized, operator: Exists }
-  - { key: node.cilium.io/agent-not-ready, operator: Exists }
-  - { key: CriticalAddonsOnly, operator: Exists }
-  {{- if $values.controlPlaneOnly }}
-  - { key: node-role.kubernetes.io/control-plane, operator: Exists }
-  - { key: node-role.kubernetes.io/master, operator: Exists }
-  - { key: node-role.kubernetes.io/etcd, operator: Exists }
-  {{- end }}
-  {{- with $values.extraTolerations }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
+  {{- include "bulkhead.tolerations" $root | nindent 2 }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -67,32 +35,6 @@ securityContext:
   {{- with $values.seLinuxOptions }}
   seLinuxOptions: {{ toJson . }}
   {{- end }}
-{{- end }}
-
-{{- define "bulkhead.affinity" -}}
-{{- if (first .).Values.controlPlaneOnly -}}
-nodeAffinity:
-  requiredDuringSchedulingIgnoredDuringExecution:
-    nodeSelectorTerms:
-      - matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
-{{ end -}}
-podAntiAffinity:
-  {{- if or (first .).Values.hostNetwork (first .).Values.socket.enabled }}
-  requiredDuringSchedulingIgnoredDuringExecution:
-    - {{ include "bulkhead.sameNode" . | indent 6 | trim }}
-  {{- else }}
-  preferredDuringSchedulingIgnoredDuringExecution:
-    - weight: 100
-      podAffinityTerm:
-        {{- include "bulkhead.sameNode" . | nindent 8 }}
-  {{- end }}
-{{- end }}
-
-{{- define "bulkhead.sameNode" -}}
-topologyKey: kubernetes.io/hostname
-labelSelector:
-  matchLabels:
-    {{- include "bulkhead.selector" . | nindent 4 }}
 {{- end }}
 
 {{- define "bulkhead.confined" -}}
@@ -154,22 +96,4 @@ readinessProbe:
 {{- with (get $root.Values (last .)).env }}
 {{ toYaml . }}
 {{- end }}
-{{- end }}
-
-{{- define "bulkhead.socketVolume" -}}
-- name: socket
-  hostPath: { path: {{ .Values.socket.hostPath | quote }}, type: DirectoryOrCreate }
-{{- end }}
-
-{{- define "bulkhead.disruptionBudget" -}}
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  {{- include "bulkhead.metadata" . | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      {{- include "bulkhead.selector" . | nindent 6 }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- /* Combinations of values that the schema cannot refuse with a useful message. */ -}}
+{{- /* Values that the schema cannot refuse with a useful message. */ -}}
 {{- $values := .Values }}
 {{- if and (or (not $values.socket.enabled) $values.controller.providerEndpoints) (not $values.tls.enabled) }}
 {{- fail "without the socket, or with controller.providerEndpoints, the services meet over mutual TLS: set tls.enabled=true" }}
@@ -31,6 +31,32 @@
 {{- end }}
 {{- if ne 3 (list $values.controller.adminPort $values.provider.adminPort $values.tls.port | toStrings | uniq | len) }}
 {{- fail "controller.adminPort, provider.adminPort and tls.port must differ" }}
+{{- end }}
+{{- if and (eq (include "bulkhead.kind" .) "DaemonSet") (not $values.controlPlaneOnly) }}
+{{- fail "kind=DaemonSet needs controlPlaneOnly=true, since the budget is divided between a bounded number of providers" }}
+{{- end }}
+{{- if $values.controller.enabled }}
+{{- with include "bulkhead.badCidrs" ($values.clusterCidr | default "") }}
+{{- fail (print "clusterCidr: " .) }}
+{{- end }}
+{{- end }}
+{{- if $values.provider.enabled }}
+{{- range $name, $share := pick $values.provider "readShare" "writeShare" }}
+{{- if not (kindIs "invalid" $share) }}
+{{- with include "bulkhead.badShare" (toString $share) }}
+{{- fail (printf "provider.%s: %s" $name .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $actions := get (.Files.Get "files/actions.yaml" | fromYaml) $values.cloud.provider }}
+{{- $budget := regexReplaceAll `^\x{feff}+` ($values.provider.budget | default "") "" }}
+{{- range $index, $line := regexSplit `\r\n|\r|\n` $budget -1 }}
+{{- with regexSplit "[#;]" $line 2 | first | default "" | trim }}
+{{- with include "bulkhead.badBudgetLine" (list $actions .) }}
+{{- fail (printf "provider.budget, line %d: %s" (add1 $index) .) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- $names := list "controller" }}
 {{- range $values.tls.clients }}

@@ -2,8 +2,8 @@
 {{- $self := list . "controller" }}
 {{- $own := .Values.controller }}
 {{- $server := .Values.apiServer }}
-{{- $overSocket := and .Values.socket.enabled (not $own.providerEndpoints) }}
-{{- $besideProvider := and (or .Values.socket.enabled .Values.hostNetwork) (not $own.providerEndpoints) }}
+{{- $kind := include "bulkhead.kind" . }}
+{{- $paired := and (eq $kind "Deployment") (include "bulkhead.besideProvider" .) }}
 {{- $kubeconfig := "" }}
 {{- /* The flags that bear on what the controllers decide. */}}
 {{- $enabled := list }}
@@ -25,6 +25,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "bulkhead.metadata" $self | nindent 2 }}
+  {{- include "bulkhead.keptForTheLease" . }}
 {{- if and $server.host (not $own.kubeconfigSecret.name) }}
 {{- $kubeconfig = include "bulkhead.kubeconfig" $server }}
 ---
@@ -36,11 +37,10 @@ data:
   kubeconfig: |
     {{- $kubeconfig | nindent 4 }}
 {{- end }}
----
-{{ include "bulkhead.disruptionBudget" $self }}
+{{- include "bulkhead.disruptionBudget" $self }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ $kind }}
 metadata:
   {{- include "bulkhead.metadata" $self | nindent 2 }}
 spec:
@@ -49,17 +49,21 @@ spec:
     metadata:
       labels:
         {{- include "bulkhead.podLabels" $self | nindent 8 }}
+        {{- if $paired }}
+        {{- include "bulkhead.pairLabel" . | nindent 8 }}
+        {{- end }}
       annotations:
         {{- merge (dict "checksum/kubeconfig" (sha256sum $kubeconfig)) $own.podAnnotations | toYaml | nindent 8 }}
     spec:
+      serviceAccountName: {{ include "bulkhead.name" $self }}
       {{- include "bulkhead.podSpec" $self | nindent 6 }}
       automountServiceAccountToken: {{ not $own.kubeconfigSecret.name }}
       affinity:
         {{- include "bulkhead.affinity" $self | nindent 8 }}
-        {{- if $besideProvider }}
+        {{- if $paired }}
         podAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
-            - {{ include "bulkhead.sameNode" (list . "provider") | indent 14 | trim }}
+            - {{ include "bulkhead.pairedWith" (list . "provider") | indent 14 | trim }}
         {{- end }}
       containers:
         - name: controller
@@ -71,20 +75,7 @@ spec:
             {{- if or $kubeconfig $own.kubeconfigSecret.name }}
             - --kubeconfig=/etc/bulkhead/kubernetes/kubeconfig
             {{- end }}
-            {{- if $overSocket }}
-            - --provider-endpoint=unix:/run/bulkhead/provider.sock
-            {{- else }}
-            {{- $host := $besideProvider | ternary "127.0.0.1" (include "bulkhead.providerDnsName" .) }}
-            {{- range $own.providerEndpoints | default (list (printf "https://%s:%v" $host .Values.tls.port)) }}
-            - {{ print "--provider-endpoint=" . | quote }}
-            {{- end }}
-            - --provider-tls-cert=/etc/bulkhead/tls/tls.crt
-            - --provider-tls-key=/etc/bulkhead/tls/tls.key
-            - --provider-tls-ca=/etc/bulkhead/tls/ca.crt
-            {{- if .Values.provider.enabled }}
-            - --provider-tls-server-name={{ include "bulkhead.providerDnsName" . }}
-            {{- end }}
-            {{- end }}
+            {{- include "bulkhead.linkArgs" . | nindent 12 }}
             {{- range $flags }}
             - {{ quote . }}
             {{- end }}
@@ -100,21 +91,12 @@ spec:
           ports:
             - { name: admin, containerPort: {{ $own.adminPort }} }
           volumeMounts:
-            {{- if $overSocket }}
-            - { name: socket, mountPath: /run/bulkhead, readOnly: true }
-            {{- else }}
-            - { name: tls, mountPath: /etc/bulkhead/tls, readOnly: true }
-            {{- end }}
+            {{- include "bulkhead.linkMount" . | nindent 12 }}
             {{- if or $kubeconfig $own.kubeconfigSecret.name }}
             - { name: kubeconfig, mountPath: /etc/bulkhead/kubernetes, readOnly: true }
             {{- end }}
       volumes:
-        {{- if $overSocket }}
-        {{- include "bulkhead.socketVolume" . | nindent 8 }}
-        {{- else }}
-        - name: tls
-          secret: { secretName: {{ include "bulkhead.name" (list . "client-controller") }} }
-        {{- end }}
+        {{- include "bulkhead.linkVolume" . | nindent 8 }}
         {{- if $kubeconfig }}
         - name: kubeconfig
           configMap: { name: {{ include "bulkhead.name" (list . "kubeconfig") }} }

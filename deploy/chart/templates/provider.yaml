@@ -3,6 +3,9 @@
 {{- $name := include "bulkhead.name" $self }}
 {{- $cloud := .Values.cloud }}
 {{- $hasConfig := or $cloud.config $cloud.configSecret.name }}
+{{- $kind := include "bulkhead.kind" . }}
+{{- $replicas := include "bulkhead.replicas" . }}
+{{- $paired := and (eq $kind "Deployment") .Values.controller.enabled (include "bulkhead.besideProvider" .) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -27,11 +30,10 @@ metadata:
   {{- include "bulkhead.metadata" (append $self "budget") | nindent 2 }}
 data:
   budget: {{ .Values.provider.budget | quote }}
----
-{{ include "bulkhead.disruptionBudget" $self }}
+{{- include "bulkhead.disruptionBudget" $self }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ $kind }}
 metadata:
   {{- include "bulkhead.metadata" $self | nindent 2 }}
 spec:
@@ -40,18 +42,29 @@ spec:
     metadata:
       labels:
         {{- include "bulkhead.podLabels" $self | nindent 8 }}
+        {{- if $paired }}
+        {{- include "bulkhead.pairLabel" . | nindent 8 }}
+        {{- end }}
       annotations:
         {{- merge (dict "checksum/cloud-config" (sha256sum $cloud.config)) .Values.provider.podAnnotations | toYaml | nindent 8 }}
     spec:
+      serviceAccountName: {{ $name }}
       {{- include "bulkhead.podSpec" $self | nindent 6 }}
+      {{- if and $paired (or (eq $replicas "1") (not .Values.controlPlaneOnly)) }}
+      # While a Pod lingers it holds its Node's ports, so the next would go to a spare Node and
+      # leave the controller behind. The kubelet still sends SIGTERM first.
+      terminationGracePeriodSeconds: 0
+      {{- end }}
       automountServiceAccountToken: false
       affinity:
         {{- include "bulkhead.affinity" $self | nindent 8 }}
+        {{- if $paired }}
         podAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
               podAffinityTerm:
-                {{- include "bulkhead.sameNode" (list . "controller") | nindent 16 }}
+                {{- include "bulkhead.pairedWith" (list . "controller") | nindent 16 }}
+        {{- end }}
       {{- if .Values.socket.enabled }}
       initContainers:
         # The kubelet makes the folder as root and ignores fsGroup. Its owner may change its
@@ -76,7 +89,7 @@ spec:
             {{- include "bulkhead.commonArgs" $self | nindent 12 }}
             - --listen=unix:/run/bulkhead/provider.sock
             - --cloud-provider={{ $cloud.provider }}
-            - --replicas={{ .Values.replicas }}
+            - --replicas={{ $replicas }}
             - --budget-file=/etc/bulkhead/budget/budget
             {{- if $hasConfig }}
             - --cloud-config=/etc/bulkhead/cloud/cloud.conf

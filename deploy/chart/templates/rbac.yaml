@@ -48,6 +48,8 @@ rules:
   - { apiGroups: [""], resources: [events], verbs: [create, list] }
 ---
 {{ include "bulkhead.binding" (list . "Role" (print $name "-events") "default") }}
+{{- end }}
+{{- /* A dry run empties this Role, since Helm would not delete it. */}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -56,6 +58,8 @@ metadata:
   namespace: {{ quote .Values.lease.namespace }}
   labels:
     {{- include "bulkhead.labels" $self | nindent 4 }}
+  {{- include "bulkhead.keptForTheLease" . }}
+{{- if $writes }}
 rules:
   # RBAC cannot limit create to one name.
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
@@ -63,8 +67,19 @@ rules:
     resources: [leases]
     resourceNames: [{{ quote .Values.lease.name }}]
     verbs: [get, update]
+{{- end }}
 ---
 {{ include "bulkhead.binding" (list . "Role" (print $name "-lease") .Values.lease.namespace) }}
+{{- end }}
+
+{{- /*
+Helm deletes rights without waiting for the Pods, and the leader needs these to release the Lease as
+it stops. A hook that waits would block the removal of a release whose Pods cannot run.
+*/}}
+{{- define "bulkhead.keptForTheLease" }}
+{{- if not (or .Values.dryRun .Values.controller.kubeconfigSecret.name) }}
+  annotations:
+    helm.sh/resource-policy: keep
 {{- end }}
 {{- end }}
 
@@ -80,6 +95,7 @@ metadata:
   {{- end }}
   labels:
     {{- include "bulkhead.labels" $self | nindent 4 }}
+  {{- if hasSuffix "-lease" (index . 2) }}{{ include "bulkhead.keptForTheLease" (first .) }}{{ end }}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 2 }} }
 subjects:
   - { kind: ServiceAccount, name: {{ include "bulkhead.name" $self }}, namespace: {{ quote (first .).Release.Namespace }} }

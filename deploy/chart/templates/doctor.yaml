@@ -1,0 +1,55 @@
+{{- /* For `helm test`: `bulkheadctl doctor`, for the duties that are on. */}}
+{{- if or .Values.provider.enabled .Values.controller.enabled }}
+{{- $self := list . "doctor" }}
+{{- /* Both images hold bulkheadctl. */}}
+{{- $service := list . (.Values.provider.enabled | ternary "provider" "controller") }}
+{{- $on := .Values.controllers }}
+{{- $extra := join " " .Values.controller.extraArgs }}
+{{- $hasCidr := or (.Values.clusterCidr | default "" | trim) (regexMatch "--cluster-cidr=[^ ]" $extra) }}
+{{- $routes := and $on.route $hasCidr (not (contains "--configure-cloud-routes=false" $extra)) }}
+{{- /* The policy for instances with several interfaces is optional even with routes. */}}
+{{- $skip := list (empty $routes | ternary "routes" "several interfaces") }}
+{{- range list "tagging" "node-termination" }}
+{{- if not (get $on .) }}{{ $skip = append $skip . }}{{ end }}
+{{- end }}
+apiVersion: v1
+kind: Pod
+metadata:
+  name: {{ include "bulkhead.name" $self }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "bulkhead.podLabels" $self | nindent 4 }}
+  annotations:
+    helm.sh/hook: test
+    # A failed Pod stays: its status holds the report even where logs cannot be read.
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  serviceAccountName: {{ include "bulkhead.name" $service }}
+  automountServiceAccountToken: false
+  restartPolicy: Never
+  {{- include "bulkhead.podSpec" $self | nindent 2 }}
+  {{- if include "bulkhead.besideProvider" . }}
+  affinity:
+    podAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        - {{ include "bulkhead.sameNode" (list . "provider") | indent 10 | trim }}
+  {{- end }}
+  containers:
+    - name: doctor
+      image: {{ include "bulkhead.image" $service }}
+      imagePullPolicy: {{ .Values.image.pullPolicy }}
+      command: [bulkheadctl]
+      args:
+        - doctor
+        - {{ print "--skip=" (join "," $skip) | quote }}
+        {{- include "bulkhead.linkArgs" . | nindent 8 }}
+      terminationMessagePolicy: FallbackToLogsOnError
+      securityContext:
+        {{- include "bulkhead.confined" . | nindent 8 }}
+      resources:
+        {{- toYaml (get .Values (last $service)).resources | nindent 8 }}
+      volumeMounts:
+        {{- include "bulkhead.linkMount" . | nindent 8 }}
+  volumes:
+    {{- include "bulkhead.linkVolume" . | nindent 4 }}
+{{- end }}
