@@ -36,7 +36,12 @@ impl Cloud {
     }
 
     /// Returns the machine's name. It boots at the next `follow_account`.
-    pub(crate) fn launch(&mut self, role: Role, tags: &[(&str, &str)], pki: &Pki) -> Result<String> {
+    pub(crate) fn launch(
+        &mut self,
+        role: Role,
+        tags: &[(&str, &str)],
+        pki: &Pki,
+    ) -> Result<String> {
         let instance = self.ec2.launch_with(|instance| {
             for &(key, value) in tags {
                 instance.tag(key, value);

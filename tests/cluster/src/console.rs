@@ -89,7 +89,10 @@ fn launch(cloud: &mut Cloud, pki: &Pki, role: Role, tags: &[&str]) -> Result<()>
 }
 
 fn living(cloud: &Cloud, name: &str) -> Result<Instance> {
-    let machine = cloud.machines.iter().find(|m| m.name == name || m.id == name);
+    let machine = cloud
+        .machines
+        .iter()
+        .find(|m| m.name == name || m.id == name);
     let instance = machine.and_then(|machine| cloud.ec2.instance(&machine.id));
     let instance = instance.with_context(|| format!("`instances` does not list {name}"))?;
     let dead = matches!(instance.state, State::ShuttingDown | State::Terminated);

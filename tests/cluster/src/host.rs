@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::Stdio;
 use std::{env, fs, future};
 
@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::seal::{Seal, ensure_visible};
-use crate::{API_SOCKET, IMAGE_LIST, PROGRAMS, images};
+use crate::{API_SOCKET, IMAGES, PROGRAMS, images};
 
 /// What the cluster shares with the plain tests.
 const SHARED_TOOLS: [Tool; 6] = [
@@ -25,14 +25,14 @@ const SHARED_TOOLS: [Tool; 6] = [
     Tool::Helm,
 ];
 
-pub(crate) async fn run() -> Result<()> {
+pub(crate) async fn run(images: Option<&Path>) -> Result<()> {
     require_root()?;
     let programs = install_programs()?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let seal = Seal::create()?;
     let result = tokio::select! {
-        result = run_in(&seal, &programs) => result,
+        result = run_in(&seal, &programs, images) => result,
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };
@@ -54,7 +54,7 @@ fn install_programs() -> Result<Vec<PathBuf>> {
     Ok(programs)
 }
 
-async fn run_in(seal: &Seal, programs: &[PathBuf]) -> Result<()> {
+async fn run_in(seal: &Seal, programs: &[PathBuf], images: Option<&Path>) -> Result<()> {
     let bin = seal.dir.join(PROGRAMS);
     fs::create_dir(&bin)?;
     for program in programs {
@@ -62,10 +62,7 @@ async fn run_in(seal: &Seal, programs: &[PathBuf]) -> Result<()> {
         symlink(program, bin.join(program.file_name().unwrap_or_default()))?;
     }
 
-    eprintln!("==> Building the images");
-    let mut build = seal.tracked()?;
-    let built = build.arg("--build-images").arg(&seal.dir).status().await?;
-    ensure!(built.success(), "the images were not built");
+    provide_images(seal, images).await?;
 
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let mut inside = seal
@@ -106,8 +103,27 @@ async fn relay(listener: TcpListener, socket: PathBuf) -> Result<()> {
 }
 
 pub(crate) fn build_images(dir: &Path) -> Result<()> {
-    let out_dir = dir.join("images");
-    fs::create_dir(&out_dir)?;
-    let archives = serde_json::to_vec(&images::build(&out_dir)?)?;
-    Ok(fs::write(dir.join(IMAGE_LIST), archives)?)
+    require_root()?;
+    Tool::Buildah.ensure()?;
+    Tool::Busybox.ensure()?;
+    eprintln!("==> Building the images");
+    images::build(dir).map(drop)
+}
+
+/// Leaves the archives, or links to them, in the run's folder.
+async fn provide_images(seal: &Seal, given: Option<&Path>) -> Result<()> {
+    let dir = seal.dir.join(IMAGES);
+    fs::create_dir(&dir)?;
+    let Some(given) = given else {
+        let mut build = seal.tracked()?;
+        let built = build.arg("--build-images").arg(dir).status().await?;
+        ensure!(built.success(), "the images were not built");
+        return Ok(());
+    };
+    for name in images::ARCHIVES {
+        let archive = path::absolute(given.join(name))?;
+        ensure_visible(&archive).context("--images needs a folder that --build-images filled")?;
+        symlink(archive, dir.join(name))?;
+    }
+    Ok(())
 }

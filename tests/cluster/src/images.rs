@@ -15,7 +15,7 @@ pub const BUSYBOX: &str = "localhost/lab/busybox:lab";
 
 /// The chart's default.
 const REGISTRY: &str = "localhost/bulkhead";
-const ARCHIVES: [&str; 3] = ["provider-svc.tar", "controller-svc.tar", "busybox.tar"];
+pub(crate) const ARCHIVES: [&str; 3] = ["provider-svc.tar", "controller-svc.tar", "busybox.tar"];
 /// The whole workspace, as on the host: other packages have other features.
 const PACKAGES: &str = "--workspace --bin provider-svc --bin controller-svc --bin bulkheadctl";
 /// The script hides these, so that buildah leaves nothing in them.

@@ -16,7 +16,7 @@ use crate::cloud::Cloud;
 use crate::control_plane::ControlPlane;
 use crate::machine::Role;
 use crate::pki::Pki;
-use crate::{IMAGE_LIST, Options, PROGRAMS, console, file, manual};
+use crate::{IMAGES, Options, PROGRAMS, console, file, images, manual};
 
 /// How soon a machine or a route follows a change in the simulated account.
 const PERIOD: Duration = Duration::from_millis(200);
@@ -86,7 +86,7 @@ pub(crate) async fn run(dir: &Path, options: &Options) -> Result<()> {
 }
 
 async fn bake(dir: &Path) -> Result<()> {
-    let archives: Vec<PathBuf> = serde_json::from_slice(&fs::read(dir.join(IMAGE_LIST))?)?;
+    let archives = images::ARCHIVES.map(|name| dir.join(IMAGES).join(name));
     let mut command = Command::new("sh");
     command.arg(file("bake.sh")).args(archives);
     let output = Process::spawn(command)?.output(LIMIT).await?;
@@ -99,7 +99,9 @@ async fn bootstrap(nodes: &Api<Node>, kubeconfig: &Path, options: &Options) -> R
     eprintln!("==> Booting {count} machines");
     eventually_within(LIMIT, "the Nodes to register", async || {
         let nodes = nodes.list(&Default::default()).await?.items;
-        let marked = nodes.iter().filter(|node| Role::of(node) == Role::ControlPlane);
+        let marked = nodes
+            .iter()
+            .filter(|node| Role::of(node) == Role::ControlPlane);
         ensure!(nodes.len() == count, "{} have", nodes.len());
         ensure!(marked.count() == usize::from(options.control_planes));
         Ok(())

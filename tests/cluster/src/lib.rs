@@ -38,10 +38,13 @@ pub struct Options {
     /// Leave the chart to you. Until it is installed, no Node is initialised
     #[arg(long)]
     no_install: bool,
-
-    /// Only build the images, into this folder
-    #[arg(long, hide = true)]
+    /// Only build the images, as archives in this folder
+    #[arg(long, value_name = "DIR")]
     build_images: Option<PathBuf>,
+    /// Take the images from this folder, instead of building them
+    #[arg(long, value_name = "DIR", env = "BULKHEAD_IMAGES")]
+    images: Option<PathBuf>,
+
     /// The run's folder, for the process in the namespaces
     #[arg(long, hide = true)]
     inside: Option<PathBuf>,
@@ -54,7 +57,7 @@ pub async fn run(options: Options) -> Result<()> {
     match (&options.build_images, &options.inside) {
         (Some(dir), _) => host::build_images(dir),
         (_, Some(dir)) => inside::run(dir, &options).await,
-        _ => host::run().await,
+        _ => host::run(options.images.as_deref()).await,
     }
 }
 
@@ -65,5 +68,5 @@ fn file(name: &str) -> PathBuf {
 
 // In the run's folder, which both sides of the seal see.
 const API_SOCKET: &str = "api.sock";
-const IMAGE_LIST: &str = "images.json";
+const IMAGES: &str = "images";
 const PROGRAMS: &str = "bin";

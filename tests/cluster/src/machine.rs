@@ -143,7 +143,9 @@ impl Machine {
             "--kubeconfig=/var/lib/machine/kubelet.kubeconfig",
         ]);
         if self.role == Role::ControlPlane {
-            command.arg(format!("--register-with-taints={CONTROL_PLANE}=:NoSchedule"));
+            command.arg(format!(
+                "--register-with-taints={CONTROL_PLANE}=:NoSchedule"
+            ));
         }
         command
     }

@@ -88,7 +88,10 @@ impl Vpc {
                 writeln!(batch, "route delete {destination}")?;
             }
             for (destination, (link, address)) in &routes {
-                writeln!(batch, "route replace {destination} via {address} dev {link} onlink")?;
+                writeln!(
+                    batch,
+                    "route replace {destination} via {address} dev {link} onlink"
+                )?;
             }
             ip(&[], &batch)?;
             self.routes = routes;
@@ -124,7 +127,10 @@ impl Vpc {
 }
 
 fn ip(options: &[&str], batch: &str) -> Result<()> {
-    feed(Command::new("ip").args(options).args(["-batch", "-"]), batch)
+    feed(
+        Command::new("ip").args(options).args(["-batch", "-"]),
+        batch,
+    )
 }
 
 fn feed(command: &mut Command, input: &str) -> Result<()> {
