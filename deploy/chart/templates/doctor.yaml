@@ -9,9 +9,9 @@
 {{- $routes := and $on.route $hasCidr (not (contains "--configure-cloud-routes=false" $extra)) }}
 {{- /* The policy for instances with several interfaces is optional even with routes. */}}
 {{- $skip := list (empty $routes | ternary "routes" "several interfaces") }}
-{{- range list "tagging" "node-termination" }}
-{{- if not (get $on .) }}{{ $skip = append $skip . }}{{ end }}
-{{- end }}
+{{- if not $on.tagging }}{{ $skip = append $skip "tagging" }}{{ end }}
+{{- /* doctor tries a termination on any instance, and a right policy allows only opted-in ones. */}}
+{{- $skip = append $skip "node-termination" }}
 apiVersion: v1
 kind: Pod
 metadata:

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use crate::bucket::Buckets;
 use crate::fault::Fault;
 use crate::fleet::Fleet;
+use crate::iam::Statement;
 use crate::lagged::Lagged;
 use crate::request::Request;
 use crate::route::RouteTable;
@@ -22,6 +23,8 @@ pub(crate) struct Account {
     pub(crate) tables: BTreeMap<String, Lagged<RouteTable>>,
     pub(crate) buckets: Buckets,
     pub(crate) denied: BTreeSet<String>,
+    /// None while no policies are enforced.
+    pub(crate) policies: Option<Vec<Statement>>,
     pub(crate) faults: Vec<Fault>,
     /// By serial number, which also seeds the reply's shuffling.
     pub(crate) log: BTreeMap<u64, Request>,
@@ -44,6 +47,7 @@ impl Shared {
             tables: BTreeMap::new(),
             buckets: Buckets::default(),
             denied: BTreeSet::new(),
+            policies: None,
             faults: Vec::new(),
             log: BTreeMap::new(),
             received: 0,

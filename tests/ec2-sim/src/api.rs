@@ -17,7 +17,7 @@ use crate::account::Account;
 use crate::bucket::UNFILTERED;
 use crate::request::Request;
 use crate::xml::Xml;
-use crate::{ACCOUNT, Instance};
+use crate::{Instance, iam};
 
 type Action = fn(&mut Account, &Request) -> Result<Reply, ApiError>;
 
@@ -52,13 +52,9 @@ pub(crate) fn call(account: &mut Account, request: &Request) -> Result<Reply, Ap
     }
     take_tokens(account, bucket_of(request), 1)?;
     if account.denied.contains(&request.action) {
-        let message = format!(
-            "You are not authorized to perform this operation. User: \
-             arn:aws:sts::{ACCOUNT}:assumed-role/node-role/session is not authorized to perform: ec2:{}",
-            request.action
-        );
-        return Err(ApiError::new(403, "UnauthorizedOperation", message));
+        return Err(iam::denial(&format!("ec2:{}", request.action)));
     }
+    iam::authorize(account, request)?;
     if request.is_dry_run() {
         let message = "Request would have succeeded, but DryRun flag is set.";
         return Err(ApiError::new(412, "DryRunOperation", message));
@@ -213,7 +209,7 @@ impl ApiError {
         Self::new(503, "RequestLimitExceeded", "Request limit exceeded.")
     }
 
-    fn missing(parameter: &str) -> Self {
+    pub(crate) fn missing(parameter: &str) -> Self {
         Self::bad(
             "MissingParameter",
             format!("The request must contain the parameter {parameter}"),

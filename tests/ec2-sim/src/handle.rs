@@ -24,7 +24,7 @@ const NOT_IN_UPSTREAM_POLICY: [&str; 4] = [
 /// Methods that change a resource panic if there is none with that ID.
 #[derive(Clone)]
 pub struct Ec2 {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     server: Arc<Server>,
 }
 

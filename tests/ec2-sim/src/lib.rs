@@ -23,6 +23,7 @@ mod fault;
 mod filter;
 mod fleet;
 mod handle;
+mod iam;
 mod imds;
 mod instance;
 mod lagged;

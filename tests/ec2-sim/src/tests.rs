@@ -1,5 +1,6 @@
 //! The simulator, seen over HTTP.
 
+mod iam;
 mod reads;
 mod trouble;
 mod writes;

@@ -1,9 +1,11 @@
 //! The chart and what ships with it. No container engine is needed, so no image is tested.
 
+mod iam;
 mod installed;
 mod pod;
 mod rendered;
 mod rollout;
+mod syntax;
 
 use std::{fs, path::PathBuf};
 
@@ -22,23 +24,47 @@ fn files_in(folder: &str) -> Result<Vec<PathBuf>> {
     entries.map(|entry| Ok(entry?.path())).collect()
 }
 
-/// Runs `helm WORDS bulkhead deploy/chart` with `values` on top of any that `words` name.
-async fn helm(words: &[&str], values: &Value) -> Result<Output> {
+async fn helm_with(words: &[&str]) -> Result<Output> {
     let home = scratch_dir()?;
-    let file = home.path().join("values.json");
-    fs::write(&file, values.to_string())?;
     let mut command = Tool::Helm.command()?;
     command.env_clear().env("HOME", home.path());
-    command.current_dir(deploy_path("")).args(words);
-    command.args(["bulkhead", "chart", "--namespace", NAMESPACE, "--values"]);
-    command.arg(file);
+    command.current_dir(deploy_path(""));
+    command.args(["--namespace", NAMESPACE]).args(words);
     run(command).await
 }
 
+/// Runs `helm WORDS bulkhead deploy/chart` with `values` on top of any that `words` name.
+async fn helm(words: &[&str], values: &Value) -> Result<Output> {
+    let scratch = scratch_dir()?;
+    let file = scratch.path().join("values.json");
+    fs::write(&file, values.to_string())?;
+    let rest = ["bulkhead", "chart", "--values", file.to_str().unwrap()];
+    helm_with(&[words, &rest].concat()).await
+}
+
+async fn render(words: &[&str], values: Value) -> Result<Vec<Value>> {
+    let output = helm(&[&["template"], words].concat(), &values).await?;
+    Ok(serde_saphyr::from_multiple(&output.success()?)?)
+}
+
+fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+    let wanted = |it: &&Value| it["kind"] == kind && it["metadata"]["name"] == name;
+    objects.iter().find(wanted).unwrap()
+}
+
+fn as_admin(cluster: &Cluster) -> String {
+    format!("--kubeconfig={}", cluster.admin().kubeconfig().display())
+}
+
 async fn install(cluster: &Cluster, values: &Value) -> Result<()> {
-    let kubeconfig = format!("--kubeconfig={}", cluster.admin().kubeconfig().display());
-    let output = helm(&["upgrade", "--install", &kubeconfig], values).await?;
+    let output = helm(&["upgrade", "--install", &as_admin(cluster)], values).await?;
     output.success().map(drop)
+}
+
+/// Runs `helm WORDS bulkhead`.
+async fn on_release(cluster: &Cluster, words: &[&str]) -> Result<String> {
+    let rest = ["bulkhead", &as_admin(cluster)];
+    helm_with(&[words, &rest].concat()).await?.success()
 }
 
 /// `path` is under the API server's root.

@@ -14,12 +14,12 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{
-    NAMESPACE, deploy_path, fetch, files_in, install, items,
+    NAMESPACE, deploy_path, fetch,
+    iam::{self, OPT_IN},
+    install, on_release,
     pod::{Host, Pod, secret, write_all},
-    texts,
 };
 
-const OPT_IN: &str = "bulkhead.internal/terminate-on-delete";
 const LABEL_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/team";
 
 /// As under kubeadm, what Pods trust is valid for the Service's name and not for 127.0.0.1.
@@ -38,7 +38,6 @@ async fn cluster_trusted_by_name(ca: &Authority) -> Result<Cluster> {
 fn lab_values(cluster: &Cluster, ports: &[Port; 3]) -> Value {
     let [controller, provider, tls] = ports.each_ref().map(|port| port.address().port());
     json!({
-        "replicas": 1,
         "apiServer": { "port": cluster.address().port() },
         "controller": { "adminPort": controller, "extraArgs": ["--node-monitor-period=500ms"] },
         "provider": {
@@ -77,6 +76,7 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
     values["clusterCidr"] = "2001:db8::/48".into();
     values["tags"] = json!({ "owner": "platform team", "tier": "1" });
     install(&cluster, &values).await?;
+    iam::enforce(&ec2, &iam::shipped()?)?;
     let table = ec2.add_route_table();
     let delegated = ec2.launch_with(|it| {
         it.interfaces[0]
@@ -86,6 +86,9 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
         it.tag(OPT_IN, "true");
     });
     let routed = ec2.launch();
+    let two_interfaces = ec2.launch_with(|it| {
+        it.add_interface(0, 1);
+    });
     let ca_file = ca.cert();
     let host = Host::new(&cluster, &ca_file)?;
     let provider = host.start("provider").await?;
@@ -94,6 +97,7 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
     let nodes = [
         TestNode::joining(&delegated),
         TestNode::joining(&routed).pod_cidr("2001:db8:0:2::/64"),
+        TestNode::joining(&two_interfaces).pod_cidr("2001:db8:0:3::/64"),
         TestNode::named("stray").uninitialized(),
     ];
     cluster.create_all(nodes).await?;
@@ -114,6 +118,8 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
                 ec2.routes(&table).contains_key("2001:db8:0:2::/64"),
                 "no route"
             );
+            let primary = &ec2.instance(&two_interfaces.id).unwrap().interfaces[0];
+            ensure!(!primary.source_dest_check, "no forwarding");
             let tags = ec2.instance(&routed.id).unwrap().tags;
             ensure!(
                 tags.get("owner").is_some_and(|it| it == "platform team"),
@@ -124,11 +130,14 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
         },
     )
     .await?;
-    policies_cover_every_action(&host).await?;
+    let report = host.run_test().await?.success()?;
+    assert!(report.contains("ec2:CreateRoute: allowed"), "{report}");
 
     ec2.terminate(&routed.id);
     cluster.set_ready(&routed.private_dns_name, false).await?;
     cluster.wait_deleted(&routed.private_dns_name).await?;
+    let unrouted = || !ec2.routes(&table).contains_key("2001:db8:0:2::/64");
+    until("the route to go", unrouted).await?;
     drain(&cluster, name).await?;
     let ending = || ec2.instance(&delegated.id).unwrap().state != State::Running;
     until("the termination", ending).await?;
@@ -141,12 +150,41 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
     assert!(requests.iter().any(|it| it.resource == "pods/eviction"));
     requests.retain(|request| request.code == 403);
     assert!(requests.is_empty(), "{requests:?}");
-    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases");
-    let lease = fetch(&cluster, &format!("{leases}/cloud-controller-manager")).await?;
-    assert!(lease["spec"]["holderIdentity"].is_string());
+    let mut calls = ec2.requests();
+    calls.retain(|call| call.error_code() == Some("UnauthorizedOperation"));
+    assert!(calls.is_empty(), "{calls:?}");
     let read = &ec2.requests_for("DescribeInstances")[0];
     assert!(read.headers["authorization"].contains(ASSUMED_ACCESS_KEY));
-    named_metrics_are_exported([&provider, &controller]).await
+    named_metrics_are_exported([&provider, &controller]).await?;
+    uninstalling_frees_the_lease(&cluster, &controller).await
+}
+
+/// Helm is done before the kubelet stops the leader.
+async fn uninstalling_frees_the_lease(cluster: &Cluster, leader: &Pod) -> Result<()> {
+    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases");
+    let is_held = async || {
+        let lease = fetch(cluster, &format!("{leases}/cloud-controller-manager")).await?;
+        let holder = lease["spec"]["holderIdentity"].as_str();
+        anyhow::Ok(holder.is_some_and(|it| !it.is_empty()))
+    };
+    let said = on_release(cluster, &["uninstall"]).await?;
+    let kept = BTreeSet::from_iter(said.lines().filter(|line| line.starts_with('[')));
+    let expected = [
+        "[Role] bulkhead-controller-lease",
+        "[RoleBinding] bulkhead-controller-lease",
+        "[ServiceAccount] bulkhead-controller",
+    ];
+    assert_eq!(kept, expected.into());
+    assert!(is_held().await?);
+    leader.service.terminate().await?;
+    assert!(!is_held().await?);
+
+    // A new release adopts what was kept, and a dry run takes its rights away.
+    install(cluster, &json!({ "dryRun": true })).await?;
+    let roles = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}/roles");
+    let role = fetch(cluster, &format!("{roles}/bulkhead-controller-lease")).await?;
+    assert!(role["rules"].is_null(), "{role}");
+    Ok(())
 }
 
 /// Deletes the Node under a Pod that has a volume, and ends the Pod once it is evicted.
@@ -172,27 +210,6 @@ async fn drain(cluster: &Cluster, node: &str) -> Result<()> {
     .await?;
     pods.delete("app", &DeleteParams::default().grace_period(0))
         .await?;
-    Ok(())
-}
-
-async fn policies_cover_every_action(host: &Host<'_>) -> Result<()> {
-    let mut granted = BTreeSet::new();
-    for file in files_in("iam")? {
-        let policy: Value = serde_json::from_slice(&fs::read(file)?)?;
-        let actions = items(&policy["Statement"]).flat_map(|it| texts(&it["Action"]));
-        granted.extend(actions.map(str::to_owned));
-    }
-    let endpoint = format!(
-        "--provider-endpoint=unix:{}/provider.sock",
-        host.socket_folder()
-    );
-    let doctor = Launch::bare("bulkheadctl").args(["doctor", "-ojson", &endpoint]);
-    let report: Value = serde_json::from_str(&doctor.run().await?.stdout)?;
-    let checks = items(&report["checks"]).filter_map(|it| it["check"].as_str());
-    let used = checks
-        .filter(|check| check.starts_with("ec2:"))
-        .map(str::to_owned);
-    assert_eq!(granted, used.collect());
     Ok(())
 }
 
@@ -235,6 +252,7 @@ async fn issued_certificates_admit_the_controller_and_a_reader_across_upgrades()
     let instance = ec2.launch_with(|it| it.tag(OPT_IN, "true"));
     cluster.create(TestNode::joining(&instance)).await?;
     cluster.wait_joined(&instance.private_dns_name).await?;
+    another.run_test().await?.success()?;
 
     // The provider keeps the first install's files, so this passes only if the CA is kept.
     install(&cluster, &values).await?;

@@ -4,13 +4,13 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
-use bulkhead_lab::{Cluster, Launch, Metrics, Service, http_client, run, scratch_dir};
+use bulkhead_lab::{Cluster, Launch, Metrics, Output, Service, http_client, run, scratch_dir};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::Api;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{NAMESPACE, deployment, fetch, items, texts};
+use super::{NAMESPACE, deployment, fetch, find, items, on_release, texts};
 
 const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -41,13 +41,41 @@ impl<'a> Host<'a> {
     pub async fn start(&self, component: &str) -> Result<Pod> {
         let spec = deployment(self.cluster, component).await?["spec"]["template"]["spec"].take();
         let container = &spec["containers"][0];
+        let launch = self.prepare(&spec, &format!("{component}-svc")).await?;
+        let probe = &container["readinessProbe"]["httpGet"];
+        let port = items(&container["ports"]).find(|port| port["name"] == probe["port"]);
+        let pod = Pod {
+            service: launch.spawn()?,
+            admin_url: format!("http://127.0.0.1:{}", port.unwrap()["containerPort"]),
+        };
+        for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
+            let path = container[probe]["httpGet"]["path"].as_str().unwrap();
+            pod.service
+                .wait_until_up(async || pod.get(path).await.map(drop))
+                .await?;
+        }
+        Ok(pod)
+    }
+
+    /// Runs the Pod that `helm test` would make.
+    pub async fn run_test(&self) -> Result<Output> {
+        let hooks = on_release(self.cluster, &["get", "hooks"]).await?;
+        let hooks = serde_saphyr::from_multiple(&hooks)?;
+        let spec = &find(&hooks, "Pod", "bulkhead-doctor")["spec"];
+        let program = spec["containers"][0]["command"][0].as_str().unwrap();
+        self.prepare(spec, program).await?.run().await
+    }
+
+    /// Writes the Pod's volumes and runs its init containers.
+    async fn prepare(&self, spec: &Value, program: &str) -> Result<Launch> {
+        let container = &spec["containers"][0];
         let account = spec["serviceAccountName"].as_str().unwrap();
         let token = self
             .cluster
             .service_account(NAMESPACE, account)
             .await?
             .token;
-        let files = self.root.path().join(component);
+        let files = self.root.path().join(program);
         let rewrite = |text: &str| {
             let inside = |path| format!("{}{path}", files.display());
             text.replace("/run/bulkhead", &self.socket_folder())
@@ -81,28 +109,16 @@ impl<'a> Host<'a> {
             run(command).await?.success()?;
         }
 
-        let mut launch = Launch::bare(&format!("{component}-svc"));
+        let mut launch = Launch::bare(program);
         launch = launch.args(texts(&container["args"]).map(rewrite));
         for variable in items(&container["env"]) {
             let value = rewrite(variable["value"].as_str().unwrap());
             launch = launch.env(variable["name"].as_str().unwrap(), value);
         }
-        let probe = &container["readinessProbe"]["httpGet"];
-        let port = items(&container["ports"]).find(|port| port["name"] == probe["port"]);
-        let pod = Pod {
-            service: launch.spawn()?,
-            admin_url: format!("http://127.0.0.1:{}", port.unwrap()["containerPort"]),
-        };
-        for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
-            let path = container[probe]["httpGet"]["path"].as_str().unwrap();
-            pod.service
-                .wait_until_up(async || pod.get(path).await.map(drop))
-                .await?;
-        }
-        Ok(pod)
+        Ok(launch)
     }
 
-    pub fn socket_folder(&self) -> String {
+    fn socket_folder(&self) -> String {
         format!("{}/run", self.root.path().display())
     }
 

@@ -6,19 +6,7 @@ use anyhow::Result;
 use bulkhead_lab::{Cluster, Launch, Port, Process, Tool, run, scratch_dir};
 use serde_json::{Value, json};
 
-use super::{deploy_path, files_in, helm, items, texts};
-
-async fn render(words: &[&str], values: Value) -> Result<Vec<Value>> {
-    let yaml = helm(&[&["template"], words].concat(), &values)
-        .await?
-        .success()?;
-    Ok(serde_saphyr::from_multiple(&yaml)?)
-}
-
-fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
-    let wanted = |it: &&Value| it["kind"] == kind && it["metadata"]["name"] == name;
-    objects.iter().find(wanted).unwrap()
-}
+use super::{deploy_path, files_in, find, helm, items, render, texts};
 
 fn pod<'a>(objects: &'a [Value], component: &str) -> &'a Value {
     &find(objects, "Deployment", &format!("bulkhead-{component}"))["spec"]["template"]["spec"]
@@ -68,8 +56,10 @@ async fn the_api_server_accepts_every_values_file_with_every_option() -> Result<
         "monitoring": { "serviceMonitor": true, "alerts": true, "dashboard": true },
         "podLabels": { "team": "1" },
     });
-    for file in files_in("values")? {
-        let mut objects = render(&["--values", file.to_str().unwrap()], options.clone()).await?;
+    let presets = files_in("values")?.into_iter();
+    let presets = presets.map(|file| format!("--values={}", file.display()));
+    for choice in presets.chain(["--set=kind=DaemonSet".into()]) {
+        let mut objects = render(&[&choice], options.clone()).await?;
         assert!(find(&objects, "PrometheusRule", "bulkhead-alerts")["spec"]["groups"].is_array());
         objects.retain(|it| it["apiVersion"] != "monitoring.coreos.com/v1");
         let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
@@ -120,6 +110,29 @@ async fn rights_follow_the_controllers_and_the_lease() -> Result<()> {
 }
 
 #[tokio::test]
+async fn helm_test_skips_the_duties_that_are_off() -> Result<()> {
+    let cidr = "10.244.0.0/16";
+    let overlay = json!({ "extraArgs": ["--configure-cloud-routes=false"] });
+    for (values, skipped) in [
+        (json!({}), "routes,tagging"),
+        (json!({ "clusterCidr": cidr }), "several interfaces,tagging"),
+        (
+            json!({ "clusterCidr": cidr, "controller": overlay }),
+            "routes,tagging",
+        ),
+        (
+            json!({ "controllers": { "tagging": true }, "tags": { "a": "b" } }),
+            "routes",
+        ),
+    ] {
+        let objects = render(&[], values).await?;
+        let args = &find(&objects, "Pod", "bulkhead-doctor")["spec"]["containers"][0]["args"];
+        assert_eq!(args[1], format!("--skip={skipped},node-termination"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn bad_values_are_refused_by_name() -> Result<()> {
     for (values, named) in [
         (json!({ "replica": 2 }), "replica"),
@@ -131,7 +144,10 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
             json!({ "apiServer": { "host": "https://api:6443" } }),
             "host",
         ),
-        (json!({ "provider": { "readShare": 25 } }), "readShare"),
+        (
+            json!({ "kind": "DaemonSet", "controlPlaneOnly": false }),
+            "controlPlaneOnly",
+        ),
         (json!({ "provider": { "adminPort": 10290 } }), "must differ"),
         (json!({ "socket": { "enabled": false } }), "tls.enabled"),
         // The init container changes this folder's mode.
