@@ -25,7 +25,7 @@ impl Cloud {
     pub(crate) fn start(folder: Folder) -> Result<Self> {
         let ec2 = Ec2::start()?;
         let policies = shipped_policies()?;
-        ec2.enforce_policies(&Vec::from_iter(policies.iter().map(String::as_str)));
+        ec2.enforce_policies(&Vec::from_iter(policies.iter().map(String::as_str)))?;
         Ok(Self {
             route_table: ec2.add_route_table(),
             machines: Vec::new(),

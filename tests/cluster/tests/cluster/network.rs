@@ -33,8 +33,8 @@ impl WebPod {
             let pod = pods.get(name).await?;
             ensure!(is_ready(&pod), "{:?}", pod.status);
             pod.status.and_then(|s| s.pod_ip).context("no address")
-        });
-        let address = address.await?;
+        })
+        .await?;
         Ok(Self { name, address })
     }
 
