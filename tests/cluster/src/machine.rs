@@ -181,9 +181,9 @@ impl Machine {
             let ipam = json!({ "type": "host-local", "subnet": cidr, "routes": routes });
             let plugins = json!([{ "type": "ptp", "ipam": ipam }]);
             let network = json!({ "cniVersion": "1.0.0", "name": "pods", "plugins": plugins });
-            let draft = self.disk.join("machine/pods.conflist");
-            fs::write(&draft, network.to_string())?;
-            fs::rename(draft, self.disk.join("machine/cni/pods.conflist"))?;
+            // In place, since containerd takes no notice of a file that is moved there.
+            let path = self.disk.join("machine/cni/pods.conflist");
+            fs::write(path, network.to_string())?;
             self.joining = false;
         }
         Ok(())
