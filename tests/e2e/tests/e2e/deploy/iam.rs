@@ -4,10 +4,12 @@ use std::{collections::BTreeSet, fs};
 
 use anyhow::Result;
 use bulkhead_ec2_sim::{CLUSTER, Ec2};
-use bulkhead_lab::{Launch, Service};
+use bulkhead_lab::Launch;
+use bulkhead_proto::v1::Permission;
 use serde_json::{Value, json};
 
 use super::{files_in, items, texts};
+use crate::ask::Asker;
 
 pub const OPT_IN: &str = "bulkhead.internal/terminate-on-delete";
 
@@ -24,15 +26,17 @@ pub fn enforce(ec2: &Ec2, policies: &[Value]) -> Result<()> {
     ec2.enforce_policies(&Vec::from_iter(documents.iter().map(String::as_str)))
 }
 
-/// The actions for which `doctor`, which tries every one that the provider uses, gives `result`.
-async fn actions_with(result: &str, provider: &Service) -> Result<BTreeSet<String>> {
-    let endpoint = format!("--provider-endpoint={}", provider.endpoint());
-    let doctor = Launch::bare("bulkheadctl").args(["doctor", "-ojson", &endpoint]);
-    let report: Value = serde_json::from_str(&doctor.run().await?.stdout)?;
-    let checks = items(&report["checks"]).filter(|it| it["result"] == result);
-    let names = checks.filter_map(|it| it["check"].as_str());
-    let actions = names.filter(|name| name.starts_with("ec2:"));
-    Ok(actions.map(str::to_owned).collect())
+/// The provider tries every action that it uses, as a dry run.
+async fn actions_that_are(allowed: bool, provider: &Asker) -> Result<BTreeSet<String>> {
+    let mut checks = provider.client.check_permissions().await?.checks;
+    assert!(
+        checks
+            .iter()
+            .all(|it| it.permission() != Permission::Unspecified),
+        "{checks:?}"
+    );
+    checks.retain(|it| (it.permission() == Permission::Allowed) == allowed);
+    Ok(checks.into_iter().map(|it| it.action).collect())
 }
 
 /// Each way to narrow a statement, with an action that it must lose.
@@ -64,11 +68,9 @@ async fn the_policies_grant_what_the_provider_uses_and_any_narrowing_is_noticed(
     let granted = BTreeSet::from_iter(granted.map(str::to_owned));
     let roomy = |action: &String| format!("--cloud-limit={}=1000/1000", &action["ec2:".len()..]);
     let launch = (granted.iter().map(roomy)).fold(Launch::provider(&ec2), Launch::also);
-    let provider = launch.start().await?;
-    assert_eq!(actions_with("ok", &provider).await?, granted);
-    for result in ["warning", "unchecked"] {
-        assert_eq!(actions_with(result, &provider).await?, BTreeSet::new());
-    }
+    let provider = Asker::start(launch).await?;
+    assert_eq!(actions_that_are(true, &provider).await?, granted);
+    assert_eq!(actions_that_are(false, &provider).await?, BTreeSet::new());
 
     for (file, policy) in policies.iter().enumerate() {
         for (index, statement) in items(&policy["Statement"]).enumerate() {
@@ -76,7 +78,7 @@ async fn the_policies_grant_what_the_provider_uses_and_any_narrowing_is_noticed(
                 let mut narrowed = policies.clone();
                 narrowed[file]["Statement"][index][element] = narrower;
                 enforce(&ec2, &narrowed)?;
-                let denied = actions_with("warning", &provider).await?;
+                let denied = actions_that_are(false, &provider).await?;
                 assert!(denied.contains(lost), "{}: {denied:?}", narrowed[file]);
             }
         }

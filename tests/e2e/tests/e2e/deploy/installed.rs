@@ -151,7 +151,8 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
     requests.retain(|request| request.code == 403);
     assert!(requests.is_empty(), "{requests:?}");
     let mut calls = ec2.requests();
-    calls.retain(|call| call.error_code() == Some("UnauthorizedOperation"));
+    // The dry runs are doctor's, which may try to terminate an instance that has not opted in.
+    calls.retain(|call| !call.is_dry_run() && call.error_code() == Some("UnauthorizedOperation"));
     assert!(calls.is_empty(), "{calls:?}");
     let read = &ec2.requests_for("DescribeInstances")[0];
     assert!(read.headers["authorization"].contains(ASSUMED_ACCESS_KEY));

@@ -1,6 +1,6 @@
 //! Placement and rollouts, decided by the real scheduler and controller manager.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bulkhead_lab::{Cluster, Process, TestNode, Tool, eventually};
 use k8s_openapi::api::{core::v1::Pod, rbac::v1::RoleBinding};
 use kube::{
@@ -81,24 +81,20 @@ async fn run_pods(cluster: &Cluster) -> Result<Vec<String>> {
 }
 
 /// Runs Pods until each of `nodes` has both services at `tag`, and there is no other Pod, not even
-/// a Pending one. Returns the fewest Pods of a service that were ever running at once.
-async fn settle(cluster: &Cluster, tag: &str, nodes: &[&str]) -> Result<usize> {
+/// a Pending one.
+async fn settle(cluster: &Cluster, tag: &str, nodes: &[&str]) -> Result<()> {
     let pair = |node| COMPONENTS.map(|component| format!("{node} {component}-svc:{tag}"));
     let wanted = Vec::from_iter(nodes.iter().flat_map(pair));
-    let mut fewest = usize::MAX;
     eventually(&format!("{tag} to run on {nodes:?}"), async || {
         let seen = run_pods(cluster).await?;
-        for component in COMPONENTS {
-            fewest = fewest.min(seen.iter().filter(|it| it.contains(component)).count());
-        }
         ensure!(seen == wanted, "{seen:?}");
         Ok(())
     })
-    .await?;
-    Ok(fewest)
+    .await
 }
 
-/// `helm upgrade --install --wait` to `tag`, which must end on `nodes`. Returns as `settle` does.
+/// `helm upgrade --install --wait` to `tag`, which must end on `nodes`. Returns the fewest Pods of
+/// a service that were ever running at once.
 async fn roll_out(
     cluster: &Cluster,
     tag: &str,
@@ -107,8 +103,20 @@ async fn roll_out(
 ) -> Result<usize> {
     values["image"] = json!({ "tag": tag });
     let words = ["upgrade", "--install", "--wait", &as_admin(cluster)];
-    let upgrade = async { helm(&words, &values).await?.success() };
-    Ok(tokio::try_join!(upgrade, settle(cluster, tag, nodes))?.1)
+    let mut fewest = usize::MAX;
+    let kubelets = eventually("Helm to finish", async || {
+        let seen = run_pods(cluster).await?;
+        for component in COMPONENTS {
+            fewest = fewest.min(seen.iter().filter(|it| it.contains(component)).count());
+        }
+        bail!("{seen:?}")
+    });
+    tokio::select! {
+        output = helm(&words, &values) => output?.success().map(drop)?,
+        timed_out = kubelets => timed_out?,
+    }
+    settle(cluster, tag, nodes).await?;
+    Ok(fewest)
 }
 
 /// The provider's Pods, and its `--replicas`, as they would be installed.
