@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs};
 use anyhow::Result;
 use bulkhead_ec2_sim::{CLUSTER, Ec2};
 use bulkhead_lab::Launch;
-use bulkhead_proto::v1::Permission;
+use bulkhead_proto::v1::Permission::{self, Allowed, Denied};
 use serde_json::{Value, json};
 
 use super::{files_in, items, texts};
@@ -27,15 +27,12 @@ pub fn enforce(ec2: &Ec2, policies: &[Value]) -> Result<()> {
 }
 
 /// The provider tries every action that it uses, as a dry run.
-async fn actions_that_are(allowed: bool, provider: &Asker) -> Result<BTreeSet<String>> {
+async fn actions(
+    provider: &Asker,
+    wanted: impl Fn(Permission) -> bool,
+) -> Result<BTreeSet<String>> {
     let mut checks = provider.client.check_permissions().await?.checks;
-    assert!(
-        checks
-            .iter()
-            .all(|it| it.permission() != Permission::Unspecified),
-        "{checks:?}"
-    );
-    checks.retain(|it| (it.permission() == Permission::Allowed) == allowed);
+    checks.retain(|it| wanted(it.permission()));
     Ok(checks.into_iter().map(|it| it.action).collect())
 }
 
@@ -69,8 +66,8 @@ async fn the_policies_grant_what_the_provider_uses_and_any_narrowing_is_noticed(
     let roomy = |action: &String| format!("--cloud-limit={}=1000/1000", &action["ec2:".len()..]);
     let launch = (granted.iter().map(roomy)).fold(Launch::provider(&ec2), Launch::also);
     let provider = Asker::start(launch).await?;
-    assert_eq!(actions_that_are(true, &provider).await?, granted);
-    assert_eq!(actions_that_are(false, &provider).await?, BTreeSet::new());
+    assert_eq!(actions(&provider, |_| true).await?, granted);
+    assert_eq!(actions(&provider, |it| it == Allowed).await?, granted);
 
     for (file, policy) in policies.iter().enumerate() {
         for (index, statement) in items(&policy["Statement"]).enumerate() {
@@ -78,7 +75,7 @@ async fn the_policies_grant_what_the_provider_uses_and_any_narrowing_is_noticed(
                 let mut narrowed = policies.clone();
                 narrowed[file]["Statement"][index][element] = narrower;
                 enforce(&ec2, &narrowed)?;
-                let denied = actions_that_are(false, &provider).await?;
+                let denied = actions(&provider, |it| it == Denied).await?;
                 assert!(denied.contains(lost), "{}: {denied:?}", narrowed[file]);
             }
         }
