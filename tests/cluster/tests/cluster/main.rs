@@ -17,9 +17,6 @@ use bulkhead_lab::{binary, run};
 use cluster::Cluster;
 use traces::Traces;
 
-/// Lets node-termination, and `doctor`'s check of its permission, at an instance.
-const OPTED_IN: &str = "bulkhead.internal/terminate-on-delete=true";
-
 #[tokio::test]
 async fn three_control_planes_from_bootstrap_to_rollback() -> Result<()> {
     let mut traces = Traces::before()?;
@@ -29,6 +26,7 @@ async fn three_control_planes_from_bootstrap_to_rollback() -> Result<()> {
         machines::the_leaders_loss_is_survived(&cluster).await?;
         release::uninstalling_frees_the_lease(&cluster).await?;
         rollouts::the_release_upgrades_and_rolls_back(&cluster).await?;
+        rollouts::daemon_sets_follow_the_control_plane(&cluster).await?;
         cluster.ensure_policies_sufficed().await
     };
     cluster.tell(story).await?;

@@ -7,8 +7,11 @@ use kube::Api;
 use serde_json::{from_value, json};
 
 use crate::cluster::{Cluster, wait};
+use crate::nodes;
 use crate::release::is_ready;
-use crate::{OPTED_IN, nodes};
+
+/// Lets node-termination terminate an instance.
+const OPTED_IN: &str = "bulkhead.internal/terminate-on-delete=true";
 
 /// A Pod that serves its own name over HTTP.
 pub struct WebPod {

@@ -38,8 +38,7 @@ pub async fn helm_test_passes(cluster: &Cluster) -> Result<()> {
     cluster.step("helm test runs doctor");
     let test = manual::arguments("helm test ")?;
     let report = cluster.run("helm", test.iter().map(|a| &**a)).await?;
-    println!("{report}");
-    ensure!(report.contains("Succeeded") && report.contains("CreateRoute"));
+    ensure!(report.contains("ec2:CreateRoute: allowed"), "{report}");
     Ok(())
 }
 

@@ -55,6 +55,16 @@ async fn roll_out_under_joins(cluster: &Cluster, helm: &str) -> Result<BTreeSet<
     Ok(tokio::try_join!(rollout, joins)?.0)
 }
 
+pub async fn daemon_sets_follow_the_control_plane(cluster: &Cluster) -> Result<()> {
+    cluster.step("Upgraded to DaemonSets, it reaches a fourth control-plane Node without Helm");
+    let values = format!("--values deploy/values/kubeadm.yaml --values {VALUES}");
+    let upgrade = format!("upgrade bulkhead deploy/chart {values} --set kind=DaemonSet {OPTIONS}");
+    cluster.helm(&upgrade).await?;
+    let fourth = cluster.launch("control-plane").await?;
+    nodes::wait_joined(cluster, &fourth).await?;
+    wait_for_pairs(cluster, 4).await.map(drop)
+}
+
 pub async fn a_lone_provider_is_replaced(cluster: &Cluster) -> Result<()> {
     cluster.step("An upgrade replaces a lone provider, and leaves its controller");
     let before = wait_for_pairs(cluster, 1).await?;

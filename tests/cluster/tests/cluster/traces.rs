@@ -1,5 +1,6 @@
 //! What a cluster must leave as it found it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -36,14 +37,16 @@ const FOLDERS: [&str; 9] = [
 ];
 
 pub struct Traces {
-    host: Vec<String>,
+    settings: [Option<String>; SETTINGS.len()],
+    paths: BTreeSet<PathBuf>,
     folders: Vec<PathBuf>,
 }
 
 impl Traces {
     pub fn before() -> Result<Self> {
         Ok(Self {
-            host: host()?,
+            settings: SETTINGS.map(setting),
+            paths: folders_and_links()?,
             folders: Vec::new(),
         })
     }
@@ -69,24 +72,30 @@ impl Traces {
         for folder in &self.folders {
             ensure!(!folder.exists(), "{} is left", folder.display());
         }
-        let (before, now) = (&self.host, host()?);
+        for (name, before) in SETTINGS.iter().zip(&self.settings) {
+            ensure!(
+                before.is_none() || *before == setting(name),
+                "{name} changed"
+            );
+        }
+        let (before, now) = (&self.paths, folders_and_links()?);
         ensure!(*before == now, "the host went from {before:?} to {now:?}");
         Ok(())
     }
 }
 
-fn host() -> Result<Vec<String>> {
-    let settings = SETTINGS.iter().map(|name| {
-        let value = fs::read_to_string(Path::new("/proc/sys").join(name));
-        format!("{name}={}", value.unwrap_or_default().trim())
-    });
-    let folders = FOLDERS.iter().filter(|folder| Path::new(folder).exists());
-    let mut state = Vec::from_iter(settings.chain(folders.map(|folder| folder.to_string())));
+/// `None` if its kernel module is not loaded yet.
+fn setting(name: &str) -> Option<String> {
+    fs::read_to_string(Path::new("/proc/sys").join(name)).ok()
+}
+
+fn folders_and_links() -> Result<BTreeSet<PathBuf>> {
+    let folders = FOLDERS.iter().map(PathBuf::from);
+    let mut paths = BTreeSet::from_iter(folders.filter(|folder| folder.exists()));
     for link in fs::read_dir("/sys/class/net")? {
-        state.push(link?.file_name().display().to_string());
+        paths.insert(link?.path());
     }
-    state.sort();
-    Ok(state)
+    Ok(paths)
 }
 
 /// The folder in `/proc` of each process in `cgroup` or below. Containers' cgroups come and go.
