@@ -1,9 +1,11 @@
 //! `cargo xtask`: the demo, the tests and the benchmark, each after installing what it lacks.
 
 mod checks;
+mod cluster;
 mod contract;
 mod dist;
 mod imports;
+mod release;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -19,16 +21,19 @@ Usage: cargo xtask COMMAND [ARGUMENTS]
 Commands:
   demo [OPTIONS]      Join 1,000 Nodes to a real API server, and show a trace (see demo --help)
   test [FILTER...]    Check the contract and run every test, or only the Rust tests that match
+  test --cluster      Run the tests that need real kubelets, as root
+  cluster [OPTIONS]   Run real kubelets on a simulated EC2, as root (see cluster --help)
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   soak [OPTIONS]      Run release builds under churn and faults, and check them (see soak --help)
   sim [OPTIONS]       Simulate seeded faults on a paused clock, and check each step (see sim --help)
-  lint                Check formatting and imports, and run clippy, go vet and shellcheck
+  lint                Check formatting and imports, and run clippy, go vet, shellcheck and actionlint
   tools [NAME...]     Install the programs that the tests run, and print where they are
   check-contract      Lint proto/, compare it with the released contract, and check the stubs
   check-imports       Check that no modules of a service import each other in a circle
   generate            Write the Go module's stubs again from proto/
   freeze-contract     Record proto/ as the released contract, which changes must not break
   dist                Build a release archive in dist/
+  release STEP        Run a step of the workflow that publishes a release (see release --help)
 
 Programs come from KUBEBUILDER_ASSETS or PATH. Those that are lacking are installed into
 BULKHEAD_CACHE_DIR, by default ~/.cache/bulkhead.";
@@ -54,10 +59,13 @@ fn dispatch() -> Result<()> {
         .any(|arg| matches!(*arg, "help" | "--help" | "-h"));
     match args.as_slice() {
         ["demo" | "bench" | "soak" | "sim", ..] => run_in_lab(&args),
+        ["cluster", options @ ..] => cluster::start(options),
+        ["release", step @ ..] => release::dispatch(step),
         _ if wants_help || args.is_empty() => {
             println!("{HELP}");
             Ok(())
         }
+        ["test", "--cluster", filters @ ..] => cluster::test(filters),
         ["test", filters @ ..] => checks::test(filters),
         ["lint"] => checks::lint(),
         ["lint", "--without-clippy"] => checks::lint_without_clippy(),
@@ -146,12 +154,13 @@ fn install_jaeger_meanwhile() {
 }
 
 fn install_tools(names: &[&str]) -> Result<()> {
-    let known = Tool::ALL.map(Tool::name);
+    let tools = [&Tool::ALL, Tool::CLUSTER, Tool::RELEASE].concat();
+    let known = Vec::from_iter(tools.iter().map(|tool| tool.name()));
     if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
         bail!("unknown tool `{unknown}`; there are: {}", known.join(", "));
     }
-    for tool in Tool::ALL {
-        if names.is_empty() || names.contains(&tool.name()) {
+    for tool in tools {
+        if (names.is_empty() && Tool::ALL.contains(&tool)) || names.contains(&tool.name()) {
             println!("{:15} {}", tool.name(), tool.ensure()?.display());
         }
     }
