@@ -181,6 +181,58 @@ func (Permission) EnumDescriptor() ([]byte, []int) {
 	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{2}
 }
 
+type Loan int32
+
+const (
+	// The replicas lend nothing.
+	Loan_LOAN_UNSPECIFIED Loan = 0
+	// This request borrowed nothing, but one that quotes `clock` can.
+	Loan_LOAN_OFFERED Loan = 1
+	// This request borrowed.
+	Loan_LOAN_GRANTED Loan = 2
+)
+
+// Enum value maps for Loan.
+var (
+	Loan_name = map[int32]string{
+		0: "LOAN_UNSPECIFIED",
+		1: "LOAN_OFFERED",
+		2: "LOAN_GRANTED",
+	}
+	Loan_value = map[string]int32{
+		"LOAN_UNSPECIFIED": 0,
+		"LOAN_OFFERED":     1,
+		"LOAN_GRANTED":     2,
+	}
+)
+
+func (x Loan) Enum() *Loan {
+	p := new(Loan)
+	*p = x
+	return p
+}
+
+func (x Loan) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Loan) Descriptor() protoreflect.EnumDescriptor {
+	return file_bulkhead_v1_identity_proto_enumTypes[3].Descriptor()
+}
+
+func (Loan) Type() protoreflect.EnumType {
+	return &file_bulkhead_v1_identity_proto_enumTypes[3]
+}
+
+func (x Loan) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Loan.Descriptor instead.
+func (Loan) EnumDescriptor() ([]byte, []int) {
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{3}
+}
+
 type GetIdentityRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -456,7 +508,9 @@ type GetStatusResponse struct {
 	ListingError string `protobuf:"bytes,4,opt,name=listing_error,json=listingError,proto3" json:"listing_error,omitempty"`
 	Watchers     int32  `protobuf:"varint,5,opt,name=watchers,proto3" json:"watchers,omitempty"`
 	// The busiest connected or recent clients, busiest first.
-	Clients       []*ClientStatus `protobuf:"bytes,6,rep,name=clients,proto3" json:"clients,omitempty"`
+	Clients []*ClientStatus `protobuf:"bytes,6,rep,name=clients,proto3" json:"clients,omitempty"`
+	// This replica serves the leader, so `budgets` include what the others lend.
+	Borrowing     bool `protobuf:"varint,7,opt,name=borrowing,proto3" json:"borrowing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -531,6 +585,13 @@ func (x *GetStatusResponse) GetClients() []*ClientStatus {
 		return x.Clients
 	}
 	return nil
+}
+
+func (x *GetStatusResponse) GetBorrowing() bool {
+	if x != nil {
+		return x.Borrowing
+	}
+	return false
 }
 
 // The token bucket of one cloud action.
@@ -875,7 +936,14 @@ type RenewAuthorityRequest struct {
 	Authority *Authority `protobuf:"bytes,1,opt,name=authority,proto3" json:"authority,omitempty"`
 	// Ends the term for good. Once this is answered, no further request of the term is sent to
 	// the cloud. Only authority.term counts then.
-	End           bool `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	End bool `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	// Lets this replica use what all replicas lend, until this authority runs out or its term ends.
+	// Only the leader may ask, and of one replica at a time: before it asks another, the authority
+	// that it last sent with this must have run out.
+	Borrow bool `protobuf:"varint,3,opt,name=borrow,proto3" json:"borrow,omitempty"`
+	// With `borrow`: the cluster has had no leader before, so the loan comes with its burst unspent.
+	// Send it once at most.
+	FirstLoan     bool `protobuf:"varint,4,opt,name=first_loan,json=firstLoan,proto3" json:"first_loan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -924,10 +992,25 @@ func (x *RenewAuthorityRequest) GetEnd() bool {
 	return false
 }
 
+func (x *RenewAuthorityRequest) GetBorrow() bool {
+	if x != nil {
+		return x.Borrow
+	}
+	return false
+}
+
+func (x *RenewAuthorityRequest) GetFirstLoan() bool {
+	if x != nil {
+		return x.FirstLoan
+	}
+	return false
+}
+
 type RenewAuthorityResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For Authority.since. Opaque, and valid only on the provider process that gave it.
 	Clock         string `protobuf:"bytes,1,opt,name=clock,proto3" json:"clock,omitempty"`
+	Loan          Loan   `protobuf:"varint,2,opt,name=loan,proto3,enum=bulkhead.v1.Loan" json:"loan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -969,6 +1052,13 @@ func (x *RenewAuthorityResponse) GetClock() string {
 	return ""
 }
 
+func (x *RenewAuthorityResponse) GetLoan() Loan {
+	if x != nil {
+		return x.Loan
+	}
+	return Loan_LOAN_UNSPECIFIED
+}
+
 var File_bulkhead_v1_identity_proto protoreflect.FileDescriptor
 
 const file_bulkhead_v1_identity_proto_rawDesc = "" +
@@ -994,7 +1084,7 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\x14provider_id_patterns\x18\x01 \x03(\tR\x12providerIdPatterns\x12\x18\n" +
 	"\aregions\x18\x02 \x03(\tR\aregions\x12,\n" +
 	"\x12node_name_patterns\x18\x03 \x03(\tR\x10nodeNamePatterns\"\x12\n" +
-	"\x10GetStatusRequest\"\x98\x02\n" +
+	"\x10GetStatusRequest\"\xb6\x02\n" +
 	"\x11GetStatusResponse\x123\n" +
 	"\abudgets\x18\x01 \x03(\v2\x19.bulkhead.v1.BudgetStatusR\abudgets\x12\x1c\n" +
 	"\tinstances\x18\x02 \x01(\x03R\tinstances\x12:\n" +
@@ -1002,7 +1092,8 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"listingAge\x12#\n" +
 	"\rlisting_error\x18\x04 \x01(\tR\flistingError\x12\x1a\n" +
 	"\bwatchers\x18\x05 \x01(\x05R\bwatchers\x123\n" +
-	"\aclients\x18\x06 \x03(\v2\x19.bulkhead.v1.ClientStatusR\aclients\"\xce\x01\n" +
+	"\aclients\x18\x06 \x03(\v2\x19.bulkhead.v1.ClientStatusR\aclients\x12\x1c\n" +
+	"\tborrowing\x18\a \x01(\bR\tborrowing\"\xce\x01\n" +
 	"\fBudgetStatus\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x14\n" +
 	"\x05burst\x18\x02 \x01(\x01R\x05burst\x12'\n" +
@@ -1028,12 +1119,16 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"permission\x18\x03 \x01(\x0e2\x17.bulkhead.v1.PermissionR\n" +
 	"permission\x12\x16\n" +
 	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix\"_\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\"\x96\x01\n" +
 	"\x15RenewAuthorityRequest\x124\n" +
 	"\tauthority\x18\x01 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\bR\x03end\".\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end\x12\x16\n" +
+	"\x06borrow\x18\x03 \x01(\bR\x06borrow\x12\x1d\n" +
+	"\n" +
+	"first_loan\x18\x04 \x01(\bR\tfirstLoan\"U\n" +
 	"\x16RenewAuthorityResponse\x12\x14\n" +
-	"\x05clock\x18\x01 \x01(\tR\x05clock*\xb2\x01\n" +
+	"\x05clock\x18\x01 \x01(\tR\x05clock\x12%\n" +
+	"\x04loan\x18\x02 \x01(\x0e2\x11.bulkhead.v1.LoanR\x04loan*\xb2\x01\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x1a\n" +
@@ -1050,7 +1145,11 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"Permission\x12\x1a\n" +
 	"\x16PERMISSION_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12PERMISSION_ALLOWED\x10\x01\x12\x15\n" +
-	"\x11PERMISSION_DENIED\x10\x022\xeb\x02\n" +
+	"\x11PERMISSION_DENIED\x10\x02*@\n" +
+	"\x04Loan\x12\x14\n" +
+	"\x10LOAN_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fLOAN_OFFERED\x10\x01\x12\x10\n" +
+	"\fLOAN_GRANTED\x10\x022\xeb\x02\n" +
 	"\x0fIdentityService\x12P\n" +
 	"\vGetIdentity\x12\x1f.bulkhead.v1.GetIdentityRequest\x1a .bulkhead.v1.GetIdentityResponse\x12J\n" +
 	"\tGetStatus\x12\x1d.bulkhead.v1.GetStatusRequest\x1a\x1e.bulkhead.v1.GetStatusResponse\x12_\n" +
@@ -1070,51 +1169,53 @@ func file_bulkhead_v1_identity_proto_rawDescGZIP() []byte {
 	return file_bulkhead_v1_identity_proto_rawDescData
 }
 
-var file_bulkhead_v1_identity_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_bulkhead_v1_identity_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_bulkhead_v1_identity_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_bulkhead_v1_identity_proto_goTypes = []any{
 	(Capability)(0),                  // 0: bulkhead.v1.Capability
 	(Access)(0),                      // 1: bulkhead.v1.Access
 	(Permission)(0),                  // 2: bulkhead.v1.Permission
-	(*GetIdentityRequest)(nil),       // 3: bulkhead.v1.GetIdentityRequest
-	(*GetIdentityResponse)(nil),      // 4: bulkhead.v1.GetIdentityResponse
-	(*Naming)(nil),                   // 5: bulkhead.v1.Naming
-	(*GetStatusRequest)(nil),         // 6: bulkhead.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),        // 7: bulkhead.v1.GetStatusResponse
-	(*BudgetStatus)(nil),             // 8: bulkhead.v1.BudgetStatus
-	(*ClientStatus)(nil),             // 9: bulkhead.v1.ClientStatus
-	(*CheckPermissionsRequest)(nil),  // 10: bulkhead.v1.CheckPermissionsRequest
-	(*CheckPermissionsResponse)(nil), // 11: bulkhead.v1.CheckPermissionsResponse
-	(*PermissionCheck)(nil),          // 12: bulkhead.v1.PermissionCheck
-	(*RenewAuthorityRequest)(nil),    // 13: bulkhead.v1.RenewAuthorityRequest
-	(*RenewAuthorityResponse)(nil),   // 14: bulkhead.v1.RenewAuthorityResponse
-	(*durationpb.Duration)(nil),      // 15: google.protobuf.Duration
-	(*Authority)(nil),                // 16: bulkhead.v1.Authority
+	(Loan)(0),                        // 3: bulkhead.v1.Loan
+	(*GetIdentityRequest)(nil),       // 4: bulkhead.v1.GetIdentityRequest
+	(*GetIdentityResponse)(nil),      // 5: bulkhead.v1.GetIdentityResponse
+	(*Naming)(nil),                   // 6: bulkhead.v1.Naming
+	(*GetStatusRequest)(nil),         // 7: bulkhead.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),        // 8: bulkhead.v1.GetStatusResponse
+	(*BudgetStatus)(nil),             // 9: bulkhead.v1.BudgetStatus
+	(*ClientStatus)(nil),             // 10: bulkhead.v1.ClientStatus
+	(*CheckPermissionsRequest)(nil),  // 11: bulkhead.v1.CheckPermissionsRequest
+	(*CheckPermissionsResponse)(nil), // 12: bulkhead.v1.CheckPermissionsResponse
+	(*PermissionCheck)(nil),          // 13: bulkhead.v1.PermissionCheck
+	(*RenewAuthorityRequest)(nil),    // 14: bulkhead.v1.RenewAuthorityRequest
+	(*RenewAuthorityResponse)(nil),   // 15: bulkhead.v1.RenewAuthorityResponse
+	(*durationpb.Duration)(nil),      // 16: google.protobuf.Duration
+	(*Authority)(nil),                // 17: bulkhead.v1.Authority
 }
 var file_bulkhead_v1_identity_proto_depIdxs = []int32{
 	0,  // 0: bulkhead.v1.GetIdentityResponse.capabilities:type_name -> bulkhead.v1.Capability
-	5,  // 1: bulkhead.v1.GetIdentityResponse.naming:type_name -> bulkhead.v1.Naming
+	6,  // 1: bulkhead.v1.GetIdentityResponse.naming:type_name -> bulkhead.v1.Naming
 	1,  // 2: bulkhead.v1.GetIdentityResponse.access:type_name -> bulkhead.v1.Access
-	8,  // 3: bulkhead.v1.GetStatusResponse.budgets:type_name -> bulkhead.v1.BudgetStatus
-	15, // 4: bulkhead.v1.GetStatusResponse.listing_age:type_name -> google.protobuf.Duration
-	9,  // 5: bulkhead.v1.GetStatusResponse.clients:type_name -> bulkhead.v1.ClientStatus
+	9,  // 3: bulkhead.v1.GetStatusResponse.budgets:type_name -> bulkhead.v1.BudgetStatus
+	16, // 4: bulkhead.v1.GetStatusResponse.listing_age:type_name -> google.protobuf.Duration
+	10, // 5: bulkhead.v1.GetStatusResponse.clients:type_name -> bulkhead.v1.ClientStatus
 	1,  // 6: bulkhead.v1.ClientStatus.access:type_name -> bulkhead.v1.Access
-	12, // 7: bulkhead.v1.CheckPermissionsResponse.checks:type_name -> bulkhead.v1.PermissionCheck
+	13, // 7: bulkhead.v1.CheckPermissionsResponse.checks:type_name -> bulkhead.v1.PermissionCheck
 	2,  // 8: bulkhead.v1.PermissionCheck.permission:type_name -> bulkhead.v1.Permission
-	16, // 9: bulkhead.v1.RenewAuthorityRequest.authority:type_name -> bulkhead.v1.Authority
-	3,  // 10: bulkhead.v1.IdentityService.GetIdentity:input_type -> bulkhead.v1.GetIdentityRequest
-	6,  // 11: bulkhead.v1.IdentityService.GetStatus:input_type -> bulkhead.v1.GetStatusRequest
-	10, // 12: bulkhead.v1.IdentityService.CheckPermissions:input_type -> bulkhead.v1.CheckPermissionsRequest
-	13, // 13: bulkhead.v1.IdentityService.RenewAuthority:input_type -> bulkhead.v1.RenewAuthorityRequest
-	4,  // 14: bulkhead.v1.IdentityService.GetIdentity:output_type -> bulkhead.v1.GetIdentityResponse
-	7,  // 15: bulkhead.v1.IdentityService.GetStatus:output_type -> bulkhead.v1.GetStatusResponse
-	11, // 16: bulkhead.v1.IdentityService.CheckPermissions:output_type -> bulkhead.v1.CheckPermissionsResponse
-	14, // 17: bulkhead.v1.IdentityService.RenewAuthority:output_type -> bulkhead.v1.RenewAuthorityResponse
-	14, // [14:18] is the sub-list for method output_type
-	10, // [10:14] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	17, // 9: bulkhead.v1.RenewAuthorityRequest.authority:type_name -> bulkhead.v1.Authority
+	3,  // 10: bulkhead.v1.RenewAuthorityResponse.loan:type_name -> bulkhead.v1.Loan
+	4,  // 11: bulkhead.v1.IdentityService.GetIdentity:input_type -> bulkhead.v1.GetIdentityRequest
+	7,  // 12: bulkhead.v1.IdentityService.GetStatus:input_type -> bulkhead.v1.GetStatusRequest
+	11, // 13: bulkhead.v1.IdentityService.CheckPermissions:input_type -> bulkhead.v1.CheckPermissionsRequest
+	14, // 14: bulkhead.v1.IdentityService.RenewAuthority:input_type -> bulkhead.v1.RenewAuthorityRequest
+	5,  // 15: bulkhead.v1.IdentityService.GetIdentity:output_type -> bulkhead.v1.GetIdentityResponse
+	8,  // 16: bulkhead.v1.IdentityService.GetStatus:output_type -> bulkhead.v1.GetStatusResponse
+	12, // 17: bulkhead.v1.IdentityService.CheckPermissions:output_type -> bulkhead.v1.CheckPermissionsResponse
+	15, // 18: bulkhead.v1.IdentityService.RenewAuthority:output_type -> bulkhead.v1.RenewAuthorityResponse
+	15, // [15:19] is the sub-list for method output_type
+	11, // [11:15] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_bulkhead_v1_identity_proto_init() }
@@ -1128,7 +1229,7 @@ func file_bulkhead_v1_identity_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bulkhead_v1_identity_proto_rawDesc), len(file_bulkhead_v1_identity_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -40,7 +40,8 @@ type IdentityServiceClient interface {
 	// Changes nothing and is safe to repeat. For writers only, since it spends the write budgets.
 	CheckPermissions(ctx context.Context, in *CheckPermissionsRequest, opts ...grpc.CallOption) (*CheckPermissionsResponse, error)
 	// Extends or ends a term's authority, and gives a reading of this provider's clock for the
-	// next Authority. For writers only. Costs no cloud call, and is safe to repeat.
+	// next Authority. It can also borrow the other replicas' budget for the term. For writers only.
+	// Costs no cloud call, and is safe to repeat.
 	//
 	//	UNIMPLEMENTED  This provider version ignores Authority. Write without one.
 	RenewAuthority(ctx context.Context, in *RenewAuthorityRequest, opts ...grpc.CallOption) (*RenewAuthorityResponse, error)
@@ -109,7 +110,8 @@ type IdentityServiceServer interface {
 	// Changes nothing and is safe to repeat. For writers only, since it spends the write budgets.
 	CheckPermissions(context.Context, *CheckPermissionsRequest) (*CheckPermissionsResponse, error)
 	// Extends or ends a term's authority, and gives a reading of this provider's clock for the
-	// next Authority. For writers only. Costs no cloud call, and is safe to repeat.
+	// next Authority. It can also borrow the other replicas' budget for the term. For writers only.
+	// Costs no cloud call, and is safe to repeat.
 	//
 	//	UNIMPLEMENTED  This provider version ignores Authority. Write without one.
 	RenewAuthority(context.Context, *RenewAuthorityRequest) (*RenewAuthorityResponse, error)

@@ -90,6 +90,11 @@ spec:
             - --listen=unix:/run/bulkhead/provider.sock
             - --cloud-provider={{ $cloud.provider }}
             - --replicas={{ $replicas }}
+            {{- $unelected := or .Values.dryRun (not .Values.controller.enabled) (has "--leader-elect=false" .Values.controller.extraArgs) }}
+            {{- if and $unelected (not (contains "--own-part" (join " " .Values.provider.extraArgs))) }}
+            # There may be no leader to borrow what the replicas would lend.
+            - --own-part=1
+            {{- end }}
             - --budget-file=/etc/bulkhead/budget/budget
             {{- if $hasConfig }}
             - --cloud-config=/etc/bulkhead/cloud/cloud.conf

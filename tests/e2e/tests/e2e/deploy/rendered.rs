@@ -36,6 +36,33 @@ async fn the_plain_manifests_are_what_the_chart_renders() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn providers_lend_their_budget_only_where_a_leader_borrows_it() -> Result<()> {
+    let chosen = json!({ "extraArgs": ["--own-part=1/2"] });
+    for (values, expected) in [
+        (json!({}), vec![]),
+        (json!({ "dryRun": true }), vec!["--own-part=1"]),
+        (
+            json!({ "controller": { "enabled": false } }),
+            vec!["--own-part=1"],
+        ),
+        (
+            json!({ "controller": { "extraArgs": ["--leader-elect=false"] } }),
+            vec!["--own-part=1"],
+        ),
+        (
+            json!({ "dryRun": true, "provider": chosen }),
+            vec!["--own-part=1/2"],
+        ),
+    ] {
+        let objects = render(&[], values.clone()).await?;
+        let args = texts(&pod(&objects, "provider")["containers"][0]["args"]);
+        let parts = Vec::from_iter(args.filter(|arg| arg.starts_with("--own-part")));
+        assert_eq!(parts, expected, "{values}");
+    }
+    Ok(())
+}
+
 #[test]
 fn the_chart_and_the_images_have_the_workspaces_version() -> Result<()> {
     let version = env!("CARGO_PKG_VERSION");
