@@ -49,6 +49,7 @@ pub(crate) fn lint() -> Result<()> {
     let shellcheck = Tool::Shellcheck.ensure()?;
     run(Command::new(&shellcheck)
         .args([".ci/run", "tests/cluster/src/images/build.sh"])
+        .args(["bake", "boot", "janitor", "seal"].map(|s| format!("tests/cluster/files/{s}.sh")))
         .current_dir(root))?;
     run(Command::new(Tool::Actionlint.ensure()?)
         .arg("-shellcheck")
