@@ -105,6 +105,11 @@ fn cargo_settings() -> Vec<String> {
     let at_build = [
         ("CARGO_INCREMENTAL", option_env!("CARGO_INCREMENTAL")),
         ("RUSTFLAGS", option_env!("RUSTFLAGS")),
+        (
+            "RUSTC_WORKSPACE_WRAPPER",
+            option_env!("RUSTC_WORKSPACE_WRAPPER"),
+        ),
+        ("CLIPPY_ARGS", option_env!("CLIPPY_ARGS")),
         ("CC", option_env!("CC")),
         ("CFLAGS", option_env!("CFLAGS")),
     ];

@@ -22,6 +22,7 @@ impl Signer {
     /// Signs with no key, as the workflow that is running, and records that in Sigstore's public log.
     pub(super) fn workflow() -> Result<Self> {
         let workflow = env::var("GITHUB_WORKFLOW_REF")
+            .ok()
             .context("outside a GitHub workflow there is no identity to sign as: give --key")?;
         Ok(Self {
             sign: Vec::new(),
