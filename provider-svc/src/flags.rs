@@ -84,7 +84,8 @@ pub struct BudgetArgs {
     replicas: NonZeroU32,
 
     /// What a replica keeps of its part; it lends the rest to the one that serves the leader
-    #[arg(long, value_name = "SHARE", default_value = "1/6", value_parser = parse_share)]
+    #[arg(long, value_name = "SHARE", env = "BULKHEAD_OWN_PART", default_value = "1/6",
+          value_parser = parse_share)]
     own_part: f64,
 
     /// The account's bucket for an action, where it is not the documented one; repeatable

@@ -40,6 +40,8 @@ spec:
       imagePullPolicy: {{ .Values.image.pullPolicy }}
       command: [bulkheadctl]
       args:
+        # A standby has little of the budget.
+        - --timeout=4m
         - doctor
         - {{ print "--skip=" (join "," $skip) | quote }}
         {{- include "bulkhead.linkArgs" . | nindent 8 }}

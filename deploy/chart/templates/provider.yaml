@@ -90,11 +90,6 @@ spec:
             - --listen=unix:/run/bulkhead/provider.sock
             - --cloud-provider={{ $cloud.provider }}
             - --replicas={{ $replicas }}
-            {{- $unelected := or .Values.dryRun (not .Values.controller.enabled) (has "--leader-elect=false" .Values.controller.extraArgs) }}
-            {{- if and $unelected (not (contains "--own-part" (join " " .Values.provider.extraArgs))) }}
-            # There may be no leader to borrow what the replicas would lend.
-            - --own-part=1
-            {{- end }}
             - --budget-file=/etc/bulkhead/budget/budget
             {{- if $hasConfig }}
             - --cloud-config=/etc/bulkhead/cloud/cloud.conf
@@ -175,6 +170,11 @@ spec:
 {{- with .Values.cloud.aws.roleArn }}
 - { name: AWS_ROLE_ARN, value: {{ quote . }} }
 - { name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /etc/bulkhead/aws/token }
+{{- end }}
+{{- /* Without a leader to borrow, replicas lend nothing. An older image ignores the variable. */}}
+{{- $unelected := regexMatch `(?i)--leader-elect=(f|n|0|off)|--dry-run( |$|=(t|y|1|on))` (join " " .Values.controller.extraArgs) }}
+{{- if or $unelected .Values.dryRun (not .Values.controller.enabled) }}
+- { name: BULKHEAD_OWN_PART, value: "1" }
 {{- end }}
 {{- include "bulkhead.env" (list . "provider") }}
 {{- end }}

@@ -7,6 +7,9 @@ use super::{
     bucket::{Allowance, Allowances},
 };
 
+/// Lending leaves a replica a token every 20 s, which a caller's usual deadline can wait for.
+const LEAST_KEPT_RATE: f64 = 0.05;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct BudgetSettings {
     pub read_share: f64,
@@ -60,10 +63,12 @@ impl BudgetSettings {
         };
         let replicas = f64::from(self.replicas);
         let kept = if self.lends() { self.own_part } else { 1.0 };
+        let even_rate = refill * share / replicas;
+        let kept_rate = (even_rate * kept).max(even_rate.min(LEAST_KEPT_RATE));
         let own = Allowance {
             burst: (size * share * kept / replicas).max(1.0),
             // The product of two tiny numbers is zero, and the bucket divides by its rate.
-            rate: (refill * share * kept / replicas).max(f64::MIN_POSITIVE),
+            rate: kept_rate.max(f64::MIN_POSITIVE),
         };
         let rest = |whole: f64, own: f64| (whole * share - own * (replicas - 1.0)).max(own);
         let borrowing = Allowance {
@@ -168,5 +173,10 @@ mod tests {
         assert_eq!(sizes(&settings, read), [(3.125, 0.625), (90.625, 18.125)]);
         // No bucket is under one token, which the borrower must leave to the others.
         assert_eq!(sizes(&settings, write).map(|it| it.0), [1.0, 22.0]);
+        let [own, borrowing] = sizes(&settings, tiny).map(|it| it.1);
+        assert!(
+            own == 0.05 && (borrowing - 0.1).abs() < 1e-9,
+            "{own}, {borrowing}"
+        );
     }
 }

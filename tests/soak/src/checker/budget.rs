@@ -15,6 +15,7 @@ pub(super) const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const ROUNDING: f64 = 1e-6;
 /// What a replica keeps of its part, by default.
 const OWN_PART: f64 = 1.0 / 6.0;
+const LEAST_KEPT_RATE: f64 = 0.05;
 
 pub(super) struct Budgets {
     settings: Settings,
@@ -78,7 +79,8 @@ impl Budgets {
         let own_burst = f64::max(burst * own, 1.0);
         let absent = replicas - running;
         let burst = f64::max(burst - absent * own_burst, running * own_burst);
-        (own_burst, burst, rate * (1.0 - absent * own))
+        let own_rate = f64::max(rate * own, f64::min(rate / replicas, LEAST_KEPT_RATE));
+        (own_burst, burst, rate - absent * own_rate)
     }
 
     /// `delay` is how much longer than its deadline a request may have been on its way.

@@ -38,27 +38,19 @@ async fn the_plain_manifests_are_what_the_chart_renders() -> Result<()> {
 
 #[tokio::test]
 async fn providers_lend_their_budget_only_where_a_leader_borrows_it() -> Result<()> {
-    let chosen = json!({ "extraArgs": ["--own-part=1/2"] });
-    for (values, expected) in [
-        (json!({}), vec![]),
-        (json!({ "dryRun": true }), vec!["--own-part=1"]),
-        (
-            json!({ "controller": { "enabled": false } }),
-            vec!["--own-part=1"],
-        ),
-        (
-            json!({ "controller": { "extraArgs": ["--leader-elect=false"] } }),
-            vec!["--own-part=1"],
-        ),
-        (
-            json!({ "dryRun": true, "provider": chosen }),
-            vec!["--own-part=1/2"],
-        ),
+    let flag = |flag| json!({ "controller": { "extraArgs": [flag] } });
+    for (values, lends) in [
+        (json!({}), true),
+        (flag("--dry-run=false"), true),
+        (flag("--dry-run"), false),
+        (flag("--leader-elect=False"), false),
+        (json!({ "dryRun": true }), false),
+        (json!({ "controller": { "enabled": false } }), false),
     ] {
         let objects = render(&[], values.clone()).await?;
-        let args = texts(&pod(&objects, "provider")["containers"][0]["args"]);
-        let parts = Vec::from_iter(args.filter(|arg| arg.starts_with("--own-part")));
-        assert_eq!(parts, expected, "{values}");
+        let mut env = items(&pod(&objects, "provider")["containers"][0]["env"]);
+        let keeps_all = json!({ "name": "BULKHEAD_OWN_PART", "value": "1" });
+        assert_eq!(env.all(|it| *it != keeps_all), lends, "{values}");
     }
     Ok(())
 }

@@ -8,8 +8,9 @@ use super::{by_id, instances};
 #[tokio::test]
 async fn the_budget_is_turned_down_without_a_restart() -> Result<()> {
     let ec2 = Ec2::start()?;
-    let flags = ["--budget-file={dir}/budget", "--replicas=2", "--own-part=1"];
-    let provider = Launch::provider(&ec2).args(flags).start().await?;
+    let flags = ["--budget-file={dir}/budget", "--replicas=2"];
+    let evenly = Launch::provider(&ec2).env("BULKHEAD_OWN_PART", "1");
+    let provider = evenly.args(flags).start().await?;
     let rate = |action, rate| {
         let provider = &provider;
         async move {
