@@ -82,6 +82,8 @@ volumes=(--volume /usr:/usr:O)
 for dir in /etc/alternatives "$TOOLCHAIN" "$CRATES" "$TARGET"; do
   if [[ -d $dir && $dir/ != /usr/* ]]; then volumes+=(--volume "$dir:$dir:O"); fi
 done
+# A crate that clippy compiled depends on this file, by its full path.
+volumes+=(--volume "$PWD/Cargo.toml:$PWD/Cargo.toml:ro")
 finish docker.io/library/rust:1-trixie --env "PATH=$TOOLCHAIN/bin:$search_path" \
   --env "CARGO_HOME=$CRATES" --env "CARGO_TARGET_DIR=$TARGET" --env CARGO_NET_OFFLINE=true "${@/#/--env=}"
 
