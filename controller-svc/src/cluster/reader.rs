@@ -15,7 +15,10 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -26,6 +29,8 @@ use super::{
 const READ_DEADLINE: Duration = Duration::from_secs(30);
 /// Short, so that a connection that has gone silent is soon replaced.
 const WATCH_SECONDS: u32 = 60;
+/// kube's watcher has no deadline for an answer. A sound watch is opened anew well within this.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 const RETRIES: Backoff = Backoff {
     first: Duration::from_secs(1),
     longest: Duration::from_secs(30),
@@ -90,12 +95,20 @@ impl Reader {
         let task = tokio::spawn(async move {
             let mut failures = 0;
             loop {
-                let (began, api) = (Instant::now(), Api::<K>::all(api.for_a_watcher(|| ())));
-                let ended = follow(api, config.clone(), &shared, &changed).await.err();
+                let (began, heard) = (Instant::now(), Arc::new(Notify::new()));
+                let hear = heard.clone();
+                let objects = Api::<K>::all(api.for_a_watcher(move || hear.notify_one()));
+                let ended = tokio::select! {
+                    biased;
+                    ended = follow(objects, config.clone(), &shared, &changed) => {
+                        ended.err().map(|error| error.to_string())
+                    }
+                    () = fall_silent(&heard) => Some(format!("no answer within {LONGEST_SILENCE:?}")),
+                };
                 // A watch that worked for a while has merely expired or lost its server.
                 let has_worked = began.elapsed() > RETRIES.longest && shared.lock().is_ok();
                 failures = if has_worked { 1 } else { failures + 1 };
-                let failure = ended.filter(|_| !has_worked).map(|error| error.to_string());
+                let failure = ended.filter(|_| !has_worked);
                 *shared.lock() = Err(failure.map_or(Unknown::Listing, Unknown::Failed));
                 changed(None);
                 sleep(RETRIES.after(failures)).await;
@@ -116,6 +129,10 @@ impl<T: Clone> Watch<T> {
         objects.sort_by_key(|one| one.key.clone());
         Ok(objects.iter().map(|one| one.value.clone()).collect())
     }
+}
+
+async fn fall_silent(heard: &Notify) {
+    while timeout(LONGEST_SILENCE, heard.notified()).await.is_ok() {}
 }
 
 async fn follow<K: Kind, T: From<K> + Clone + 'static>(
@@ -142,4 +159,49 @@ async fn follow<K: Kind, T: From<K> + Clone + 'static>(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        convert::Infallible,
+        future::pending,
+        sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    };
+
+    use http::{Request, Response};
+    use k8s_openapi::api::core::v1::Pod;
+    use kube::{Client, client::Body};
+
+    use super::*;
+    use crate::cluster::{Connector, Retries};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_or_a_watch_that_gets_no_answer_is_begun_again() {
+        // It answers every listing but the first, and no watch.
+        let listings = Arc::new(AtomicUsize::new(0));
+        let counted = listings.clone();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let is_watch = request.uri().to_string().contains("watch=true");
+            let hangs = is_watch || counted.fetch_add(1, Relaxed) == 0;
+            async move {
+                if hangs {
+                    pending::<()>().await;
+                }
+                let list = br#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
+                Ok::<_, Infallible>(Response::new(Body::from(list.to_vec())))
+            }
+        });
+        let connector = Connector::new(move |_| Ok(Client::new(server.clone(), "default")));
+        let api = ApiServer::new(&connector, Retries::Off).unwrap();
+        let watch = Reader::new(Arc::new(api)).watch::<Pod, Pod>("", |_| ());
+
+        sleep(LONGEST_SILENCE / 2).await;
+        assert!(watch.matching(|_| true).is_err());
+        sleep(LONGEST_SILENCE).await;
+        assert!(watch.matching(|_| true).unwrap().is_empty());
+        assert_eq!(listings.load(Relaxed), 2);
+        sleep(LONGEST_SILENCE).await;
+        assert_eq!(listings.load(Relaxed), 3);
+    }
 }

@@ -65,12 +65,13 @@ impl Workload {
         } else {
             fastrand::u32(2..=5)
         };
-        let places = (0..first + 4).map(|number| self.fill_place(number < first));
+        let places = (0..first + 4).map(|number| self.fill_place(number < first, number > 0));
         futures::future::join_all(places).await;
     }
 
-    /// One machine, and each that replaces it.
-    async fn fill_place(&self, from_the_start: bool) {
+    /// One machine, and each that replaces it. Not all may vanish: with none of the cluster in
+    /// sight, the controller rightly keeps every Node for ever.
+    async fn fill_place(&self, from_the_start: bool, may_vanish: bool) {
         if !from_the_start {
             sleep(self.end.mul_f64(fastrand::f64())).await;
         }
@@ -89,7 +90,11 @@ impl Workload {
             if clock::elapsed() >= self.end {
                 return;
             }
-            if !host.play(one_of(&self.episodes)).await {
+            let episode = match one_of(&self.episodes) {
+                Episode::Vanishes if !may_vanish => Episode::Dies,
+                episode => episode,
+            };
+            if !host.play(episode).await {
                 let namesake = chance(0.5).then_some(&host);
                 if namesake.is_some() {
                     // While reads show the last machine alive, its name is not free.

@@ -146,7 +146,7 @@ async fn helm_test_skips_the_duties_that_are_off() -> Result<()> {
     ] {
         let objects = render(&[], values).await?;
         let args = &find(&objects, "Pod", "bulkhead-doctor")["spec"]["containers"][0]["args"];
-        assert_eq!(args[1], format!("--skip={skipped},node-termination"));
+        assert_eq!(args[2], format!("--skip={skipped},node-termination"));
     }
     Ok(())
 }
