@@ -1,12 +1,9 @@
 //! `cargo xtask cluster` and `cargo xtask test --cluster`.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bulkhead_tools::{Tool, require_root, run};
 
-use crate::{cargo, target_dir};
+use crate::{BUILDING, cargo, hand_over};
 
 const PROGRAM: &str = "bulkhead-cluster";
 
@@ -17,13 +14,11 @@ pub(crate) fn start(options: &[&str]) -> Result<()> {
         build.args(["--bin", PROGRAM]);
     } else {
         require_root()?;
-        eprintln!("==> Building. The first time, the AWS SDK takes several minutes");
+        eprintln!("{BUILDING}");
         build.arg("--bins");
     }
     run(&mut build)?;
-    let program = target_dir()?.join("debug").join(PROGRAM);
-    Err(Command::new(&program).args(options).exec())
-        .with_context(|| format!("cannot start {}", program.display()))
+    hand_over("debug", PROGRAM, options)
 }
 
 pub(crate) fn test(filters: &[&str]) -> Result<()> {

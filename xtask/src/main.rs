@@ -38,6 +38,8 @@ Commands:
 Programs come from KUBEBUILDER_ASSETS or PATH. Those that are lacking are installed into
 BULKHEAD_CACHE_DIR, by default ~/.cache/bulkhead.";
 
+const BUILDING: &str = "==> Building. The first time, the AWS SDK takes several minutes";
+
 fn main() -> ExitCode {
     match dispatch() {
         Ok(()) => ExitCode::SUCCESS,
@@ -125,7 +127,7 @@ fn run_in_lab(args: &[&str]) -> Result<()> {
     if args[0] == "sim" || args.iter().any(|arg| matches!(*arg, "--help" | "-h")) {
         build.args(["--bin", name]);
     } else {
-        eprintln!("==> Building. The first time, the AWS SDK takes several minutes");
+        eprintln!("{BUILDING}");
         build.arg("--bins");
         if args[0] == "demo" {
             build.arg("--quiet");
@@ -133,10 +135,13 @@ fn run_in_lab(args: &[&str]) -> Result<()> {
         }
     }
     run(build.args(release.then_some("--release")))?;
-    let program = target_dir()?
-        .join(if release { "release" } else { "debug" })
-        .join(name);
-    Err(Command::new(&program).args(own_args).exec())
+    hand_over(if release { "release" } else { "debug" }, name, own_args)
+}
+
+/// Replaces this process with a program of the workspace, from that folder of the build.
+fn hand_over(folder: &str, name: &str, args: &[&str]) -> Result<()> {
+    let program = target_dir()?.join(folder).join(name);
+    Err(Command::new(&program).args(args).exec())
         .with_context(|| format!("cannot start {}", program.display()))
 }
 

@@ -118,6 +118,20 @@ mod tests {
         .unwrap()
     }
 
+    fn found(member: bool) -> Answer {
+        let address = Address {
+            r#type: AddressType::InternalIp.into(),
+            address: "10.0.0.1".into(),
+            ..Address::default()
+        };
+        let instance = Instance {
+            addresses: vec![address],
+            member,
+            ..Instance::default()
+        };
+        Answer::Found(instance.into())
+    }
+
     #[test]
     fn it_tells_what_cloud_node_would_do_or_what_blocks_it() {
         let cloud_node = |lookup| {
@@ -126,16 +140,7 @@ mod tests {
                 .remove(0)
                 .explanation
         };
-        let address = Address {
-            r#type: AddressType::InternalIp.into(),
-            address: "10.0.0.1".into(),
-            ..Address::default()
-        };
-        let found = Instance {
-            addresses: vec![address],
-            ..Instance::default()
-        };
-        let would = cloud_node(Answer::Found(found.into())).would;
+        let would = cloud_node(found(false)).would;
         assert!(
             would[0].contains("10.0.0.1") && would[1].starts_with("remove taint"),
             "{would:?}"
@@ -153,17 +158,7 @@ mod tests {
         let (identity, flags) = (Cloud::for_tests().identity, Flags::of("").unwrap());
         let unclaimed = Subject::new(Node::named("host-1"), Some(identity), flags).unwrap();
         for (member, changes) in [(true, 1), (false, 0)] {
-            let address = Address {
-                r#type: AddressType::InternalIp.into(),
-                address: "10.0.0.1".into(),
-                ..Address::default()
-            };
-            let found = Instance {
-                addresses: vec![address],
-                member,
-                ..Instance::default()
-            };
-            let views = unclaimed.explain(Answer::Found(found.into()), Vec::new());
+            let views = unclaimed.explain(found(member), Vec::new());
             assert_eq!(views[0].explanation.would.len(), changes, "{member}");
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use bulkhead_tools::{Tool, workspace_root};
+use bulkhead_tools::{Tool, tail, workspace_root};
 
 /// Has busybox's applets, and sleeps for ever unless it is given a command.
 pub const BUSYBOX: &str = "localhost/lab/busybox:lab";
@@ -20,8 +20,6 @@ pub(crate) const ARCHIVES: [&str; 3] = ["provider-svc.tar", "controller-svc.tar"
 const PACKAGES: &str = "--workspace --bin provider-svc --bin controller-svc --bin bulkheadctl";
 /// The script hides these, so that buildah leaves nothing in them.
 const HIDDEN: [&str; 4] = ["/run", "/var/cache", "/var/lib", "/var/tmp"];
-/// How much of the output a failure shows.
-const TAIL_LINES: usize = 30;
 
 /// Writes the services' images and [`BUSYBOX`] as archives for `ctr images import`, and returns
 /// their paths. It needs root, and the workspace's debug build.
@@ -89,7 +87,7 @@ fn run_script(mut command: Command) -> Result<()> {
         lines.push(line);
     }
     let status = child.wait()?;
-    let tail = lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n");
+    let tail = tail(&lines.join("\n"));
     ensure!(status.success(), "{status}. The output ends:\n{tail}");
     Ok(())
 }

@@ -23,8 +23,13 @@ async def main():
 asyncio.run(main())
 ";
 
-/// How much of the log a failure shows.
 const TAIL_LINES: usize = 30;
+
+/// As much of a program's output as a failure shows.
+pub fn tail(output: &str) -> String {
+    let lines = Vec::from_iter(output.lines());
+    lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+}
 
 /// The file that takes an installer's output, so that an install prints only its one line.
 struct InstallLog {
@@ -47,9 +52,7 @@ impl InstallLog {
             .stderr(self.file.try_clone()?);
         run(command).map_err(|error| {
             let bytes = fs::read(&self.path).unwrap_or_default();
-            let text = String::from_utf8_lossy(&bytes);
-            let lines = Vec::from_iter(text.lines());
-            let tail = lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n");
+            let tail = tail(&String::from_utf8_lossy(&bytes));
             anyhow!("{error:#}. The end of {}:\n{tail}", self.path.display())
         })
     }

@@ -16,6 +16,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, bail};
 
 pub use catalog::Tool;
+pub use install::tail;
 
 /// `BULKHEAD_CACHE_DIR`, else `bulkhead` in the user's cache folder.
 pub fn cache_dir() -> Result<PathBuf> {
