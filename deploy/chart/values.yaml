@@ -28,7 +28,7 @@ apiServer:
 cloud:
   # aws or oci.
   provider: aws
-  # On an instance of the cluster these three are found by themselves.
+  # On an instance of the cluster these three are found by themselves. Give them anywhere else.
   clusterId: ""
   vpcId: ""
   region: ""
@@ -38,7 +38,8 @@ cloud:
   config: ""
   configSecret:
     name: ""
-    key: cloud.conf
+    # Empty means cloud.conf or, on OCI, cloud-provider.yaml if the Secret has no cloud.conf.
+    key: ""
   aws:
     # Assumed with a projected token, which needs no webhook. Empty means the instance's role.
     roleArn: ""
@@ -78,6 +79,9 @@ controller:
     key: kubeconfig
   extraArgs: []
   env: []
+  # As in a Pod and in its container, such as for a token file that the kubeconfig names.
+  extraVolumes: []
+  extraVolumeMounts: []
   podAnnotations: {}
   resources:
     requests: { cpu: 50m, memory: 64Mi }
@@ -95,6 +99,9 @@ provider:
   serviceAccountAnnotations: {}
   extraArgs: []
   env: []
+  # As in a Pod and in its container, such as for a private CA.
+  extraVolumes: []
+  extraVolumeMounts: []
   podAnnotations: {}
   resources:
     requests: { cpu: 50m, memory: 64Mi }
@@ -125,7 +132,8 @@ tls:
 hostNetwork: true
 # Run only on control-plane Nodes.
 controlPlaneOnly: true
-# IPv4 or IPv6: the family of the cluster's Nodes and Services.
+# The families of the cluster's Nodes and Services: IPv4, IPv6, DualStack (IPv4 first) or
+# DualStackIPv6 (IPv6 first). NodeIPFamilies in an AWS cloud-config overrides it for Nodes.
 ipFamily: IPv4
 nodeSelector: {}
 # Beside those for a control-plane Node that is not yet initialised or ready.

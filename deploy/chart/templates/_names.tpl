@@ -33,5 +33,5 @@ labels:
 {{- end }}
 
 {{- define "bulkhead.anyAddress" -}}
-{{ eq .Values.ipFamily "IPv6" | ternary "[::]" "0.0.0.0" }}
+{{ hasSuffix "IPv6" .Values.ipFamily | ternary "[::]" "0.0.0.0" }}
 {{- end }}

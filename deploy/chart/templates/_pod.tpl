@@ -86,7 +86,7 @@ readinessProbe:
 {{- $endpoint := $tracing.endpoint -}}
 {{- if $tracing.jaeger.enabled -}}
 {{- $host := include "bulkhead.name" (list $root "jaeger") | upper | replace "-" "_" | printf "$(%s_SERVICE_HOST)" -}}
-{{- $endpoint = printf (eq $root.Values.ipFamily "IPv6" | ternary "http://[%s]:4317" "http://%s:4317") $host -}}
+{{- $endpoint = printf (hasSuffix "IPv6" $root.Values.ipFamily | ternary "http://[%s]:4317" "http://%s:4317") $host -}}
 {{- end -}}
 {{- with $endpoint }}
 - { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ . | quote }} }

@@ -20,6 +20,11 @@
 {{- fail "cloud.region and cloud.aws are for AWS; OCI's region and credentials are in its cloud config" }}
 {{- end }}
 {{- end }}
+{{- if and $values.provider.enabled (include "bulkhead.mustNameCluster" .) }}
+{{- with include "bulkhead.unnamed" . }}
+{{- fail (printf "a hosted control plane (controller.kubeconfigSecret) with clusterCidr needs %s, or the provider would take the hosting cluster's ID and network and could delete its routes" .) }}
+{{- end }}
+{{- end }}
 {{- if and $values.controllers.tagging (not $values.tags) }}
 {{- fail "controllers.tagging needs tags" }}
 {{- end }}

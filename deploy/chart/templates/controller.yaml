@@ -95,6 +95,9 @@ spec:
             {{- if or $kubeconfig $own.kubeconfigSecret.name }}
             - { name: kubeconfig, mountPath: /etc/bulkhead/kubernetes, readOnly: true }
             {{- end }}
+            {{- with $own.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         {{- include "bulkhead.linkVolume" . | nindent 8 }}
         {{- if $kubeconfig }}
@@ -106,6 +109,9 @@ spec:
             secretName: {{ quote $own.kubeconfigSecret.name }}
             items:
               - { key: {{ quote $own.kubeconfigSecret.key }}, path: kubeconfig }
+        {{- end }}
+        {{- with $own.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
 {{- end }}
 

@@ -94,7 +94,12 @@ spec:
             {{- if $hasConfig }}
             - --cloud-config=/etc/bulkhead/cloud/cloud.conf
             {{- end }}
-            {{- $optional := dict "cluster-id" $cloud.clusterId "vpc-id" $cloud.vpcId "cloud-endpoint" $cloud.endpoint "read-share" .Values.provider.readShare "write-share" .Values.provider.writeShare }}
+            {{- if include "bulkhead.mustNameCluster" . }}
+            - --discover-cluster=false
+            {{- end }}
+            {{- /* IPv4 is what the provider does unasked. */}}
+            {{- $families := get (dict "IPv6" "ipv6" "DualStack" "ipv4,ipv6" "DualStackIPv6" "ipv6,ipv4") .Values.ipFamily }}
+            {{- $optional := dict "cluster-id" $cloud.clusterId "vpc-id" $cloud.vpcId "default-ip-families" $families "cloud-endpoint" $cloud.endpoint "read-share" .Values.provider.readShare "write-share" .Values.provider.writeShare }}
             {{- range $flag, $value := $optional }}
             {{- if $value }}
             - {{ printf "--%s=%v" $flag $value | quote }}
@@ -134,6 +139,9 @@ spec:
             {{- if .Values.tls.enabled }}
             - { name: tls, mountPath: /etc/bulkhead/tls, readOnly: true }
             {{- end }}
+            {{- with .Values.provider.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         {{- if .Values.socket.enabled }}
         {{- include "bulkhead.socketVolume" . | nindent 8 }}
@@ -147,9 +155,7 @@ spec:
         {{- if $hasConfig }}
         - name: cloud-config
           secret:
-            secretName: {{ $cloud.configSecret.name | default (include "bulkhead.name" (list . "cloud-config")) | quote }}
-            items:
-              - { key: {{ empty $cloud.config | ternary $cloud.configSecret.key "cloud.conf" | quote }}, path: cloud.conf }
+            {{- include "bulkhead.cloudConfigSecret" . | nindent 12 }}
         {{- end }}
         {{- if $cloud.aws.roleArn }}
         - name: aws-token
@@ -160,6 +166,9 @@ spec:
         {{- if .Values.tls.enabled }}
         - name: tls
           secret: { secretName: {{ $name }}-tls }
+        {{- end }}
+        {{- with .Values.provider.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
 {{- end }}
 
