@@ -5,6 +5,7 @@ pub mod admin;
 pub mod backoff;
 #[cfg(feature = "service")]
 pub mod flags;
+pub mod grpc;
 #[cfg(feature = "service")]
 pub mod metrics;
 #[cfg(feature = "service")]

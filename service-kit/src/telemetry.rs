@@ -44,10 +44,7 @@ pub fn init(service_name: &str, args: &CommonArgs) -> anyhow::Result<Telemetry> 
     // With several providers compiled in, rustls panics unless one has been chosen.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
-    let (traces, export_error) = match export::from_environment(service_name) {
-        Ok(traces) => (traces, None),
-        Err(error) => (None, Some(error)),
-    };
+    let (traces, warnings) = export::from_environment(service_name);
     let stderr = io::stderr().as_fd().try_clone_to_owned().map(File::from);
     let is_file = (stderr.and_then(|file| file.metadata())).is_ok_and(|found| found.is_file());
     let output = Output::start(io::stderr(), is_file, DROPPED_LOG_LINES.clone())
@@ -56,9 +53,8 @@ pub fn init(service_name: &str, args: &CommonArgs) -> anyhow::Result<Telemetry> 
     tracing::subscriber::set_global_default(subscriber(logs, traces.as_ref()))
         .context("telemetry is already set up")?;
     log_panics(OUTPUT.get_or_init(|| output));
-    // Nodes cannot join without us, so a fault in optional tracing must not stop the start.
-    if let Some(error) = export_error {
-        tracing::warn!("traces are not exported: {error:#}");
+    for warning in warnings {
+        tracing::warn!("{warning}");
     }
     Ok(Telemetry { traces })
 }

@@ -22,6 +22,8 @@ use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 
 use files::{Material, Reloading};
 pub use files::{TlsError, TlsFiles};
+#[cfg(feature = "service")]
+pub(crate) use files::{certificates, private_key, read_pem};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long either end waits for the other to learn of a refusal.

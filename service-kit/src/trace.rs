@@ -1,5 +1,7 @@
 //! Carries W3C trace context across calls. All of it is inert while export is off.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use http::HeaderMap;
 use opentelemetry::{Context, propagation::TextMapPropagator, trace::TraceContextExt};
 use opentelemetry_http::{HeaderExtractor, HeaderInjector};
@@ -10,15 +12,26 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 /// The length that W3C asks every service to pass on. Each span that waits for export has a copy.
 const MAX_TRACESTATE: usize = 512;
 
+static PROPAGATES: AtomicBool = AtomicBool::new(true);
+
+/// While it is off, no context is sent or taken up.
+#[cfg(feature = "service")]
+pub(crate) fn set_propagation(on: bool) {
+    PROPAGATES.store(on, Relaxed);
+}
+
 /// Writes the current span's context into outgoing headers.
 pub fn inject(headers: &mut HeaderMap) {
+    if !PROPAGATES.load(Relaxed) {
+        return;
+    }
     let context = Span::current().context();
     TraceContextPropagator::new().inject_context(&context, &mut HeaderInjector(headers));
 }
 
 /// Makes the caller's span, if the headers name one, the parent. Call it before entering `span`.
 pub fn set_remote_parent(span: &Span, headers: &HeaderMap) {
-    if span.is_disabled() {
+    if span.is_disabled() || !PROPAGATES.load(Relaxed) {
         return;
     }
     let mut kept = HeaderMap::new();

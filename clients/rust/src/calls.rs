@@ -20,13 +20,34 @@ use crate::{
 /// A thousand instances with fifty long tags each pass tonic's default of 4 MiB.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
+/// The full name of the service that a generated client calls.
+macro_rules! service {
+    (HealthClient) => {
+        tonic_health::pb::health_server::SERVICE_NAME
+    };
+    (IdentityServiceClient) => {
+        identity_service_server::SERVICE_NAME
+    };
+    (InstanceServiceClient) => {
+        instance_service_server::SERVICE_NAME
+    };
+    (RouteServiceClient) => {
+        route_service_server::SERVICE_NAME
+    };
+}
+
 /// Sends a message through [`Client::call`] with one method of a generated client.
 macro_rules! call {
     ($client:expr, $name:expr, $stub:ident::$method:ident, $message:expr) => {
-        $client.call($name, $message, |channel, request| async move {
-            let mut stub = $stub::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
-            stub.$method(request).await
-        })
+        $client.call(
+            service!($stub),
+            $name,
+            $message,
+            |channel, request| async move {
+                let mut stub = $stub::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
+                stub.$method(request).await
+            },
+        )
     };
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bulkhead_proto::CLIENT_ID_HEADER;
-use bulkhead_service_kit::backoff::Backoff;
+use bulkhead_service_kit::{backoff::Backoff, grpc};
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use tokio::{
@@ -133,23 +133,32 @@ impl Client {
 
     pub(crate) async fn call<M: Clone, T>(
         &self,
+        service: &'static str,
         method: &'static str,
         message: M,
         rpc: impl Rpc<M, T>,
     ) -> Result<T, Error> {
+        let first = self.shared.preferred.load(Relaxed);
+        let (address, port) = self.shared.endpoints[first].address();
         let span = match method {
             HEALTH_CHECK | RENEW_AUTHORITY => tracing::Span::none(),
             _ => tracing::info_span!(
                 "grpc",
-                otel.name = method,
+                otel.name = format_args!("{service}/{method}"),
                 otel.kind = "client",
                 otel.status_code = Empty,
                 rpc.system = "grpc",
+                rpc.system.name = "grpc",
+                rpc.method = format_args!("{service}/{method}"),
                 rpc.grpc.status_code = Empty,
+                rpc.response.status_code = Empty,
+                rpc.status_code = Empty,
+                "error.type" = Empty,
+                server.address = address,
+                server.port = port.map(i64::from),
             ),
         };
         let deadline = Instant::now() + self.timeout;
-        let first = self.shared.preferred.load(Relaxed);
         let attempts = Box::pin(self.until_admitted(&message, &rpc, deadline));
         let result = timeout_at(deadline, attempts.instrument(span.clone()))
             .await
@@ -162,10 +171,9 @@ impl Client {
                 Err(Error::TimedOut(self.timeout))
             });
         let code = result.as_ref().map_or_else(Error::code, |_| Code::Ok);
-        span.record("rpc.grpc.status_code", i32::from(code));
-        if !matches!(code, Code::Ok | Code::NotFound) {
-            span.record("otel.status_code", "ERROR");
-        }
+        // Absent is one of the answers that a caller asks for.
+        let is_error = !matches!(code, Code::Ok | Code::NotFound);
+        grpc::record_status(&span, code.into(), is_error);
         result
     }
 

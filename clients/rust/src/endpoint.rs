@@ -70,6 +70,17 @@ impl Endpoint {
         }
     }
 
+    /// The host and port as they were given, or the socket's path.
+    pub fn address(&self) -> (&str, Option<u16>) {
+        match &self.transport {
+            Transport::Plain((host, port)) | Transport::Tls((host, port), ..) => {
+                (host, Some(*port))
+            }
+            Transport::Unix(path) => (path.to_str().unwrap_or(&self.name), None),
+            Transport::Custom(_) => (&self.name, None),
+        }
+    }
+
     /// Callers who wait while another dials share its outcome.
     pub async fn connection(&self) -> Result<Connection, Error> {
         let asked_at = Instant::now();

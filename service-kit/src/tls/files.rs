@@ -104,17 +104,10 @@ impl<C> Reloading<C> {
 
 impl TlsFiles {
     fn read(&self) -> Result<Contents, TlsError> {
-        let read = |path: &Path| {
-            let bytes = std::fs::read(path).map_err(|error| unusable(path, error))?;
-            Ok(bytes
-                .strip_prefix(BYTE_ORDER_MARK)
-                .unwrap_or(&bytes)
-                .to_vec())
-        };
         Ok(Contents {
-            cert: read(&self.cert)?,
-            key: read(&self.key)?,
-            ca: read(&self.ca)?,
+            cert: read_pem(&self.cert)?,
+            key: read_pem(&self.key)?,
+            ca: read_pem(&self.ca)?,
         })
     }
 
@@ -126,8 +119,7 @@ impl TlsFiles {
         let material = Material {
             crypto: Arc::new(aws_lc_rs::default_provider()),
             chain: certificates(&self.cert, &contents.cert)?,
-            key: PrivateKeyDer::from_pem_slice(&contents.key)
-                .map_err(|_| unusable(&self.key, "holds no whole, unencrypted PEM private key"))?,
+            key: private_key(&self.key, &contents.key)?,
             roots,
         };
         build(material).map(Arc::new).map_err(|error| match error {
@@ -141,7 +133,23 @@ impl TlsFiles {
     }
 }
 
-fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>, TlsError> {
+    let bytes = std::fs::read(path).map_err(|error| unusable(path, error))?;
+    Ok(bytes
+        .strip_prefix(BYTE_ORDER_MARK)
+        .unwrap_or(&bytes)
+        .to_vec())
+}
+
+pub(crate) fn private_key(path: &Path, pem: &[u8]) -> Result<PrivateKeyDer<'static>, TlsError> {
+    PrivateKeyDer::from_pem_slice(pem)
+        .map_err(|_| unusable(path, "holds no whole, unencrypted PEM private key"))
+}
+
+pub(crate) fn certificates(
+    path: &Path,
+    pem: &[u8],
+) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     CertificateDer::pem_slice_iter(pem)
         .collect::<Result<Vec<_>, _>>()
         .ok()

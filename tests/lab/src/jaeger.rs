@@ -50,12 +50,29 @@ impl Jaeger {
 
     /// Takes OTLP over gRPC on this port, to which services may be sending already.
     pub async fn start_on(otlp_grpc: Port) -> Result<Self> {
+        Self::start_with(otlp_grpc, None).await
+    }
+
+    /// Takes OTLP only over TLS, from holders of a certificate of `ca`. Its URLs still say `http`.
+    pub async fn start_with_mutual_tls(ca: &crate::Authority) -> Result<Self> {
+        let own = ca.server()?;
+        let tls =
+            json!({ "cert_file": own.cert, "key_file": own.key, "client_ca_file": ca.cert() });
+        Self::start_with(Port::reserve()?, Some(tls)).await
+    }
+
+    async fn start_with(otlp_grpc: Port, tls: Option<Value>) -> Result<Self> {
         let reserve = Port::reserve;
         let (otlp_http, storage) = (reserve()?, reserve()?);
         let (query, query_grpc) = (reserve()?, reserve()?);
         let at = |port: &Port| json!({ "endpoint": port.to_string() });
+        let receiver = |port: &Port| match &tls {
+            Some(tls) => json!({ "endpoint": port.to_string(), "tls": tls }),
+            None => at(port),
+        };
+        let protocols = json!({ "grpc": receiver(&otlp_grpc), "http": receiver(&otlp_http) });
         let config = json!({
-            "receivers": { "otlp": { "protocols": { "grpc": at(&otlp_grpc), "http": at(&otlp_http) } } },
+            "receivers": { "otlp": { "protocols": protocols } },
             "exporters": { "jaeger_storage_exporter": { "trace_storage": "memory" } },
             "extensions": {
                 "jaeger_storage": { "backends": { "memory": { "memory": { "max_traces": 100_000 } } } },

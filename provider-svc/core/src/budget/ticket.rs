@@ -237,6 +237,7 @@ impl Ticket {
             otel.status_code = Empty,
             rpc.method = action.name,
             error.code = Empty,
+            "error.type" = Empty,
             attempt = number,
         );
         let began = Instant::now();
@@ -251,6 +252,7 @@ impl Ticket {
         if let Some(error) = error {
             span.record("otel.status_code", "error");
             span.record("error.code", error.code.as_str());
+            span.record("error.type", error.code.as_str());
             if error.kind.is_unsent() {
                 return outcome;
             }

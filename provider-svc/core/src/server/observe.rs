@@ -8,7 +8,7 @@ use std::{
 };
 
 use bulkhead_proto::CLIENT_ID_HEADER;
-use bulkhead_service_kit::{metrics::seconds_histogram, trace};
+use bulkhead_service_kit::{grpc, metrics::seconds_histogram, trace};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use http::HeaderMap;
 use parking_lot::Mutex;
@@ -27,20 +27,33 @@ const MAX_CLIENT_ID: usize = 64;
 /// Clients name themselves, so only this many names become label values.
 const MAX_CLIENT_LABELS: usize = 32;
 const WARNINGS_A_MINUTE: NonZeroU32 = NonZeroU32::new(20).expect("not zero");
-const METHODS: [&str; 13] = [
-    "BatchGetInstances",
-    "CheckPermissions",
-    "EnableForwarding",
-    "GetIdentity",
-    "GetInstance",
-    "GetStatus",
-    "ListInstances",
-    "ListRoutes",
-    "RenewAuthority",
-    "SyncRoutes",
-    "TagInstances",
-    "TerminateInstances",
-    "WatchInstances",
+/// A caller chooses the path, and each span that waits for export has a copy.
+const MAX_UNKNOWN_METHOD: usize = 128;
+const METHODS: [&str; 15] = [
+    "bulkhead.v1.IdentityService/CheckPermissions",
+    "bulkhead.v1.IdentityService/GetIdentity",
+    "bulkhead.v1.IdentityService/GetStatus",
+    "bulkhead.v1.IdentityService/RenewAuthority",
+    "bulkhead.v1.InstanceService/BatchGetInstances",
+    "bulkhead.v1.InstanceService/GetInstance",
+    "bulkhead.v1.InstanceService/ListInstances",
+    "bulkhead.v1.InstanceService/TagInstances",
+    "bulkhead.v1.InstanceService/TerminateInstances",
+    "bulkhead.v1.InstanceService/WatchInstances",
+    "bulkhead.v1.RouteService/EnableForwarding",
+    "bulkhead.v1.RouteService/ListRoutes",
+    "bulkhead.v1.RouteService/SyncRoutes",
+    "grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+    "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+];
+/// The codes that are a server's fault by OpenTelemetry's conventions. A refusal is none.
+const SERVER_ERRORS: [Code; 6] = [
+    Code::Unknown,
+    Code::DeadlineExceeded,
+    Code::Unimplemented,
+    Code::Internal,
+    Code::Unavailable,
+    Code::DataLoss,
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -126,8 +139,11 @@ impl Observer {
         path: &str,
         headers: &HeaderMap,
     ) -> ObservedCall {
-        let name = path.rsplit('/').next().unwrap_or_default();
-        let method = METHODS.into_iter().find(|m| *m == name).unwrap_or("other");
+        let asked = path.strip_prefix('/').unwrap_or(path);
+        let known = METHODS.into_iter().find(|name| *name == asked);
+        let ours = known.and_then(|name| name.strip_prefix("bulkhead.")?.split_once('/'));
+        let method = ours.map_or("other", |(_, method)| method);
+        let unknown = || String::from_iter(asked.chars().take(MAX_UNKNOWN_METHOD));
         let client_id = client_id(headers);
         let label = {
             let mut names = client.names.lock();
@@ -137,12 +153,17 @@ impl Observer {
         let span = info_span!(
             parent: None,
             "grpc.call",
-            otel.name = method,
+            otel.name = known.unwrap_or("grpc"),
             otel.kind = "server",
             otel.status_code = Empty,
             rpc.system = "grpc",
-            rpc.method = method,
+            rpc.system.name = "grpc",
+            rpc.method = known.unwrap_or("_OTHER"),
+            rpc.method_original = known.is_none().then(unknown),
             rpc.grpc.status_code = Empty,
+            rpc.response.status_code = Empty,
+            rpc.status_code = Empty,
+            "error.type" = Empty,
             client.id = &*client_id,
             client.principal = &*client.principal,
         );
@@ -198,11 +219,8 @@ impl Drop for ObservedCall {
         if self.code == Code::ResourceExhausted {
             client.refused.fetch_add(1, Relaxed);
         }
-        self.span
-            .record("rpc.grpc.status_code", i32::from(self.code));
-        if !matches!(self.code, Code::Ok | Code::NotFound) {
-            self.span.record("otel.status_code", "error");
-        }
+        let is_error = SERVER_ERRORS.contains(&self.code);
+        grpc::record_status(&self.span, self.code.into(), is_error);
         let labels = RequestLabels {
             class: client.class.label(),
             client: self.label.clone(),

@@ -28,3 +28,4 @@ mod side_by_side;
 mod soak;
 mod stale_answers;
 mod tagging;
+mod traces;
