@@ -3,6 +3,7 @@
 mod census;
 #[cfg(test)]
 mod fake_cluster;
+mod foreign;
 mod service;
 mod term;
 #[cfg(test)]

@@ -14,7 +14,7 @@ pub use self::{
     answer::{Answer, is_live_member, query_for},
     claims::{Claims, IdentityError, Rival, may_take_over, verify_identity},
     class::{Class, Foreign},
-    classify::Cloud,
+    classify::{Cloud, ForeignFault},
     decode::Versioned,
     diff::{Impact, condition_status, describe, differences},
     node::{Address, Condition, Node, TERMINATION_FINALIZER, Taint, UNINITIALIZED_TAINT},

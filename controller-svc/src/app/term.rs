@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::{error, info};
 
-use super::service::Service;
+use super::{foreign, service::Service};
 use crate::{
     change::{Change, Subscriber},
     cloud::{self, AbsenceTracker, Instances},
@@ -94,6 +94,13 @@ impl Term {
         let frequency = flags.node_status_update_frequency;
         tasks.spawn(cloud::refresh_every(frequency, instances.clone()));
         tasks.spawn(cloud::keep_rechecking(instances));
+        let pace = Pace::new(flags.kube_api_qps, flags.kube_api_burst);
+        let writer = write_path.writer("cloud-node", pace);
+        tasks.spawn(foreign::keep_telling(
+            nodes.clone(),
+            view.cloud.clone(),
+            writer,
+        ));
         for controller in controllers.iter() {
             tasks.spawn(controller.clone().run());
         }

@@ -132,6 +132,11 @@ impl Nodes {
         self.current.until(Option::is_some).await;
     }
 
+    /// Ends at the first change of a Node after this call, even one before it is awaited.
+    pub fn next_change(&self) -> impl Future<Output = ()> {
+        self.changed.notified()
+    }
+
     /// Nothing that is known counts as current until a listing begun after this has ended.
     pub fn list_again(&self) {
         self.lose_currency();

@@ -11,7 +11,7 @@ pub(super) const LONGEST_PROVIDER_ID: usize = 512;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Class {
-    /// Costs no cloud call, no write and no log line.
+    /// Costs no cloud call and no write. Only a `ForeignFault` is told of.
     Foreign(Foreign),
     /// Tainted, without a providerID: found by name.
     Joining,

@@ -1,10 +1,13 @@
 //! Classes each Node alone, by the naming that the provider gives.
 
+mod fault;
+
 use bulkhead_proto::{
     NamingRules,
     v1::{Capability, GetIdentityResponse},
 };
 
+pub use self::fault::ForeignFault;
 use super::{
     Node, NodeSelector,
     class::{Class, Foreign, IGNORE_LABEL, LONGEST_PROVIDER_ID, SIMULATED_KEY},

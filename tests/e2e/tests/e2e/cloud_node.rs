@@ -2,6 +2,7 @@
 
 mod blocked;
 mod faults;
+mod foreign;
 mod joining;
 mod scale;
 mod tracing;
