@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bulkhead_client::ProviderArgs;
 use bulkhead_service_kit::flags::duration;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 use crate::{
     commands::{Freshness, doctor, explain, get, terminate},
@@ -18,7 +18,7 @@ Exit codes:
   2  A bad flag or a malformed ID
   3  Absent
   4  The provider is unreachable, or a certificate was refused
-  5  doctor has warnings, or explain found the Node blocked";
+  5  doctor has warnings or got no answer, or explain found the Node blocked";
 
 /// Asks Bulkhead's provider about a cluster's instances and routes.
 #[derive(Debug, Parser)]
@@ -41,6 +41,10 @@ pub struct Cli {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = timeout,
           help_heading = "Global options")]
     pub timeout: Duration,
+
+    /// `timeout`, unless that is its default.
+    #[arg(skip)]
+    pub given_timeout: Option<Duration>,
 
     #[command(flatten, next_help_heading = "Global options")]
     pub provider: ProviderArgs,
@@ -83,7 +87,11 @@ impl Cli {
 
     /// Exits with usage if they are wrong.
     pub fn from_arguments() -> Self {
-        Self::from_arg_matches(&Self::definition().get_matches()).unwrap_or_else(|e| e.exit())
+        let matches = Self::definition().get_matches();
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|e| e.exit());
+        let is_given = matches.value_source("timeout") != Some(ValueSource::DefaultValue);
+        cli.given_timeout = is_given.then_some(cli.timeout);
+        cli
     }
 }
 

@@ -6,6 +6,7 @@ mod commands;
 mod failure;
 mod instance_view;
 mod output;
+mod trouble;
 
 use std::process::ExitCode;
 
@@ -54,7 +55,9 @@ async fn dispatch(cli: Cli) -> Result<Exit, Failure> {
         Command::Explain(args) => {
             commands::explain::run(&provider, output, args, cli.timeout).await
         }
-        Command::Doctor(args) => commands::doctor::run(&provider, output, args).await,
+        Command::Doctor(args) => {
+            commands::doctor::run(&provider, output, args, cli.given_timeout).await
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::definition(), "bulkheadctl", &mut script);

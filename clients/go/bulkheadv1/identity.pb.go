@@ -608,7 +608,16 @@ type BudgetStatus struct {
 	// Requests that wait for a token.
 	Waiting int32 `protobuf:"varint,6,opt,name=waiting,proto3" json:"waiting,omitempty"`
 	// Requests keep failing, so only probes are sent.
-	BreakerOpen   bool `protobuf:"varint,7,opt,name=breaker_open,json=breakerOpen,proto3" json:"breaker_open,omitempty"`
+	BreakerOpen bool `protobuf:"varint,7,opt,name=breaker_open,json=breakerOpen,proto3" json:"breaker_open,omitempty"`
+	// The cloud has throttled a request within about the last minute.
+	Throttled bool `protobuf:"varint,8,opt,name=throttled,proto3" json:"throttled,omitempty"`
+	// Why the latest request was throttled, denied or not answered. Empty if it was none of these,
+	// or is over a minute old.
+	LastError string `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// `last_error` is about the provider's credentials or policy.
+	Denied bool `protobuf:"varint,10,opt,name=denied,proto3" json:"denied,omitempty"`
+	// What a token stands for, for people. Empty where it is one request.
+	Counts        string `protobuf:"bytes,11,opt,name=counts,proto3" json:"counts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -692,6 +701,34 @@ func (x *BudgetStatus) GetBreakerOpen() bool {
 	return false
 }
 
+func (x *BudgetStatus) GetThrottled() bool {
+	if x != nil {
+		return x.Throttled
+	}
+	return false
+}
+
+func (x *BudgetStatus) GetLastError() string {
+	if x != nil {
+		return x.LastError
+	}
+	return ""
+}
+
+func (x *BudgetStatus) GetDenied() bool {
+	if x != nil {
+		return x.Denied
+	}
+	return false
+}
+
+func (x *BudgetStatus) GetCounts() string {
+	if x != nil {
+		return x.Counts
+	}
+	return ""
+}
+
 type ClientStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What limits apply to: a certificate's identity, or a connection.
@@ -771,7 +808,10 @@ func (x *ClientStatus) GetRefused() int64 {
 }
 
 type CheckPermissionsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Answer within this time, with `unanswered` set on the checks that it did not suffice for.
+	// Unset waits for every check.
+	Within        *durationpb.Duration `protobuf:"bytes,1,opt,name=within,proto3" json:"within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -804,6 +844,13 @@ func (x *CheckPermissionsRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use CheckPermissionsRequest.ProtoReflect.Descriptor instead.
 func (*CheckPermissionsRequest) Descriptor() ([]byte, []int) {
 	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CheckPermissionsRequest) GetWithin() *durationpb.Duration {
+	if x != nil {
+		return x.Within
+	}
+	return nil
 }
 
 type CheckPermissionsResponse struct {
@@ -860,7 +907,10 @@ type PermissionCheck struct {
 	// What the cloud said, unless allowed.
 	Detail string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
 	// What to do about it, unless allowed.
-	Fix           string `protobuf:"bytes,5,opt,name=fix,proto3" json:"fix,omitempty"`
+	Fix string `protobuf:"bytes,5,opt,name=fix,proto3" json:"fix,omitempty"`
+	// With PERMISSION_UNSPECIFIED: the cloud throttled or failed, or time ran out, so a repeat may
+	// tell. Otherwise there was no way to try it.
+	Unanswered    bool `protobuf:"varint,6,opt,name=unanswered,proto3" json:"unanswered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -928,6 +978,13 @@ func (x *PermissionCheck) GetFix() string {
 		return x.Fix
 	}
 	return ""
+}
+
+func (x *PermissionCheck) GetUnanswered() bool {
+	if x != nil {
+		return x.Unanswered
+	}
+	return false
 }
 
 type RenewAuthorityRequest struct {
@@ -1093,7 +1150,7 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\rlisting_error\x18\x04 \x01(\tR\flistingError\x12\x1a\n" +
 	"\bwatchers\x18\x05 \x01(\x05R\bwatchers\x123\n" +
 	"\aclients\x18\x06 \x03(\v2\x19.bulkhead.v1.ClientStatusR\aclients\x12\x1c\n" +
-	"\tborrowing\x18\a \x01(\bR\tborrowing\"\xce\x01\n" +
+	"\tborrowing\x18\a \x01(\bR\tborrowing\"\xbb\x02\n" +
 	"\fBudgetStatus\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x14\n" +
 	"\x05burst\x18\x02 \x01(\x01R\x05burst\x12'\n" +
@@ -1101,16 +1158,23 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\x04rate\x18\x04 \x01(\x01R\x04rate\x12\x16\n" +
 	"\x06tokens\x18\x05 \x01(\x01R\x06tokens\x12\x18\n" +
 	"\awaiting\x18\x06 \x01(\x05R\awaiting\x12!\n" +
-	"\fbreaker_open\x18\a \x01(\bR\vbreakerOpen\"\xac\x01\n" +
+	"\fbreaker_open\x18\a \x01(\bR\vbreakerOpen\x12\x1c\n" +
+	"\tthrottled\x18\b \x01(\bR\tthrottled\x12\x1d\n" +
+	"\n" +
+	"last_error\x18\t \x01(\tR\tlastError\x12\x16\n" +
+	"\x06denied\x18\n" +
+	" \x01(\bR\x06denied\x12\x16\n" +
+	"\x06counts\x18\v \x01(\tR\x06counts\"\xac\x01\n" +
 	"\fClientStatus\x12\x1c\n" +
 	"\tprincipal\x18\x01 \x01(\tR\tprincipal\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12+\n" +
 	"\x06access\x18\x03 \x01(\x0e2\x13.bulkhead.v1.AccessR\x06access\x12\x1a\n" +
 	"\brequests\x18\x04 \x01(\x03R\brequests\x12\x18\n" +
-	"\arefused\x18\x05 \x01(\x03R\arefused\"\x19\n" +
-	"\x17CheckPermissionsRequest\"P\n" +
+	"\arefused\x18\x05 \x01(\x03R\arefused\"L\n" +
+	"\x17CheckPermissionsRequest\x121\n" +
+	"\x06within\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06within\"P\n" +
 	"\x18CheckPermissionsResponse\x124\n" +
-	"\x06checks\x18\x01 \x03(\v2\x1c.bulkhead.v1.PermissionCheckR\x06checks\"\xab\x01\n" +
+	"\x06checks\x18\x01 \x03(\v2\x1c.bulkhead.v1.PermissionCheckR\x06checks\"\xcb\x01\n" +
 	"\x0fPermissionCheck\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x1d\n" +
 	"\n" +
@@ -1119,7 +1183,10 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"permission\x18\x03 \x01(\x0e2\x17.bulkhead.v1.PermissionR\n" +
 	"permission\x12\x16\n" +
 	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix\"\x96\x01\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\x12\x1e\n" +
+	"\n" +
+	"unanswered\x18\x06 \x01(\bR\n" +
+	"unanswered\"\x96\x01\n" +
 	"\x15RenewAuthorityRequest\x124\n" +
 	"\tauthority\x18\x01 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\bR\x03end\x12\x16\n" +
@@ -1199,23 +1266,24 @@ var file_bulkhead_v1_identity_proto_depIdxs = []int32{
 	16, // 4: bulkhead.v1.GetStatusResponse.listing_age:type_name -> google.protobuf.Duration
 	10, // 5: bulkhead.v1.GetStatusResponse.clients:type_name -> bulkhead.v1.ClientStatus
 	1,  // 6: bulkhead.v1.ClientStatus.access:type_name -> bulkhead.v1.Access
-	13, // 7: bulkhead.v1.CheckPermissionsResponse.checks:type_name -> bulkhead.v1.PermissionCheck
-	2,  // 8: bulkhead.v1.PermissionCheck.permission:type_name -> bulkhead.v1.Permission
-	17, // 9: bulkhead.v1.RenewAuthorityRequest.authority:type_name -> bulkhead.v1.Authority
-	3,  // 10: bulkhead.v1.RenewAuthorityResponse.loan:type_name -> bulkhead.v1.Loan
-	4,  // 11: bulkhead.v1.IdentityService.GetIdentity:input_type -> bulkhead.v1.GetIdentityRequest
-	7,  // 12: bulkhead.v1.IdentityService.GetStatus:input_type -> bulkhead.v1.GetStatusRequest
-	11, // 13: bulkhead.v1.IdentityService.CheckPermissions:input_type -> bulkhead.v1.CheckPermissionsRequest
-	14, // 14: bulkhead.v1.IdentityService.RenewAuthority:input_type -> bulkhead.v1.RenewAuthorityRequest
-	5,  // 15: bulkhead.v1.IdentityService.GetIdentity:output_type -> bulkhead.v1.GetIdentityResponse
-	8,  // 16: bulkhead.v1.IdentityService.GetStatus:output_type -> bulkhead.v1.GetStatusResponse
-	12, // 17: bulkhead.v1.IdentityService.CheckPermissions:output_type -> bulkhead.v1.CheckPermissionsResponse
-	15, // 18: bulkhead.v1.IdentityService.RenewAuthority:output_type -> bulkhead.v1.RenewAuthorityResponse
-	15, // [15:19] is the sub-list for method output_type
-	11, // [11:15] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	16, // 7: bulkhead.v1.CheckPermissionsRequest.within:type_name -> google.protobuf.Duration
+	13, // 8: bulkhead.v1.CheckPermissionsResponse.checks:type_name -> bulkhead.v1.PermissionCheck
+	2,  // 9: bulkhead.v1.PermissionCheck.permission:type_name -> bulkhead.v1.Permission
+	17, // 10: bulkhead.v1.RenewAuthorityRequest.authority:type_name -> bulkhead.v1.Authority
+	3,  // 11: bulkhead.v1.RenewAuthorityResponse.loan:type_name -> bulkhead.v1.Loan
+	4,  // 12: bulkhead.v1.IdentityService.GetIdentity:input_type -> bulkhead.v1.GetIdentityRequest
+	7,  // 13: bulkhead.v1.IdentityService.GetStatus:input_type -> bulkhead.v1.GetStatusRequest
+	11, // 14: bulkhead.v1.IdentityService.CheckPermissions:input_type -> bulkhead.v1.CheckPermissionsRequest
+	14, // 15: bulkhead.v1.IdentityService.RenewAuthority:input_type -> bulkhead.v1.RenewAuthorityRequest
+	5,  // 16: bulkhead.v1.IdentityService.GetIdentity:output_type -> bulkhead.v1.GetIdentityResponse
+	8,  // 17: bulkhead.v1.IdentityService.GetStatus:output_type -> bulkhead.v1.GetStatusResponse
+	12, // 18: bulkhead.v1.IdentityService.CheckPermissions:output_type -> bulkhead.v1.CheckPermissionsResponse
+	15, // 19: bulkhead.v1.IdentityService.RenewAuthority:output_type -> bulkhead.v1.RenewAuthorityResponse
+	16, // [16:20] is the sub-list for method output_type
+	12, // [12:16] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_bulkhead_v1_identity_proto_init() }

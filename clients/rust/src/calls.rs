@@ -90,7 +90,13 @@ impl Client {
     }
 
     pub async fn check_permissions(&self) -> Result<CheckPermissionsResponse, Error> {
-        let request = CheckPermissionsRequest {};
+        self.check_permissions_with(CheckPermissionsRequest::default()).await
+    }
+
+    pub async fn check_permissions_with(
+        &self,
+        request: CheckPermissionsRequest,
+    ) -> Result<CheckPermissionsResponse, Error> {
         call!(self, "CheckPermissions", IdentityServiceClient::check_permissions, request).await
     }
 

@@ -10,8 +10,7 @@
 {{- /* The policy for instances with several interfaces is optional even with routes. */}}
 {{- $skip := list (empty $routes | ternary "routes" "several interfaces") }}
 {{- if not $on.tagging }}{{ $skip = append $skip "tagging" }}{{ end }}
-{{- /* doctor tries a termination on any instance, and a right policy allows only opted-in ones. */}}
-{{- $skip = append $skip "node-termination" }}
+{{- if not (get $on "node-termination") }}{{ $skip = append $skip "node-termination" }}{{ end }}
 apiVersion: v1
 kind: Pod
 metadata:

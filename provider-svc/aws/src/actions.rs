@@ -20,7 +20,8 @@ pub(crate) const CREATE_TAGS: Action = Action::write("CreateTags", 100.0, 10.0);
 pub(crate) const DELETE_TAGS: Action = Action::write("DeleteTags", 100.0, 10.0);
 pub(crate) const TERMINATE_INSTANCES: Action = Action::write("TerminateInstances", 100.0, 5.0);
 /// A resource bucket: each instance in a `TerminateInstances` request costs a token.
-pub(crate) const TERMINATED_INSTANCES: Action = Action::write("TerminatedInstances", 1000.0, 20.0);
+pub(crate) const TERMINATED_INSTANCES: Action = Action::write("TerminatedInstances", 1000.0, 20.0)
+    .counting("the instances in TerminateInstances requests");
 
 /// Every bucket that the provider draws on.
 pub const ACTIONS: &[Action] = &[

@@ -2,7 +2,9 @@
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, Tag};
 use bulkhead_proto::v1::{Instance, Permission, PermissionCheck};
-use bulkhead_provider_core::cloud::{Action, CloudError, ErrorKind, Ticket, paging::all_pages};
+use bulkhead_provider_core::cloud::{
+    Action, CloudError, ErrorKind, Ticket, paging::all_pages, writes::is_opted_in,
+};
 use futures::future::join_all;
 
 use crate::{actions::*, ec2::Ec2, error::cloud_error};
@@ -40,6 +42,8 @@ const WRITES: [(Action, &str); 8] = [
 struct Samples<'a> {
     instance: Option<&'a Instance>,
     table: Option<String>,
+    /// Why it is not known whether there is a table.
+    table_error: Option<CloudError>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -73,7 +77,10 @@ impl Ec2 {
         // A stand-in for EC2 that ignored the flag would really terminate the sample.
         if outcomes.contains(&Outcome::Allowed) && !outcomes.iter().any(Outcome::ignored_the_flag) {
             samples.instance = sample;
-            samples.table = self.some_route_table(ticket).await;
+            match self.some_route_table(ticket).await {
+                Ok(table) => samples.table = table,
+                Err(error) => samples.table_error = Some(error),
+            }
             let writes = WRITES.map(|(action, _)| self.dry_run(ticket, action, &samples));
             outcomes.extend(join_all(writes).await);
         } else {
@@ -86,10 +93,17 @@ impl Ec2 {
 
     async fn dry_run(&self, ticket: &Ticket, action: Action, samples: &Samples<'_>) -> Outcome {
         if is_route_change(action) && samples.table.is_none() {
-            return Outcome::NotTried("no route table of the cluster was found to try it on");
+            return match &samples.table_error {
+                Some(error) if is_no_answer(error) => Outcome::Failed(error.clone()),
+                _ => Outcome::NotTried("no route table of the cluster was found to try it on"),
+            };
         }
         if WRITES.iter().any(|(write, _)| *write == action) && samples.instance.is_none() {
-            return Outcome::NotTried("the cluster has no live instance to try it on");
+            return Outcome::NotTried("no live instance of the cluster was found to try it on");
+        }
+        // A right policy refuses any other instance.
+        if action == TERMINATE_INSTANCES && !samples.instance.is_some_and(is_opted_in) {
+            return Outcome::NotTried("no running instance has opted in to termination");
         }
         // A refusal is the answer sought here, so it must not count towards the breaker.
         let attempt = || async {
@@ -153,9 +167,9 @@ impl Ec2 {
         }
     }
 
-    async fn some_route_table(&self, ticket: &Ticket) -> Option<String> {
+    async fn some_route_table(&self, ticket: &Ticket) -> Result<Option<String>, CloudError> {
         if let Some(configured) = self.route_table_ids.first() {
-            return Some(configured.clone());
+            return Ok(Some(configured.clone()));
         }
         let request = self.client.describe_route_tables().max_results(100);
         let request = &request.filters(self.cluster.filter());
@@ -167,9 +181,9 @@ impl Ec2 {
             let reply = ticket.send(DESCRIBE_ROUTE_TABLES, attempt).await?;
             Ok((reply.route_tables.unwrap_or_default(), reply.next_token))
         });
-        let mut tables = tables.await.ok()?.into_iter();
+        let mut tables = tables.await?.into_iter();
         let ours = tables.find(|table| self.cluster.marks(table.tags()));
-        ours?.route_table_id
+        Ok(ours.and_then(|table| table.route_table_id))
     }
 }
 
@@ -177,8 +191,13 @@ fn is_route_change(action: Action) -> bool {
     [CREATE_ROUTE, REPLACE_ROUTE, DELETE_ROUTE].contains(&action)
 }
 
+fn is_no_answer(error: &CloudError) -> bool {
+    !matches!(error.kind, ErrorKind::Denied | ErrorKind::Rejected)
+}
+
 fn report(((action, duty), outcome): ((Action, &str), Outcome)) -> PermissionCheck {
     let action = format!("ec2:{}", action.name);
+    let unanswered = matches!(&outcome, Outcome::Failed(error) if is_no_answer(error));
     let (permission, detail, fix) = match outcome {
         Outcome::Allowed | Outcome::Performed => {
             (Permission::Allowed, String::new(), String::new())
@@ -205,5 +224,6 @@ fn report(((action, duty), outcome): ((Action, &str), Outcome)) -> PermissionChe
         permission: permission.into(),
         detail,
         fix,
+        unanswered,
     }
 }

@@ -9,9 +9,10 @@ mod gate;
 mod loan;
 mod metrics;
 mod settings;
+mod throttling;
 mod ticket;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bulkhead_proto::v1::BudgetStatus;
 use parking_lot::Mutex;
@@ -26,6 +27,9 @@ pub use self::{
 };
 use self::{gate::Gate, loan::Loan, metrics::BudgetMetrics};
 pub use crate::caller::{Caller, Priority};
+
+/// How late the end of throttling may be noticed.
+const RECOVERY_CHECK: Duration = Duration::from_secs(5);
 
 pub struct Budget {
     gates: Mutex<Gates>,
@@ -75,6 +79,16 @@ impl Budget {
 
     pub(crate) fn status_of(&self, action: Action) -> BudgetStatus {
         self.gate(action).status()
+    }
+
+    /// Ends spells of throttling, which no request may come to do. Never returns.
+    pub(crate) async fn notice_recoveries(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(RECOVERY_CHECK).await;
+            for gate in self.gates.lock().by_action.values() {
+                gate.notice_recovery();
+            }
+        }
     }
 
     /// Takes effect at once, also for requests that are already waiting.

@@ -124,7 +124,7 @@ pub trait Cloud: Send + Sync + 'static {
     }
 
     /// Tries each action that the provider may need, changing nothing. `sample` is a live
-    /// member, for dry runs that need a real target.
+    /// member, opted in to termination if any is, for dry runs that need a real target.
     async fn check_permissions(
         &self,
         ticket: &Ticket,

@@ -36,6 +36,7 @@ impl Provider {
             registry,
             tasks,
         );
+        tasks.spawn(budget.clone().notice_recoveries());
         Ok(Self {
             cloud,
             budget,

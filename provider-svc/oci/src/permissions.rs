@@ -103,6 +103,7 @@ impl Oci {
         };
         PermissionCheck {
             detail: error.to_string(),
+            unanswered: permission == Permission::Unspecified && error.kind != ErrorKind::Rejected,
             fix,
             ..check(call.action, duty, permission)
         }

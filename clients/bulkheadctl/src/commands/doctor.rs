@@ -1,19 +1,34 @@
 //! `doctor`: what is wrong with the provider's set-up, and the fix for each fault.
+//!
+//! Each check is a file, and a line in [`examine`].
 
-use bulkhead_client::{Client, Error};
-use bulkhead_proto::v1::{
-    Access, Capability, GetIdentityResponse, Instance, ListInstancesRequest, Permission,
-    PermissionCheck,
-};
+mod cloud;
+mod cluster_tag;
+mod connection;
+mod exam;
+mod finding;
+mod permissions;
+mod route_tables;
+
+use std::time::Duration;
+
+use bulkhead_client::Client;
 use serde_json::{Value, json};
-use tonic::Code;
+use tokio::time::Instant;
 
+use self::{exam::Exam, finding::Finding};
 use crate::{
     failure::{Exit, Failure},
     output::{Output, cell, items},
 };
 
+/// Leaves a second of the 15 that are promised for starting and printing.
+const DEFAULT_TIME: Duration = Duration::from_secs(14);
+/// Keeps the deadlines within what a clock can hold.
+const LONGEST_TIME: Duration = Duration::from_secs(86_400);
+
 #[derive(Debug, clap::Args)]
+#[command(after_help = "It answers within 15 s, or within --timeout if that is given.")]
 pub struct Args {
     /// Leave out the checks for duties that you do not use, such as routes,tagging,node-termination
     #[arg(long, value_name = "DUTY", value_delimiter = ',',
@@ -21,53 +36,19 @@ pub struct Args {
     skip: Vec<String>,
 }
 
-/// A failure stops Nodes from joining. A warning stops a duty that may not be in use.
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Ok,
-    /// It could not be tried, as on a cloud without dry runs.
-    Unchecked,
-    Warning,
-    Failure(Exit),
-}
-
-struct Finding {
-    check: String,
-    verdict: Verdict,
-    detail: String,
-    fix: String,
-}
-
-fn finding(check: &str, verdict: Verdict, detail: impl ToString, fix: impl ToString) -> Finding {
-    Finding {
-        check: check.into(),
-        verdict,
-        detail: detail.to_string(),
-        fix: fix.to_string(),
-    }
-}
-
-pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, Failure> {
-    let findings = examine(provider, &args).await;
-    let checks = findings.iter().map(|finding| {
-        let result = match finding.verdict {
-            Verdict::Ok => "ok",
-Verdict::Unchecked => "unchecked",
-            Verdict::Warning => "warning",
-            Verdict::Failure(_) => "failure",
-        };
-        json!({ "check": finding.check, "result": result, "detail": finding.detail, "fix": finding.fix })
-    });
-    output.show(&json!({ "checks": Value::from_iter(checks) }), |json| {
+pub async fn run(
+    provider: &Client,
+    output: Output,
+    args: Args,
+    timeout: Option<Duration>,
+) -> Result<Exit, Failure> {
+    let time = timeout.unwrap_or(DEFAULT_TIME).min(LONGEST_TIME);
+    let findings = examine(provider, &args, time).await;
+    let checks = Value::from_iter(findings.iter().map(Finding::json));
+    output.show(&json!({ "checks": checks }), |json| {
         Vec::from_iter(items(json, "checks").map(lines)).join("\n")
     })?;
-    Ok(Exit::worst(findings.iter().map(
-        |finding| match finding.verdict {
-            Verdict::Ok | Verdict::Unchecked => Exit::Success,
-            Verdict::Warning => Exit::NeedsAttention,
-            Verdict::Failure(exit) => exit,
-        },
-    )))
+    Ok(Exit::worst(findings.iter().map(Finding::exit)))
 }
 
 fn lines(check: &Value) -> String {
@@ -79,171 +60,22 @@ fn lines(check: &Value) -> String {
     }
 }
 
-async fn examine(provider: &Client, args: &Args) -> Vec<Finding> {
-    let identity = match provider.get_identity().await {
+async fn examine(provider: &Client, args: &Args, time: Duration) -> Vec<Finding> {
+    let end = Instant::now() + time;
+    // The last seventh is for asking the provider why some check got no answer.
+    let deadline = end - time / 7;
+    let identity = match provider.with_timeout(time - time / 7).get_identity().await {
         Ok(identity) => identity,
-        Err(error) => return vec![no_connection(&error)],
+        Err(error) => return vec![connection::failed(&error)],
     };
-    let GetIdentityResponse {
-        version,
-        cloud,
-        region,
-        ..
-    } = &identity;
-    let detail = format!(
-        "provider {version} for {cloud} in {region}, at {}",
-        provider.endpoint()
+    let exam = &Exam::new(provider, identity, &args.skip, deadline);
+    let checks = tokio::join!(
+        biased;
+        exam.in_time(cluster_tag::NAME, cluster_tag::check(exam)),
+        exam.in_time(route_tables::NAME, route_tables::check(exam)),
+        exam.in_time(permissions::NAME, permissions::check(exam)),
     );
-    let mut findings = vec![
-        finding("connection", Verdict::Ok, detail, ""),
-        cluster_tag(provider, &identity).await,
-    ];
-    let wanted = |duty: &str| !args.skip.iter().any(|skipped| duty.contains(skipped));
-    if wanted("routes")
-        && identity
-            .capabilities()
-            .any(|it| it == Capability::Ipv4Routes)
-    {
-        findings.push(route_tables(provider, &identity).await);
-    }
-    match provider.check_permissions().await {
-        Ok(response) => {
-            let checks = response.checks.into_iter();
-            findings.extend(
-                checks
-                    .filter(|check| wanted(&check.needed_for))
-                    .map(permission),
-            );
-        }
-        Err(error) => {
-            let fix = match identity.access() {
-                Access::Writer => "try again; `bulkheadctl status` shows the budgets",
-                _ => "connect over the Unix socket, or with a writer's certificate",
-            };
-            findings.push(finding("permissions", Verdict::Warning, error, fix));
-        }
-    }
-    findings
-}
-
-fn no_connection(error: &Error) -> Finding {
-    let fix = match error {
-        Error::Certificate(_) => "use a current certificate from the provider's CA, and that CA",
-        Error::Provider(_) => {
-            "name this certificate's identity in the provider's --reader or --writer"
-        }
-        _ => "start the provider, or give its address with --provider-endpoint",
-    };
-    finding("connection", Verdict::Failure(Exit::of(error)), error, fix)
-}
-
-async fn cluster_tag(provider: &Client, identity: &GetIdentityResponse) -> Finding {
-    let afresh = ListInstancesRequest {
-        max_age: Some(Default::default()),
-        ..Default::default()
-    };
-    match provider.list_all_instances(afresh).await {
-        Ok(listing) => judge_tags(&listing.instances, identity),
-        Err(error) => {
-            let fix = match error.code() {
-                Code::FailedPrecondition => "give the provider credentials that may list instances",
-                _ => "check that the provider can reach the cloud, then try again",
-            };
-            finding(
-                "cluster tag",
-                Verdict::Failure(Exit::of(&error)),
-                error,
-                fix,
-            )
-        }
-    }
-}
-
-fn judge_tags(members: &[Instance], identity: &GetIdentityResponse) -> Finding {
-    let live = Vec::from_iter(members.iter().filter(|instance| !instance.is_terminated()));
-    let count = |test: &dyn Fn(&Instance) -> bool| live.iter().filter(|it| test(it)).count();
-    let tagged = count(&|instance| instance.cluster_tagged);
-    let (tag, network) = (tag_name(identity), &identity.network_id);
-    let (verdict, detail, fix) = if live.is_empty() {
-        (
-            Verdict::Failure(Exit::Failed),
-            format!(
-                "no live instance of the cluster is visible in {}",
-                identity.region
-            ),
-            format!("tag the instances with {tag}, or correct the account, region or --cluster-id"),
-        )
-    } else if !network.is_empty() && count(&|instance| instance.network_id == *network) == 0 {
-        (
-            Verdict::Failure(Exit::Failed),
-            format!("no instance of the cluster is in the network {network}"),
-            "correct --vpc-id, or the network in the cloud config".into(),
-        )
-    } else if tagged < live.len() {
-        (
-            Verdict::Warning,
-            format!(
-                "only {tagged} of {} instances carry the cluster's tag",
-                live.len()
-            ),
-            format!("to label, tag or terminate the others, set --cluster-id and give them {tag}"),
-        )
-    } else {
-        (
-            Verdict::Ok,
-            format!("{tagged} instance(s) carry {tag}"),
-            String::new(),
-        )
-    };
-    finding("cluster tag", verdict, detail, fix)
-}
-
-fn tag_name(identity: &GetIdentityResponse) -> &str {
-    match identity.cluster_tag.as_str() {
-        "" => "the cluster's tag",
-        key => key,
-    }
-}
-
-async fn route_tables(provider: &Client, identity: &GetIdentityResponse) -> Finding {
-    let (verdict, detail, fix) = match provider.list_routes().await {
-        Ok(response) => {
-            let tables = response.tables.iter();
-            let sizes =
-                tables.map(|table| format!("{} has {} route(s)", table.id, table.routes.len()));
-            (Verdict::Ok, Vec::from_iter(sizes).join(", "), String::new())
-        }
-        Err(error) => (
-            Verdict::Warning,
-            error.to_string(),
-            format!(
-                "let the provider read a table that has {} or is named in the cloud config; \
-                 if you do not use routes, pass --skip routes",
-                tag_name(identity)
-            ),
-        ),
-    };
-    finding("route tables", verdict, detail, fix)
-}
-
-fn permission(check: PermissionCheck) -> Finding {
-    let PermissionCheck {
-        action,
-        needed_for,
-        detail,
-        fix,
-        ..
-    } = &check;
-    let (verdict, detail) = match check.permission() {
-        Permission::Allowed => (Verdict::Ok, "allowed".to_owned()),
-        Permission::Denied => (
-            Verdict::Warning,
-            format!("denied, and needed for {needed_for}: {detail}"),
-        ),
-        Permission::Unspecified => (
-            Verdict::Unchecked,
-            format!("needed for {needed_for}: {detail}"),
-        ),
-    };
-    finding(action, verdict, detail, fix)
+    let checks = <[_; _]>::from(checks).concat();
+    let cloud = cloud::check(exam, &checks, end).await;
+    [vec![connection::made(exam)], cloud, checks].concat()
 }

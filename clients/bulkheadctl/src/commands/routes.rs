@@ -1,6 +1,7 @@
-//! `routes`: every route of the cluster's tables.
+//! `routes`: every route of the cluster's tables, in order of table and address.
 
 use bulkhead_client::Client;
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,7 +18,12 @@ const COLUMNS: [(&str, &str); 5] = [
 ];
 
 pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
-    let tables = provider.list_routes().await?.tables;
+    let mut tables = provider.list_routes().await?.tables;
+    for table in &mut tables {
+        table
+            .routes
+            .sort_by_cached_key(|route| route.destination.parse::<IpNet>().ok());
+    }
     let routes = tables.iter().flat_map(|table| {
         table.routes.iter().map(|route| {
             json!({

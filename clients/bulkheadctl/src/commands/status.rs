@@ -5,9 +5,12 @@ use serde_json::{Value, json};
 
 use crate::{
     failure::{Exit, Failure},
-    output::{Output, enum_word, fields, items, seconds, table},
+    output::{Output, cell, enum_word, fields, items, seconds, table},
+    trouble::Trouble,
 };
 
+/// What most buckets count.
+const REQUESTS: &str = "requests";
 const SUMMARY: [(&str, &str); 12] = [
     ("Endpoint", "/endpoint"),
     ("Version", "/version"),
@@ -22,7 +25,7 @@ const SUMMARY: [(&str, &str); 12] = [
     ("Watchers", "/watchers"),
     ("Borrowing for the leader", "/borrowing"),
 ];
-const BUDGETS: [(&str, &str); 7] = [
+const BUDGETS: [(&str, &str); 8] = [
     ("ACTION", "/action"),
     ("TOKENS", "/tokens"),
     ("BURST", "/burst"),
@@ -30,6 +33,7 @@ const BUDGETS: [(&str, &str); 7] = [
     ("CONFIGURED", "/configuredRate"),
     ("WAITING", "/waiting"),
     ("BREAKER-OPEN", "/breakerOpen"),
+    ("THROTTLED", "/throttled"),
 ];
 const CLIENTS: [(&str, &str); 5] = [
     ("CLIENT", "/clientId"),
@@ -51,8 +55,13 @@ pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
             "configuredRate": budget.configured_rate,
             "waiting": budget.waiting,
             "breakerOpen": budget.breaker_open,
+            "throttled": budget.throttled,
+            "lastError": budget.last_error,
+            "counts": if budget.counts.is_empty() { REQUESTS } else { &budget.counts },
         })
     });
+    let troubles =
+        Trouble::all(&status.budgets).map(|it| json!({ "detail": it.detail, "fix": it.fix() }));
     let clients = status.clients.iter().map(|client| {
         json!({
             "clientId": client.client_id,
@@ -80,12 +89,24 @@ pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
         "watchers": status.watchers,
         "borrowing": status.borrowing,
         "budgets": Value::from_iter(budgets),
+        "troubles": Value::from_iter(troubles),
         "clients": Value::from_iter(clients),
     });
-    output.show(&json, |json| {
-        let budgets = table(&BUDGETS, items(json, "budgets"));
-        let clients = table(&CLIENTS, items(json, "clients"));
-        format!("{}\n\n{budgets}\n\n{clients}", fields(&SUMMARY, json))
-    })?;
+    output.show(&json, text)?;
     Ok(Exit::Success)
+}
+
+fn text(json: &Value) -> String {
+    let mut budgets = table(&BUDGETS, items(json, "budgets"));
+    for budget in items(json, "budgets").filter(|it| it["counts"] != REQUESTS) {
+        let [action, counts] = ["/action", "/counts"].map(|at| cell(budget, at));
+        budgets += &format!("\n({action} is no action: it counts {counts}.)");
+    }
+    let mut parts = vec![fields(&SUMMARY, json), budgets];
+    parts.push(table(&CLIENTS, items(json, "clients")));
+    parts.extend(items(json, "troubles").map(|trouble| {
+        let [detail, fix] = ["/detail", "/fix"].map(|at| cell(trouble, at));
+        format!("{detail}\nfix: {fix}")
+    }));
+    parts.join("\n\n")
 }

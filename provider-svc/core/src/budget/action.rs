@@ -21,6 +21,8 @@ pub struct Action {
     pub refill: f64,
     /// The buckets that it pays besides its own.
     pub shared: &'static [Action],
+    /// What a token stands for, for people. Empty where it is one request.
+    pub counts: &'static str,
 }
 
 impl Action {
@@ -32,6 +34,7 @@ impl Action {
             size,
             refill,
             shared: &[],
+            counts: "",
         }
     }
 
@@ -50,6 +53,10 @@ impl Action {
     /// that any read pays must be made by [`read`](Self::read), and so gets the read share.
     pub const fn within(self, shared: &'static [Action]) -> Self {
         Self { shared, ..self }
+    }
+
+    pub const fn counting(self, counts: &'static str) -> Self {
+        Self { counts, ..self }
     }
 
     /// Its name in flags, metrics and the status.

@@ -13,6 +13,7 @@ use super::{
     Action, ActionKind,
     breaker::Breaker,
     bucket::{Allowances, Bucket},
+    throttling::{Tally, Throttling},
 };
 use crate::{
     caller::Caller,
@@ -25,6 +26,8 @@ const MAX_WAITING: usize = 20_000;
 const MAX_WAITING_PER_CLIENT: usize = 5_000;
 /// The rate grows back while a request waits, so the wait is worked out again this often.
 const RECHECK: Duration = Duration::from_secs(1);
+/// An older error says little of the cloud as it is.
+const ERROR_STANDS: Duration = Duration::from_secs(60);
 
 pub(super) struct Gate {
     pub action: Action,
@@ -35,6 +38,8 @@ pub(super) struct Gate {
 struct GateState {
     bucket: Bucket,
     breaker: Breaker,
+    throttling: Throttling,
+    last_error: Option<(Instant, CloudError)>,
     queue: FairQueue<Arc<Notify>>,
 }
 
@@ -122,6 +127,8 @@ impl Gate {
             state: Mutex::new(GateState {
                 bucket: Bucket::new(allowances, Instant::now()),
                 breaker: Breaker::default(),
+                throttling: Throttling::default(),
+                last_error: None,
                 queue: FairQueue::default(),
             }),
         }
@@ -176,21 +183,44 @@ impl Gate {
         let now = Instant::now();
         let mut state = self.state.lock();
         let was_open = state.breaker.is_open();
+        let mut throttling = None;
         match error.map(|error| error.kind) {
-            Some(ErrorKind::Throttled) => state.bucket.throttled(now),
+            Some(ErrorKind::Throttled) => {
+                state.bucket.throttled(now);
+                throttling = state.throttling.note(now);
+            }
             Some(ErrorKind::Unavailable | ErrorKind::Denied) => state.breaker.failed(now),
-            Some(kind) if kind.is_own() => {}
+            Some(kind) if kind.is_own() => return,
             Some(_) | None => state.breaker.answered(),
         }
+        let trouble = error.filter(|error| error.kind != ErrorKind::Rejected);
+        state.last_error = trouble.map(|error| (now, error.clone()));
         let is_open = state.breaker.is_open();
         state.wake_head();
         drop(state);
         let action = self.label.as_str();
-        if is_open && !was_open {
+        if let Some(Tally { requests, seconds }) = throttling {
+            tracing::warn!(
+                action,
+                requests,
+                seconds,
+                error = error.map(ToString::to_string),
+                "throttled by the cloud, so slowing down. If it lasts, find what else uses the \
+                 account's limit, or have the limit raised"
+            );
+        } else if is_open && !was_open {
             let error = error.map(ToString::to_string);
             tracing::warn!(action, error, "requests keep failing; sending only probes");
         } else if was_open && !is_open {
             tracing::info!(action, "the cloud answers again");
+        }
+    }
+
+    pub fn notice_recovery(&self) {
+        let ended = self.state.lock().throttling.end_if_quiet(Instant::now());
+        if let Some(Tally { requests, seconds }) = ended {
+            let action = self.label.as_str();
+            tracing::info!(action, requests, seconds, "no longer throttled");
         }
     }
 
@@ -217,6 +247,9 @@ impl Gate {
 
     pub fn status(&self) -> BudgetStatus {
         let mut state = self.state.lock();
+        let last_error = state.last_error.clone();
+        let last_error = last_error.filter(|(at, _)| at.elapsed() < ERROR_STANDS);
+        let last_error = last_error.map(|(_, error)| error);
         BudgetStatus {
             action: self.label.clone(),
             tokens: state.bucket.tokens(Instant::now()).max(0.0),
@@ -225,6 +258,10 @@ impl Gate {
             rate: state.bucket.rate(),
             waiting: state.queue.len().try_into().unwrap_or(i32::MAX),
             breaker_open: state.breaker.is_open(),
+            throttled: state.throttling.is_on(),
+            denied: (last_error.as_ref()).is_some_and(|error| error.kind == ErrorKind::Denied),
+            last_error: last_error.map(|it| it.to_string()).unwrap_or_default(),
+            counts: self.action.counts.to_owned(),
         }
     }
 }

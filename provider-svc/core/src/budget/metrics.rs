@@ -70,7 +70,7 @@ pub(super) struct BudgetGauges(pub Weak<Budget>);
 
 type ReadGauge = fn(&BudgetStatus) -> f64;
 
-const GAUGES: [(&str, &str, ReadGauge); 5] = [
+const GAUGES: [(&str, &str, ReadGauge); 6] = [
     ("budget_tokens", "Tokens left.", |budget| budget.tokens),
     ("budget_rate", "Tokens a second now.", |budget| budget.rate),
     (
@@ -87,6 +87,11 @@ const GAUGES: [(&str, &str, ReadGauge); 5] = [
         "budget_breaker_open",
         "1 while only probes are sent.",
         |budget| budget.breaker_open.into(),
+    ),
+    (
+        "budget_throttled",
+        "1 until a minute after the cloud last throttled a request.",
+        |budget| budget.throttled.into(),
     ),
 ];
 

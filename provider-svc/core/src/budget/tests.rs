@@ -1,3 +1,4 @@
+mod trouble;
 mod writes;
 
 use std::time::Duration;

@@ -6,7 +6,7 @@ use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 use async_trait::async_trait;
 use bulkhead_service_kit::backoff::Backoff;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{Instrument, field::Empty, info_span};
 
 use super::{Action, ActionKind, Budget, gate::Tokens};
@@ -42,6 +42,8 @@ pub struct Ticket {
     permits: Vec<Permit>,
     last_look: Option<Arc<dyn LastLook>>,
     destroys: bool,
+    /// When its last send must have ended.
+    deadline: Option<Instant>,
 }
 
 impl Ticket {
@@ -53,12 +55,19 @@ impl Ticket {
             permits: Vec::new(),
             last_look: None,
             destroys: false,
+            deadline: None,
         }
     }
 
     /// Lets it write, and makes it send nothing once none of `permits` holds.
     pub(crate) fn permitted_by(self, permits: Vec<Permit>) -> Self {
         Self { permits, ..self }
+    }
+
+    /// Gives each send half of the time that is left, so that one that hangs leaves some for those
+    /// that follow. Only for reads and dry runs, since it drops a request that is under way.
+    pub(crate) fn hurried(self, deadline: Option<Instant>) -> Self {
+        Self { deadline, ..self }
     }
 
     /// A copy that takes `last_look` before each attempt at a write.
@@ -106,11 +115,29 @@ impl Ticket {
         F: Future<Output = Result<T, CloudError>>,
     {
         let (mut number, mut earlier) = (1, None);
+        let now = Instant::now();
+        let give_up_at = self.deadline.map(|at| now + at.duration_since(now) / 2);
         loop {
             let ready = self.get_ready(action, (resource, count), earlier.is_some());
-            let outcome = match self.while_permitted(ready).await {
-                Ok(()) => self.request(action, number, &attempt).await,
-                Err(error) => Err(error),
+            let ready = before(give_up_at, pin!(self.while_permitted(ready))).await;
+            let outcome = match ready {
+                Some(Ok(())) => {
+                    before(give_up_at, pin!(self.request(action, number, &attempt))).await
+                }
+                Some(Err(error)) => Some(Err(error)),
+                None => {
+                    let message = format!("the budget had no token for {} in time", action.name);
+                    Some(Err(CloudError::new(
+                        ErrorKind::Cancelled,
+                        "NoBudget",
+                        message,
+                    )))
+                }
+            };
+            let Some(outcome) = outcome else {
+                let message = format!("{} was not answered in time", action.name);
+                let late = || CloudError::new(ErrorKind::Unavailable, "Timeout", message);
+                return Err(earlier.unwrap_or_else(late));
             };
             let Err(error) = outcome else {
                 return outcome;
@@ -123,7 +150,12 @@ impl Ticket {
                 // The other callers of a shared request still want theirs.
                 ErrorKind::Abandoned => {}
                 kind if kind.is_retryable() && number < ATTEMPTS => {
-                    sleep(RETRIES.after(number)).await;
+                    if before(give_up_at, pin!(sleep(RETRIES.after(number))))
+                        .await
+                        .is_none()
+                    {
+                        return Err(error);
+                    }
                     number += 1;
                 }
                 _ => return Err(error),
@@ -266,6 +298,15 @@ impl Ticket {
         }
         (self.budget.metrics).sent(&gate.label, error, began.elapsed());
         outcome
+    }
+}
+
+/// `None` if there is a deadline and it came first. `work` is pinned by the caller, so that a
+/// large future is not held twice.
+async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = T> + Unpin) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, work).await.ok(),
+        None => Some(work.await),
     }
 }
 

@@ -3,9 +3,16 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use bulkhead_proto::v1::Instance;
 
 pub use super::targets::Targets;
 use crate::cloud::{Action, CloudError, Ticket};
+
+/// Tells whether its owner lets Bulkhead terminate the instance. A policy may demand the same.
+pub fn is_opted_in(instance: &Instance) -> bool {
+    let opt_in = instance.tags.get("bulkhead.internal/terminate-on-delete");
+    instance.cluster_tagged && opt_in.is_some_and(|value| value == "true")
+}
 
 /// Tags by key.
 pub type Tags = BTreeMap<String, String>;

@@ -1,22 +1,16 @@
 //! `IdentityService`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bulkhead_proto::v1::{
     CheckPermissionsRequest, CheckPermissionsResponse, GetIdentityRequest, GetIdentityResponse,
-    GetStatusRequest, GetStatusResponse, InstanceState, RenewAuthorityRequest,
-    RenewAuthorityResponse, identity_service_server::IdentityService,
+    GetStatusRequest, GetStatusResponse, RenewAuthorityRequest, RenewAuthorityResponse,
+    identity_service_server::IdentityService,
 };
-use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::{Peer, clients::Clients};
-use crate::{
-    Provider,
-    authority::Permit,
-    inventory::{Packed, ReadOptions},
-    leadership,
-};
+use crate::{Provider, leadership, permissions};
 
 pub(super) struct IdentityHandlers {
     pub provider: Provider,
@@ -66,23 +60,9 @@ impl IdentityService for IdentityHandlers {
     ) -> Result<Response<CheckPermissionsResponse>, Status> {
         let peer = Peer::of(&request)?;
         peer.require_writer()?;
-        let Provider {
-            cloud,
-            budget,
-            inventory,
-            ..
-        } = &self.provider;
-        // If listing is what is denied, the checks say so themselves.
-        let members = inventory
-            .list("", bulkhead_proto::MAX_BATCH, ReadOptions::default())
-            .await;
-        let sample = (members.iter().flat_map(|page| &page.instances))
-            .map(Packed::unpack)
-            .find(|instance| instance.state() == InstanceState::Running);
-        // The dry runs are writes to the budget. They end with this call, which holds their future.
-        let permit = Permit::until(CancellationToken::new());
-        let ticket = budget.ticket(peer.caller()).permitted_by(vec![permit]);
-        let checks = cloud.check_permissions(&ticket, sample.as_ref()).await;
+        let within = request.get_ref().within.map(Duration::try_from).transpose();
+        let within = within.map_err(|_| Status::invalid_argument("within is negative"))?;
+        let checks = permissions::check(&self.provider, peer.caller(), within).await;
         Ok(Response::new(CheckPermissionsResponse { checks }))
     }
 

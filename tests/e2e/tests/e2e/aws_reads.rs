@@ -262,7 +262,7 @@ async fn in_a_zones_outage_the_others_are_found_beside_an_unknown_id() -> Result
 #[tokio::test]
 async fn permissions_are_checked_without_changing_anything() -> Result<()> {
     let (ec2, provider) = start().await?;
-    ec2.launch();
+    ec2.launch_with(|it| it.tag("bulkhead.internal/terminate-on-delete", "true"));
     ec2.add_route_table();
     ec2.use_upstream_policy();
 

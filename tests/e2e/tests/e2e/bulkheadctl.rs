@@ -1,5 +1,6 @@
 //! The command line, against a real provider.
 
+mod cloud_trouble;
 mod doctor;
 mod explain;
 mod reads;

@@ -1,9 +1,10 @@
 use anyhow::Result;
-use bulkhead_ec2_sim::{CLUSTER, Ec2};
+use bulkhead_ec2_sim::{CLUSTER, Ec2, Route};
 use bulkhead_lab::{Launch, Service};
 use serde_json::json;
 
 use super::{ctl, json};
+use crate::deploy::iam::{self, OPT_IN};
 
 /// The exit code, and `result check: fix` for each check that is not ok.
 async fn faults(provider: &Service, flags: &str) -> Result<(i32, Vec<String>)> {
@@ -28,7 +29,7 @@ async fn each_fault_comes_with_its_fix_and_nothing_is_changed() -> Result<()> {
     assert!(found[0].starts_with(&fix), "{found:?}");
     assert!(found[1].starts_with("warning route tables: "), "{found:?}");
 
-    let instance = ec2.launch();
+    let instance = ec2.launch_with(|it| it.tag(OPT_IN, "true"));
     let table = ec2.add_route_table();
     let routes = ec2.routes(&table).len();
     assert_eq!(faults(&provider, "").await?, (0, vec![]));
@@ -54,5 +55,38 @@ async fn each_fault_comes_with_its_fix_and_nothing_is_changed() -> Result<()> {
     let (code, found) = faults(&provider, "").await?;
     assert_eq!((code, found.len()), (4, 1));
     assert!(found[0].contains("--provider-endpoint"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn termination_is_tried_only_on_an_instance_that_has_opted_in() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    ec2.add_route_table();
+    ec2.launch();
+    iam::enforce(&ec2, &iam::shipped()?)?;
+    let provider = Launch::provider(&ec2).start().await?;
+    let (code, found) = faults(&provider, "").await?;
+    assert_eq!((code, found.len()), (0, 1), "{found:?}");
+    assert!(found[0].starts_with("unchecked ec2:TerminateInstances"));
+    assert_eq!(ec2.calls("TerminateInstances"), 0);
+
+    let opted_in = ec2.launch_with(|it| it.tag(OPT_IN, "true"));
+    ec2.launch();
+    assert_eq!(faults(&provider, "").await?, (0, vec![]));
+    let tried = &ec2.requests_for("TerminateInstances")[0];
+    assert!(tried.is_dry_run() && tried.mentions(&opted_in.id));
+    Ok(())
+}
+
+#[tokio::test]
+async fn routes_are_listed_in_order_of_address() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    let sorted = ["10.244.2.0/24", "10.244.10.0/24", "2001:db8::/64"];
+    let routes = [2, 1, 0].map(|index| Route::blackhole(sorted[index]));
+    ec2.add_route_table_with(|table| table.routes = routes.into());
+    let provider = Launch::provider(&ec2).start().await?;
+    let (_, listed) = json(ctl(&provider, "routes")).await?;
+    let routes = listed["routes"].as_array().unwrap().iter();
+    assert_eq!(Vec::from_iter(routes.map(|it| &it["destination"])), sorted);
     Ok(())
 }

@@ -72,7 +72,7 @@ async fn list_joins_pages_and_status_shows_what_it_cost() -> Result<()> {
         .lines()
         .find(|line| line.starts_with("DescribeInstances "));
     let budget = Vec::from_iter(budget.unwrap().split_whitespace());
-    assert_eq!(budget[2..], ["25", "5", "5", "0", "no"], "{text}");
+    assert_eq!(budget[2..], ["25", "5", "5", "0", "no", "no"], "{text}");
     Ok(())
 }
 

@@ -131,7 +131,9 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
     )
     .await?;
     let report = host.run_test().await?.success()?;
-    assert!(report.contains("ec2:CreateRoute: allowed"), "{report}");
+    for action in ["CreateRoute", "TerminateInstances"] {
+        assert!(report.contains(&format!("{action}: allowed")), "{report}");
+    }
 
     ec2.terminate(&routed.id);
     cluster.set_ready(&routed.private_dns_name, false).await?;
@@ -151,8 +153,7 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
     requests.retain(|request| request.code == 403);
     assert!(requests.is_empty(), "{requests:?}");
     let mut calls = ec2.requests();
-    // The dry runs are doctor's, which may try to terminate an instance that has not opted in.
-    calls.retain(|call| !call.is_dry_run() && call.error_code() == Some("UnauthorizedOperation"));
+    calls.retain(|call| call.error_code() == Some("UnauthorizedOperation"));
     assert!(calls.is_empty(), "{calls:?}");
     let read = &ec2.requests_for("DescribeInstances")[0];
     assert!(read.headers["authorization"].contains(ASSUMED_ACCESS_KEY));

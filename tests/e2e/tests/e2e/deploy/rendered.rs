@@ -133,20 +133,23 @@ async fn helm_test_skips_the_duties_that_are_off() -> Result<()> {
     let cidr = "10.244.0.0/16";
     let overlay = json!({ "extraArgs": ["--configure-cloud-routes=false"] });
     for (values, skipped) in [
-        (json!({}), "routes,tagging"),
-        (json!({ "clusterCidr": cidr }), "several interfaces,tagging"),
+        (json!({}), "routes,tagging,node-termination"),
         (
-            json!({ "clusterCidr": cidr, "controller": overlay }),
-            "routes,tagging",
+            json!({ "clusterCidr": cidr }),
+            "several interfaces,tagging,node-termination",
         ),
         (
-            json!({ "controllers": { "tagging": true }, "tags": { "a": "b" } }),
+            json!({ "clusterCidr": cidr, "controller": overlay }),
+            "routes,tagging,node-termination",
+        ),
+        (
+            json!({ "controllers": { "tagging": true, "node-termination": true }, "tags": { "a": "b" } }),
             "routes",
         ),
     ] {
         let objects = render(&[], values).await?;
         let args = &find(&objects, "Pod", "bulkhead-doctor")["spec"]["containers"][0]["args"];
-        assert_eq!(args[2], format!("--skip={skipped},node-termination"));
+        assert_eq!(args[2], format!("--skip={skipped}"));
     }
     Ok(())
 }
