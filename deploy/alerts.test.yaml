@@ -12,7 +12,11 @@ tests:
       - { series: 'bulkhead_oldest_tainted_node_age_seconds{class="foreign",reason="Simulated"}', values: 0+60x200 }
       - { series: 'bulkhead_node_deletions_held{reason="grace"}', values: 1+0x200 }
       - { series: 'bulkhead_cloud_requests_total{result="ok"}', values: 0+9x200 }
-      - { series: 'bulkhead_cloud_requests_total{result="throttled"}', values: 7+0x200 }
+      - { series: 'bulkhead_oldest_tainted_node_age_seconds{class="foreign",reason="ForeignProviderID"}', values: 0+60x200 }
+      - { series: 'bulkhead_unusable_provider_ids{reason="ForeignProviderID"}', values: 0+0x200 }
+      - { series: 'bulkhead_all_nodes_foreign{reason="Others"}', values: 1+0x200 }
+      - { series: bulkhead_budget_throttled, values: 0+0x200 }
+      - { series: 'bulkhead_route_problems{problem="target_down"}', values: 1+0x200 }
       - { series: 'bulkhead_node_drains{state="active"}', values: 1+0x200 }
       - { series: bulkhead_node_terminations_total, values: 0+1x200 }
     promql_expr_test:
@@ -40,20 +44,83 @@ tests:
         eval_time: 10m
         exp_samples: [{ labels: '{reason="Standby"}', value: 1 }]
 
+  - name: throttling raises its alert if it lasts or keeps coming back
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_budget_throttled{action="Lasting"}', values: 0x9 1x9 }
+      - { series: 'bulkhead_budget_throttled{action="OnAndOff"}', values: 0x9 1 0 1 0 1 0 1 0 1 0 }
+      - { series: 'bulkhead_budget_throttled{action="Once"}', values: 0x9 1 1 0x7 }
+      - { series: 'bulkhead_budget_throttled{action="AtTheStart"}', values: 1 0x18 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertname="BulkheadCloudThrottling",alertstate="firing"}', eval_time: 5m, exp_samples: [] }
+      - expr: count by (action) (ALERTS{alertname="BulkheadCloudThrottling",alertstate="firing"})
+        eval_time: 19m
+        exp_samples: [{ labels: '{action="Lasting"}', value: 1 }, { labels: '{action="OnAndOff"}', value: 1 }]
+
+  - name: a wrong region raises each alert once, however many replicas see it
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_unusable_provider_ids{instance="a",reason="ForeignProviderID"}', values: 2x9 }
+      - { series: 'bulkhead_unusable_provider_ids{instance="b",reason="ForeignProviderID"}', values: 2x9 }
+      - { series: 'bulkhead_all_nodes_foreign{instance="a",reason="ForeignProviderID"}', values: 1x9 }
+      - { series: 'bulkhead_all_nodes_foreign{instance="b",reason="ForeignProviderID"}', values: 1x9 }
+    alert_rule_test:
+      - { alertname: BulkheadForeignNodeNotInitialized, eval_time: 4m, exp_alerts: [] }
+      - alertname: BulkheadForeignNodeNotInitialized
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, reason: ForeignProviderID }
+            exp_annotations:
+              summary: 2 Nodes stay tainted, because their providerIDs cannot be used.
+              description: Their ForeignProviderID Events give the cause and the fix.
+      - alertname: BulkheadAllNodesForeign
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, reason: ForeignProviderID }
+            exp_annotations:
+              summary: No Node is Bulkhead's (ForeignProviderID), so it does nothing.
+              description: Check the provider's region and --node-selector. The leader's log has the cause, under "every Node is foreign".
+
+  - name: each refusal of a route has its own advice
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_route_problems{problem="occupied"}', values: 2x10 }
+      - { series: 'bulkhead_route_problems{problem="contested"}', values: 3x10 }
+      - { series: 'bulkhead_route_problems{problem="not_allowed"}', values: 4x10 }
+    alert_rule_test:
+      - { alertname: BulkheadRouteRefused, eval_time: 9m, exp_alerts: [] }
+      - alertname: BulkheadRouteRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, problem: occupied }
+            exp_annotations:
+              summary: 2 pod CIDRs get no route (occupied).
+              description: A route that is not Bulkhead's holds the destination. Remove it. The FailedToCreateRoute Events name the Nodes.
+          - exp_labels: { severity: critical, problem: contested }
+            exp_annotations:
+              summary: 3 pod CIDRs get no route (contested).
+              description: Two Nodes have overlapping pod CIDRs. Delete one. The FailedToCreateRoute Events name the Nodes.
+          - exp_labels: { severity: critical, problem: not_allowed }
+            exp_annotations:
+              summary: 4 pod CIDRs get no route (not_allowed).
+              description: The pod CIDR is outside --cluster-cidr, or the instance is of another network or cluster. The FailedToCreateRoute Events name the Nodes.
+
   - name: each fault raises its alert
     interval: 1m
     input_series:
-      - { series: 'bulkhead_oldest_tainted_node_age_seconds{class="foreign",reason="ForeignProviderID"}', values: 0+60x200 }
+      - { series: 'bulkhead_unusable_provider_ids{reason="OversizedProviderID"}', values: 1+0x200 }
+      - { series: 'bulkhead_all_nodes_foreign{reason="OutsideSelector"}', values: 1+0x200 }
+      - { series: 'bulkhead_route_problems{problem="occupied"}', values: 1+0x200 }
       - { series: 'bulkhead_oldest_tainted_node_age_seconds{class="ours"}', values: 0+60x200 }
       - { series: 'bulkhead_connection_up{peer="provider"}', values: 0+0x200 }
       - { series: 'bulkhead_node_deletions_held{reason="no_cluster_instance"}', values: 3+0x200 }
       - { series: bulkhead_budget_breaker_open, values: 1+0x200 }
       - { series: 'bulkhead_cloud_requests_total{result="denied"}', values: 0+1x200 }
-      - { series: 'bulkhead_cloud_requests_total{result="throttled"}', values: 0+1x200 }
+      - { series: bulkhead_budget_throttled, values: 1+0x200 }
       - { series: 'bulkhead_route_problems{problem="table_full"}', values: 1+0x200 }
       - { series: bulkhead_route_sync_failing, values: 1+0x200 }
       - { series: 'bulkhead_node_drains{state="active"}', values: 1+0x200 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 3h
-        exp_samples: [{ labels: "{}", value: 11 }]
+        exp_samples: [{ labels: "{}", value: 13 }]

@@ -12,13 +12,22 @@ groups:
         annotations:
           summary: A Node ({{ $labels.class }}, {{ $labels.reason }}) has waited {{ $value | humanizeDuration }} to be initialised.
           description: Run `bulkheadctl explain NODE`, or read the Node's Events.
-      # Simulated and ignored Nodes wait by design.
+      # Simulated, ignored and other clouds' Nodes are not counted.
       - alert: BulkheadForeignNodeNotInitialized
-        expr: max(bulkhead_oldest_tainted_node_age_seconds{reason="ForeignProviderID"}) > 900
-        labels: { severity: warning }
+        expr: max by (reason) (bulkhead_unusable_provider_ids) > 0
+        for: 5m
+        labels: { severity: critical }
         annotations:
-          summary: A Node with another cloud's or region's providerID is still uninitialised.
-          description: Bulkhead leaves it alone. If it is this cloud's, correct the kubelet's --provider-id.
+          summary: "{{ $value }} Nodes stay tainted, because their providerIDs cannot be used."
+          description: Their {{ $labels.reason }} Events give the cause and the fix.
+      # A hybrid cluster may have only others' Nodes for a time.
+      - alert: BulkheadAllNodesForeign
+        expr: max by (reason) (bulkhead_all_nodes_foreign{reason!="Others"}) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No Node is Bulkhead's ({{ $labels.reason }}), so it does nothing.
+          description: Check the provider's region and --node-selector. The leader's log has the cause, under "every Node is foreign".
       - alert: BulkheadNoLeader
         expr: max(bulkhead_leader) == 0 or absent(bulkhead_leader)
         for: 5m
@@ -54,9 +63,10 @@ groups:
         annotations:
           summary: The cloud refuses {{ $labels.action }}.
           description: Run `bulkheadctl doctor`.
+      # One throttled request holds the gauge for a minute, and raises nothing.
       - alert: BulkheadCloudThrottling
-        expr: sum by (action) (rate(bulkhead_cloud_requests_total{result="throttled"}[5m])) > 0
-        for: 15m
+        expr: max by (action) (avg_over_time(bulkhead_budget_throttled[10m])) > 0.25
+        for: 5m
         labels: { severity: warning }
         annotations:
           summary: The cloud keeps throttling {{ $labels.action }}.
@@ -68,6 +78,18 @@ groups:
         annotations:
           summary: "{{ $value }} routes do not fit in a route table."
           description: Pods on those Nodes are unreachable. Raise the table's quota.
+      # A Node that replaces another may contest its CIDR until the old one is deleted.
+      - alert: BulkheadRouteRefused
+        expr: max by (problem) (bulkhead_route_problems{problem=~"occupied|not_allowed|contested"}) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} pod CIDRs get no route ({{ $labels.problem }})."
+          description: >-
+            {{ if eq $labels.problem "occupied" }}A route that is not Bulkhead's holds the destination. Remove it.
+            {{- else if eq $labels.problem "contested" }}Two Nodes have overlapping pod CIDRs. Delete one.
+            {{- else }}The pod CIDR is outside --cluster-cidr, or the instance is of another network or cluster.
+            {{- end }} The FailedToCreateRoute Events name the Nodes.
       - alert: BulkheadRoutesFailing
         expr: max(bulkhead_route_sync_failing) == 1
         for: 10m
