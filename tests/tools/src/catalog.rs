@@ -27,6 +27,8 @@ pub enum Tool {
     MotoPython,
     /// A Python that can import Oracle's SDK, `oci`.
     OciPython,
+    /// A Python with what `docs/api.md` has a client install.
+    GrpcPython,
     Kubelet,
     KubeProxy,
     /// With `ctr` and its shim for runc beside it.
@@ -65,10 +67,12 @@ pub(crate) enum Source {
 const MOTO_VERSION: &str = "from importlib.metadata import version as v; \
     v('flask'); v('flask-cors'); print('moto', v('moto'))";
 const OCI_VERSION: &str = "from importlib.metadata import version as v; print('oci', v('oci'))";
+const GRPC_VERSION: &str = "from importlib.metadata import version as v; \
+    v('grpcio-status'); print('grpcio-tools', v('grpcio-tools'))";
 
 impl Tool {
     /// What the plain tests run.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Etcd,
         Self::KubeApiserver,
         Self::KubeControllerManager,
@@ -84,6 +88,7 @@ impl Tool {
         Self::Shellcheck,
         Self::MotoPython,
         Self::OciPython,
+        Self::GrpcPython,
     ];
 
     /// What only a release, or the check of its workflow, runs.
@@ -219,6 +224,11 @@ impl Tool {
                 "oci",
                 probe(&["-c", OCI_VERSION], "oci", (2, 150)),
                 Pip(&["oci==2.195.0"]),
+            ),
+            Self::GrpcPython => python(
+                "grpcio-tools",
+                probe(&["-c", GRPC_VERSION], "grpcio-tools", (1, 60)),
+                Pip(&["grpcio-tools==1.86.1", "grpcio-status"]),
             ),
             Self::Kubelet => kubernetes("kubelet"),
             Self::KubeProxy => kubernetes("kube-proxy"),
