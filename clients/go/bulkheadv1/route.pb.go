@@ -419,6 +419,8 @@ type SyncRoutesRequest struct {
 	// The most urgent first: writes are made in this order.
 	Routes []*WantedRoute `protobuf:"bytes,2,rep,name=routes,proto3" json:"routes,omitempty"`
 	// Routes to exactly these CIDRs are left as they are.
+	// The exception, here and for keep_provider_ids: a route whose target is gone for good goes if
+	// the cloud takes no write to its table otherwise.
 	Keep []string `protobuf:"bytes,3,rep,name=keep,proto3" json:"keep,omitempty"`
 	// Report the changes and make none.
 	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
