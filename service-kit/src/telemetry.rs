@@ -3,6 +3,7 @@
 mod export;
 mod logs;
 mod output;
+mod plain;
 
 use std::{
     backtrace::{Backtrace, BacktraceStatus},

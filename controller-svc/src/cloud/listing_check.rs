@@ -32,7 +32,7 @@ impl ListingCheck {
         }
         let (asked_at, epoch) = (Instant::now(), provider.epoch());
         let listing = list(provider, asked_at - since).await;
-        let listing = listing.inspect_err(|error| tracing::debug!(?error, "the listing failed"));
+        let listing = listing.inspect_err(|error| tracing::debug!(%error, "the listing failed"));
         let (sees_the_cluster, age) = listing.ok().unzip();
         let began = age.flatten().and_then(|age| asked_at.checked_sub(age));
         *last = Some(LastListing {

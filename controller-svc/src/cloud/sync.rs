@@ -30,7 +30,10 @@ pub(crate) async fn follow_inventory(instances: Arc<Instances>) {
                     "the provider refuses the instance watch"
                 );
             }
-            _ => debug!(?ended, "the instance watch ended"),
+            _ => debug!(
+                ended = ended.as_ref().map(display),
+                "the instance watch ended"
+            ),
         }
         let advised = ended.and_then(|error| error.retry_after());
         sleep(advised.unwrap_or_default().max(WATCH_RETRY)).await;

@@ -91,7 +91,7 @@ impl ApiServer {
         if std::mem::replace(made_in, generation) != generation {
             match (self.connector.connect)(self.retries) {
                 Ok(fresh) => *client = fresh,
-                Err(error) => tracing::debug!(?error, "keeping the old client"),
+                Err(error) => tracing::debug!(%error, "keeping the old client"),
             }
         }
         client.clone()

@@ -96,7 +96,7 @@ impl NodeWatch {
             let has_lasted =
                 was_current && self.connection.is_up() && run.listing.began.elapsed() > SETTLED;
             failures = if has_lasted { 1 } else { failures + 1 };
-            debug!(?error, "the Node watch broke");
+            debug!(%error, "the Node watch broke");
             if error.is(410) {
                 info!("the Node watch has expired; listing again");
                 self.metrics.watch_restarted("expired");

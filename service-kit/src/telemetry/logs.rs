@@ -16,6 +16,7 @@ use tracing_subscriber::{
 use super::{
     AUDIT,
     output::{Output, WhenFull},
+    plain::PlainLines,
 };
 use crate::{
     flags::{CommonArgs, LogFormat},
@@ -41,13 +42,15 @@ pub(super) fn layer(
     };
     let filter = EnvFilter::try_new(format!("kube={kube},{directives},{AUDIT}=info"))
         .map_err(|error| anyhow!("RUST_LOG={directives:?}: {error}; try info or debug"))?;
-    let lines = tracing_subscriber::fmt::layer()
-        .with_ansi(false)
-        .log_internal_errors(false)
-        .with_writer(Lines(output));
     let lines = match args.log_format {
-        LogFormat::Text => lines.with_target(false).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Text => PlainLines(Lines(output)).boxed(),
+        LogFormat::Json => tracing_subscriber::fmt::layer()
+            .with_ansi(false)
+            .log_internal_errors(false)
+            .with_writer(Lines(output))
+            .json()
+            .flatten_event(true)
+            .boxed(),
     };
     let filter = filter_fn(is_logged).and(filter);
     Ok(lines.with_filter(filter).boxed())
@@ -134,6 +137,37 @@ mod tests {
                 assert_eq!(line["name"], name);
             }
         }
+    }
+
+    #[test]
+    fn text_has_each_useful_field_once_and_json_has_them_all() {
+        let log = |log_format| {
+            let args = CommonArgs {
+                log_format,
+                ..CommonArgs::default()
+            };
+            logged(&args, None, || {
+                let _batch = tracing::info_span!("recheck", nodes = 9).entered();
+                let (controller, node) = ("route", "n");
+                let _job = tracing::info_span!(
+                    "reconcile",
+                    otel.name = controller,
+                    controller,
+                    node,
+                    queued_ms = 0
+                )
+                .entered();
+                tracing::warn!(node, job = "Pass", failures = 2, "will retry");
+            })
+        };
+        let text = log(LogFormat::Text);
+        let expected = "  WARN will retry node=\"n\" failures=2 controller=\"route\"\n";
+        assert_eq!(text.split_once('Z').unwrap().1, expected);
+        let json: serde_json::Value = serde_json::from_str(&log(LogFormat::Json)).unwrap();
+        assert_eq!(
+            (&json["job"], &json["span"]["queued_ms"]),
+            (&"Pass".into(), &0.into())
+        );
     }
 
     #[test]

@@ -40,7 +40,7 @@ impl BudgetFile {
             }
             match &read {
                 Ok(settings) => {
-                    tracing::info!(?settings, "the budget changed");
+                    tracing::info!(%settings, "the budget changed");
                     budget.reconfigure(settings.clone());
                 }
                 Err(error) => tracing::error!(error, "keeping the budget as it was"),

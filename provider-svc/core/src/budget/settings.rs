@@ -1,6 +1,6 @@
 //! How much of the cloud's buckets this process may use.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use super::{
     Action, ActionKind,
@@ -34,6 +34,19 @@ impl Default for BudgetSettings {
             cloud_limits: BTreeMap::new(),
             action_shares: BTreeMap::new(),
         }
+    }
+}
+
+/// The shares, under the keys that the budget file has for them.
+impl fmt::Display for BudgetSettings {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "read-share:{},write-share:{}",
+            self.read_share, self.write_share
+        )?;
+        let mut actions = self.action_shares.iter();
+        actions.try_for_each(|(action, share)| write!(out, ",{action}:{share}"))
     }
 }
 
