@@ -1,6 +1,7 @@
 //! The life of the process: stand by, lead, hand over.
 
 mod census;
+mod dry_run;
 #[cfg(test)]
 mod fake_cluster;
 mod foreign;
@@ -9,7 +10,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc};
 
 use anyhow::Context as _;
 use bulkhead_client::Client;
@@ -21,11 +22,12 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 pub use self::service::Peers;
-use self::{service::Service, term::Term};
+use self::{
+    dry_run::report_once,
+    service::{Service, shown_url},
+    term::Term,
+};
 use crate::cluster::{ApiServer, Authority, Connector, Elector, Fence, Retries, load_config};
-
-/// How long `--once` waits for a peer.
-const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Runs `controller-svc` with the process's arguments, until it is told to stop.
 pub async fn main() -> ExitCode {
@@ -35,14 +37,16 @@ pub async fn main() -> ExitCode {
     })
 }
 
-async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
+async fn run(mut flags: Flags) -> anyhow::Result<ExitCode> {
     flags.check()?;
     let telemetry = telemetry::init("controller-svc", &flags.common)?;
     let served = async {
         let stop = shutdown::on_signal()?;
         flags.upstream.log_notices(&flags.controllers);
         let config = load_config(flags.kubeconfig.as_deref(), flags.master.as_ref()).await?;
-        let (version, api_server) = (env!("CARGO_PKG_VERSION"), config.cluster_url.host());
+        // Wherever it came from, so that messages can name it.
+        flags.master = Some(config.cluster_url.clone());
+        let (version, api_server) = (env!("CARGO_PKG_VERSION"), shown_url(&config.cluster_url));
         info!(version, api_server, dry_run = flags.dry_run, "starting");
         let peers = Peers {
             api_server: Connector::to(config),
@@ -158,20 +162,4 @@ async fn lead(
             return Ok(());
         }
     }
-}
-
-/// Prints what one look at every Node would change.
-async fn report_once(service: &Service, authority: &Arc<Authority>) -> anyhow::Result<ExitCode> {
-    let look = async { Term::start(service, authority).await.settled().await };
-    let unanswered = tokio::select! {
-        biased;
-        unanswered = look => unanswered?,
-        () = service.api_server.until_down_for(PATIENCE) => anyhow::bail!("cannot use the API server"),
-        () = service.provider.until_down_for(PATIENCE) => anyhow::bail!("cannot use the provider"),
-    };
-    let report = service.report.as_ref().context("--once needs --dry-run")?;
-    let summary = report.summary(service.nodes.all().len(), unanswered);
-    serde_json::to_writer_pretty(std::io::stdout().lock(), &summary)?;
-    println!();
-    Ok(summary.exit_code().into())
 }

@@ -20,7 +20,9 @@ pub(crate) use self::{
     node_watch::NodeWatch,
     nodes::Nodes,
     reader::{Reader, Unknown, Watch},
-    writer::{Authority, Report, WriteError, WritePath, Writer},
+    writer::{
+        Authority, Details, Proposal, Record, Report, Warning, WriteError, WritePath, Writer,
+    },
 };
 
 /// Tells the time of day, by which only the age of an object is judged.

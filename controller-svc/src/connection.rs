@@ -12,9 +12,18 @@ use crate::signal::Signal;
 
 const SUMMARY_PERIOD: Duration = Duration::from_secs(60);
 
+/// What messages say of a peer.
+pub(crate) struct Peer {
+    pub name: &'static str,
+    /// `None` if its failures name it.
+    pub url: Option<String>,
+    /// The settings that say where it is.
+    pub hint: &'static str,
+}
+
 /// The state of the connection to one peer. It starts down.
 pub(crate) struct Connection {
-    peer: &'static str,
+    peer: Peer,
     /// How long unreachable is expected before it is an error.
     grace: Duration,
     up: Signal<bool>,
@@ -38,10 +47,11 @@ struct Outage {
     /// Until the first success, unreachable is the ordinary state of a cluster that boots.
     at_start: bool,
     logged: Option<(Instant, Level)>,
+    latest: Option<Failure>,
 }
 
 impl Connection {
-    pub fn new(peer: &'static str, grace: Duration, gauge: Gauge, readiness: Check) -> Self {
+    pub fn new(peer: Peer, grace: Duration, gauge: Gauge, readiness: Check) -> Self {
         readiness.not_ready("unreachable");
         Self {
             peer,
@@ -80,7 +90,7 @@ impl Connection {
         let mut outage = self.outage.lock();
         if let Some(over) = outage.take() {
             let waited_seconds = over.began.elapsed().as_secs();
-            info!(waited_seconds, "connected to the {}", self.peer);
+            info!(waited_seconds, "connected to the {}", self.peer.name);
             self.set_up(true);
         }
     }
@@ -91,20 +101,46 @@ impl Connection {
             self.set_up(false);
             Outage::new(false)
         });
-        let (peer, seconds) = (self.peer, outage.began.elapsed().as_secs());
-        let cause = failure.to_string();
+        let (peer, seconds) = (self.peer.name, outage.began.elapsed().as_secs());
+        let (url, cause, hint) = (&self.peer.url, failure.to_string(), self.peer.hint);
+        outage.latest = Some(failure.clone());
         match (outage.line_due(failure, self.grace), failure) {
             (None, _) => {}
             (Some(_), Failure::Rejected(_)) => {
                 error!(
-                    cause,
-                    "cannot use the {peer}: check credentials, certificates and rights"
+                    url,
+                    cause, "cannot use the {peer}: check credentials, certificates and rights"
                 );
             }
-            (Some(Level::ERROR), _) => error!(seconds, cause, "the {peer} is unreachable"),
-            (Some(Level::WARN), _) => warn!(seconds, cause, "waiting for the {peer} to return"),
-            (Some(_), _) => info!(seconds, cause, "waiting for the {peer}"),
+            (Some(Level::ERROR), _) => {
+                error!(url, seconds, cause, hint, "the {peer} is unreachable")
+            }
+            (Some(Level::WARN), _) => {
+                warn!(url, seconds, cause, "waiting for the {peer} to return")
+            }
+            (Some(_), _) => info!(url, seconds, cause, hint, "waiting for the {peer}"),
         }
+    }
+
+    /// Why the peer cannot be used, for one who gives up waiting.
+    pub fn complaint(&self) -> String {
+        let Peer { name, url, hint } = &self.peer;
+        let at = url
+            .as_ref()
+            .map_or_else(String::new, |url| format!(" at {url}"));
+        let why = match self
+            .outage
+            .lock()
+            .as_ref()
+            .and_then(|it| it.latest.as_ref())
+        {
+            Some(Failure::Rejected(cause)) => {
+                format!("{cause}; check credentials, certificates and rights")
+            }
+            Some(Failure::Unreachable(cause)) => format!("{cause}; {hint}"),
+            None => format!("no answer; {hint}"),
+        };
+        format!("cannot use the {name}{at}: {why}")
     }
 
     fn set_up(&self, up: bool) {
@@ -123,6 +159,7 @@ impl Outage {
             began: Instant::now(),
             at_start,
             logged: None,
+            latest: None,
         }
     }
 
@@ -182,7 +219,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_recovery_restarts_the_time_down() {
         let check = Readiness::default().check("peer");
-        let connection = Connection::new("peer", Duration::MAX, Gauge::default(), check);
+        let (name, url, hint) = ("peer", None, "");
+        let connection = Connection::new(
+            Peer { name, url, hint },
+            Duration::MAX,
+            Gauge::default(),
+            check,
+        );
         let start = Instant::now();
         let flap = async {
             sleep(SECOND * 20).await;

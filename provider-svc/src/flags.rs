@@ -8,7 +8,7 @@ use bulkhead_provider_core::{
     server::{InboundLimits, ListenAddress, TlsAccess},
 };
 use bulkhead_service_kit::{
-    flags::{CommonArgs, duration, listen_address},
+    flags::{CommonArgs, duration, listen_address, plain_switch},
     tls::{ServerTls, TlsFiles},
 };
 use clap::{ArgAction, Args, Parser};
@@ -18,6 +18,7 @@ use crate::clouds::CloudArgs;
 /// Serves a cloud's instances and routes over gRPC, within a budget.
 #[derive(Debug, Parser)]
 #[command(version, args_override_self = true)]
+#[command(next_line_help = true, mut_args = plain_switch)]
 pub struct Flags {
     /// unix:PATH (all calls) or a loopback HOST:PORT (reads only); repeatable
     #[arg(
@@ -56,9 +57,6 @@ pub struct Flags {
           require_equals = true, default_value = "false", default_missing_value = "true")]
     pub check_config: bool,
 
-    #[command(flatten)]
-    pub common: CommonArgs,
-
     #[command(flatten, next_help_heading = "Cloud")]
     pub cloud: CloudArgs,
 
@@ -67,6 +65,9 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = "Mutual TLS")]
     pub tls: TlsArgs,
+
+    #[command(flatten, next_help_heading = "Logs and metrics")]
+    pub common: CommonArgs,
 }
 
 #[derive(Debug, Args)]

@@ -13,7 +13,7 @@ pub struct CommonArgs {
     pub admin_listen: Option<SocketAddr>,
 
     /// How log lines are written to standard error
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     pub log_format: LogFormat,
 
     /// Log verbosity: 4 adds debug lines, 6 adds trace lines. RUST_LOG overrides it
@@ -26,6 +26,14 @@ pub enum LogFormat {
     #[default]
     Text,
     Json,
+}
+
+/// For `mut_args`: shows each Go-style switch in the help as `--flag[=<BOOL>]`, and no more.
+pub fn plain_switch(flag: clap::Arg) -> clap::Arg {
+    match flag.is_require_equals_set() {
+        true => flag.value_name("BOOL").hide_possible_values(true),
+        false => flag,
+    }
 }
 
 /// Parses `HOST:PORT`. As in Go, `:PORT` means every interface.

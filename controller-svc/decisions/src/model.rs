@@ -16,7 +16,7 @@ pub use self::{
     class::{Class, Foreign},
     classify::{Cloud, ForeignFault},
     decode::Versioned,
-    diff::{Impact, condition_status, describe, differences},
+    diff::{Impact, Part, compare, condition_status, describe, differences},
     node::{Address, Condition, Node, TERMINATION_FINALIZER, Taint, UNINITIALIZED_TAINT},
     selector::NodeSelector,
     text_map::TextMap,

@@ -8,13 +8,14 @@ use bulkhead_service_kit::{
     admin::{self, Readiness},
     metrics::registry,
 };
+use http::Uri;
 use tokio::task::JoinSet;
 
 use super::census::NodeCensus;
 use crate::{
     cloud,
     cluster::{ApiServer, Clock, Connector, NodeWatch, Nodes, Report, Retries},
-    connection::Connection,
+    connection::{Connection, Peer},
     controllers::{self, Enabled},
     metrics::{Blockers, Metrics},
 };
@@ -49,12 +50,24 @@ impl Service {
         let metrics = Arc::new(Metrics::new(&mut registry));
         let controllers = controllers::enabled(&flags, &blockers, &mut registry)?;
         let nodes = Arc::new(Nodes::new(flags.node_selector.clone()));
-        let connection = |name, label, check: &str| {
+        let connection = |peer, label, check: &str| {
             let (gauge, check) = (metrics.connection_up(label), readiness.check(check));
-            Arc::new(Connection::new(name, flags.unreachable_grace, gauge, check))
+            Arc::new(Connection::new(peer, flags.unreachable_grace, gauge, check))
         };
-        let api_server = connection("API server", "api_server", "api-server");
-        let provider = connection("provider", "provider", "provider");
+        let api_server = Peer {
+            name: "API server",
+            url: flags.master.as_ref().map(shown_url),
+            hint: "if this lasts, check the chart's apiServer.host and apiServer.port, or else \
+                   --master or the kubeconfig",
+        };
+        let provider = Peer {
+            name: "provider",
+            url: None,
+            hint: "if this lasts, check that provider-svc runs, and --provider-endpoint or the \
+                   chart's controller.providerEndpoints",
+        };
+        let api_server = connection(api_server, "api_server", "api-server");
+        let provider = connection(provider, "provider", "provider");
         registry.register_collector(Box::new(NodeCensus {
             nodes: nodes.clone(),
             blockers,
@@ -89,5 +102,34 @@ impl Service {
             metrics,
         };
         Ok((service, tasks))
+    }
+}
+
+/// With the port, even where it is implied, and without any password.
+pub(super) fn shown_url(url: &Uri) -> String {
+    let (scheme, host) = (
+        url.scheme_str().unwrap_or("https"),
+        url.host().unwrap_or_default(),
+    );
+    let port = (url.port_u16()).unwrap_or(if scheme == "http" { 80 } else { 443 });
+    format!(
+        "{scheme}://{host}:{port}{}",
+        url.path().trim_end_matches('/')
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_url_is_shown_with_its_port_and_without_its_password() {
+        for (given, shown) in [
+            ("https://127.0.0.1", "https://127.0.0.1:443"),
+            (
+                "https://me:secret@[::1]:6443/k8s/",
+                "https://[::1]:6443/k8s",
+            ),
+        ] {
+            assert_eq!(super::shown_url(&given.parse().unwrap()), shown);
+        }
     }
 }

@@ -128,8 +128,8 @@ impl Term {
         self.write_path.finish(FINISH_WRITES_WITHIN).await;
     }
 
-    /// Ends once every Node has been looked at, and returns how many jobs still fail.
-    pub async fn settled(&mut self) -> anyhow::Result<usize> {
+    /// Ends once every Node has been looked at, and gives what the controllers saw.
+    pub async fn settled(mut self) -> anyhow::Result<Arc<View>> {
         // A change may be on its way from one part to another, so once is not enough.
         let mut quiet_checks = 0;
         loop {
@@ -137,14 +137,12 @@ impl Term {
             if let Ok(died) = timeout(Duration::from_millis(200), death).await {
                 return Err(died);
             }
-            let controllers = self.controllers.iter();
-            let failing: Option<usize> = controllers.map(|one| one.failing_once_idle()).sum();
-            let is_quiet = failing.is_some()
+            let is_quiet = self.controllers.iter().all(|one| one.is_idle())
                 && self.view.nodes.current().is_some()
                 && self.view.instances.is_settled();
             quiet_checks = if is_quiet { quiet_checks + 1 } else { 0 };
             if quiet_checks == 3 {
-                return Ok(failing.unwrap_or_default() + self.view.instances.unknowns());
+                return Ok(self.view.clone());
             }
         }
     }

@@ -1,6 +1,9 @@
 //! The watch, the runtime and the writer together, with scripted controllers.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bulkhead_decisions::{

@@ -1,6 +1,6 @@
 //! What the provider says about the machines: a mirror of its inventory, and fresh reads.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bulkhead_client::Client;
 use bulkhead_decisions::model::{Answer, Class, Node, query_for};
@@ -29,8 +29,8 @@ pub(crate) struct Instances {
     pub(super) synced: Signal<bool>,
     /// Every Node's instance has been asked for once.
     pub(super) refreshed: Signal<bool>,
-    /// The UIDs of the Nodes whose latest question, whoever asked it, got no answer.
-    unanswered: Mutex<HashSet<String>>,
+    /// By UID: why a Node's latest question, whoever asked it, got no answer.
+    unanswered: Mutex<HashMap<String, String>>,
 }
 
 impl Instances {
@@ -137,7 +137,10 @@ impl Instances {
                 .is_some_and(|it| it.uid == node.uid)
         };
         match answer {
-            Answer::Unknown(_) if exists() => self.unanswered.lock().insert(node.uid.clone()),
+            Answer::Unknown(status) if exists() => {
+                let cause = status.message().to_owned();
+                self.unanswered.lock().insert(node.uid.clone(), cause)
+            }
             _ => self.unanswered.lock().remove(&node.uid),
         };
     }
@@ -157,8 +160,7 @@ impl Instances {
         self.refreshed.get() && self.rechecks.all_answered()
     }
 
-    /// How many questions the provider could not answer, a missing snapshot being one.
-    pub fn unknowns(&self) -> usize {
-        self.unanswered.lock().len() + usize::from(!self.is_synced())
+    pub fn why_unanswered(&self, node: &Node) -> Option<String> {
+        self.unanswered.lock().get(&node.uid).cloned()
     }
 }

@@ -16,13 +16,17 @@ mod slots;
 
 use std::{sync::Arc, time::Duration};
 
-use bulkhead_decisions::model::{Impact, Node};
+use bulkhead_decisions::model::Node;
 use bulkhead_service_kit::telemetry::AUDIT;
 use futures::FutureExt;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::{authority::Authority, dry_run::Report, error::WriteError};
+pub(crate) use self::{
+    authority::Authority,
+    dry_run::{Details, Proposal, Record, Report, Warning},
+    error::WriteError,
+};
 use self::{events::Recorder, repeats::Repeats, slots::Slots};
 use super::{
     api::ApiServer,
@@ -58,6 +62,8 @@ pub(crate) struct Writer {
     pace: Arc<Pace>,
     /// What its job's decisions rest on. Without one it can make only Events.
     listing: Option<Listing>,
+    /// For the report of a dry run, where the change itself does not tell.
+    reason: Option<Arc<str>>,
 }
 
 impl WritePath {
@@ -93,6 +99,7 @@ impl WritePath {
             controller,
             pace: Arc::new(pace),
             listing: None,
+            reason: None,
         }
     }
 
@@ -114,23 +121,6 @@ impl Writer {
             listing: self.path.nodes.current(),
             ..self.clone()
         }
-    }
-
-    pub fn is_dry_run(&self) -> bool {
-        self.path.report.is_some()
-    }
-
-    /// In a dry run, records a change that would be made, and returns true.
-    pub fn report(
-        &self,
-        impact: Impact,
-        target: impl AsRef<str>,
-        change: impl Into<String>,
-    ) -> bool {
-        if let Some(report) = &self.path.report {
-            report.add(self.controller, impact, target.as_ref(), change.into());
-        }
-        self.is_dry_run()
     }
 
     /// Counts a write that was sent.

@@ -23,8 +23,8 @@ pub(crate) trait Running: Send + Sync {
     fn notice(&self, change: &Change);
     /// Never ends. Dropping it aborts the jobs that are running.
     fn run(self: Arc<Self>) -> BoxFuture<'static, ()>;
-    /// How many jobs wait to be tried again. `None` while any is ready or running.
-    fn failing_once_idle(&self) -> Option<usize>;
+    /// No job is ready or running.
+    fn is_idle(&self) -> bool;
 }
 
 pub(crate) struct Driver<C: Controller> {
@@ -45,8 +45,8 @@ impl<C: Controller> Running for Driver<C> {
         work(queue, tuning, move |turn| self.clone().take(turn)).boxed()
     }
 
-    fn failing_once_idle(&self) -> Option<usize> {
-        self.cx.queue.is_idle().then(|| self.cx.queue.failing())
+    fn is_idle(&self) -> bool {
+        self.cx.queue.is_idle()
     }
 }
 
@@ -77,12 +77,15 @@ impl<C: Controller> Driver<C> {
         self.cx.view.nodes.until_current().await;
         let (controller, started) = (self.cx.controller, Instant::now());
         let attempt = AssertUnwindSafe(self.attempt(&mut turn)).catch_unwind();
-        let (result, outcome) = match attempt.await {
+        let (attempt, node) = (attempt.await, turn.key.node());
+        self.cx.writer.report_job(node, None);
+        let (result, outcome) = match attempt {
             Ok(None) => return Ok(Next::Done),
             Ok(Some(Ok(next))) => ("success", Ok(next)),
             Ok(Some(Err(error))) => self.failed(&turn, &error),
             Err(_) => {
-                error!(controller, job = ?turn.key, "the controller panicked");
+                error!(controller, node, job = ?turn.key, "the controller panicked");
+                self.cx.writer.report_job(node, Some("it panicked"));
                 ("panic", Err(self.controller.tuning().retries.longest))
             }
         };
@@ -122,6 +125,8 @@ impl<C: Controller> Driver<C> {
     fn failed(&self, turn: &Turn<C::Key>, error: &anyhow::Error) -> (&'static str, Outcome) {
         use WriteError::*;
         let (controller, cause) = (self.cx.controller, format!("{error:#}"));
+        let node = turn.key.node();
+        self.cx.writer.report_job(node, Some(&cause));
         let write_error = error.downcast_ref::<WriteError>();
         // The loss of a peer is logged once, by its connection.
         let (result, expected) = match write_error {
@@ -132,9 +137,9 @@ impl<C: Controller> Driver<C> {
         };
         let failures = turn.failures.saturating_add(1);
         if !expected && failures.is_power_of_two() && self.warnings.try_take() {
-            warn!(controller, job = ?turn.key, failures, cause, "will retry");
+            warn!(controller, node, job = ?turn.key, failures, cause, "will retry");
         } else {
-            debug!(controller, job = ?turn.key, cause, "will retry");
+            debug!(controller, node, job = ?turn.key, cause, "will retry");
         }
         let wait_at_least = write_error.and_then(WriteError::retry_after);
         (result, Err(wait_at_least.unwrap_or_default()))

@@ -270,7 +270,8 @@ fn tell_of_hold(cx: &Context, node: &Node, hold: &Hold) {
         Hold::Grace(grace) => {
             cx.writer.inform(node, "NodeDeletionDelayed", message);
             let change = format!("delete the Node if its instance stays absent for {grace:?}");
-            cx.writer.report(Impact::Deletion, &node.name, change);
+            let reason = format!("it is not Ready, and {hold}");
+            cx.writer.report(Impact::Deletion, node, change, reason);
         }
         Hold::NoClusterInstance => cx.writer.warn(node, "NodeDeletionBlocked", message),
         // An outage would otherwise cost an Event for every Node, and says nothing about any.

@@ -118,7 +118,7 @@ impl NodeController for Terminator {
                 }
                 match released {
                     Some(wanted) => {
-                        writer.update_node(node, &wanted).await?;
+                        writer.because(&why).update_node(node, &wanted).await?;
                         if !writer.is_dry_run() {
                             info!(why = why.to_string(), "removed the finalizer");
                         }
@@ -129,8 +129,8 @@ impl NodeController for Terminator {
             }
             Decision::AskTheCloud => return Ok(NodeNext::RecheckWithin(CONFIRM_WITHIN)),
             Decision::Abandon(why) => {
-                self.release(cx, node, false).await?;
                 let why = why.to_string();
+                self.release(cx, node, false, &why).await?;
                 if !writer.is_dry_run() {
                     warn!(why, "released the Node, and left its instance alone");
                 }
@@ -138,7 +138,7 @@ impl NodeController for Terminator {
                 writer.warn(node, "TerminationAbandoned", message);
             }
             Decision::Finish(evidence) => {
-                self.release(cx, node, true).await?;
+                self.release(cx, node, true, &evidence.to_string()).await?;
                 if !writer.is_dry_run() {
                     info!(evidence = evidence.to_string(), "released the Node");
                 }
@@ -179,8 +179,8 @@ impl Terminator {
         instance: &Instance,
     ) -> anyhow::Result<NodeNext> {
         let change = format!("drain it and terminate instance {}", instance.id);
-        let target = format!("Node {}", node.name);
-        if cx.writer.report(Impact::Deletion, target, change) {
+        let reason = "the Node was deleted, and its instance has opted in to ending with it";
+        if cx.writer.report(Impact::Deletion, node, change, reason) {
             return Ok(NodeNext::Done);
         }
         let Some(began) = claim::drain_began(node) else {
@@ -212,10 +212,11 @@ impl Terminator {
         cx: &Context,
         node: &Node,
         machine_is_gone: bool,
+        why: &str,
     ) -> anyhow::Result<()> {
         self.drains.end(cx, node);
         let released = claim::released(node, machine_is_gone);
-        match cx.writer.update_node(node, &released).await {
+        match cx.writer.because(why).update_node(node, &released).await {
             Ok(_) if cx.writer.is_dry_run() => {}
             Ok(_) if machine_is_gone => {
                 self.releases.inc("terminated");

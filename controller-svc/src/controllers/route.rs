@@ -36,7 +36,6 @@ use crate::{
 
 /// Each pass reads the tables, so Nodes that join together share one.
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
-const FORWARDING_CHANGE: &str = "turn off the instance's source/destination check";
 
 pub(super) struct Router {
     policy: Arc<Routes>,

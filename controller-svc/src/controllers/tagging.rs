@@ -9,9 +9,8 @@ use async_trait::async_trait;
 use bulkhead_decisions::{
     controllers::tagging::{Decision, Tagging, Tags},
     flags::Flags,
-    model::{Impact, Node},
+    model::Node,
 };
-use bulkhead_proto::v1::WriteResult;
 use parking_lot::Mutex;
 use tonic::Code;
 use tracing::{info, warn};
@@ -158,7 +157,10 @@ impl Tagger {
         }
         for (set, nodes) in self.due_batches(lacking) {
             let provider_ids = nodes.iter().filter_map(|(_, it)| it.provider_id.clone());
-            let results = send(cx, provider_ids.collect(), set, Tags::new()).await?;
+            let results = cx
+                .writer
+                .tag(provider_ids.collect(), set, Tags::new())
+                .await?;
             for ((id, node), result) in nodes.iter().zip(results) {
                 let Some(error) = result.error else {
                     self.state.lock().tagging.succeeded(id);
@@ -204,7 +206,7 @@ impl Tagger {
         if ids.is_empty() || remove.is_empty() {
             return Ok(());
         }
-        let results = send(cx, provider_ids, Tags::new(), remove).await?;
+        let results = cx.writer.tag(provider_ids, Tags::new(), remove).await?;
         let state = &mut *self.state.lock();
         for (id, result) in ids.iter().zip(results) {
             if let Some(error) = result.error.filter(|it| it.code != Code::NotFound as i32) {
@@ -249,22 +251,4 @@ impl Tagger {
         state.postponed |= !allowed;
         allowed
     }
-}
-
-async fn send(
-    cx: &Context,
-    provider_ids: Vec<String>,
-    set: Tags,
-    remove: Tags,
-) -> anyhow::Result<Vec<WriteResult>> {
-    let change = match set.is_empty() {
-        true => format!("remove the tags {remove:?}"),
-        false => format!("set the tags {set:?}"),
-    };
-    let results = cx.writer.tag(provider_ids, set, remove).await?;
-    for result in results.iter().filter(|result| result.changed) {
-        cx.writer
-            .report(Impact::Change, &result.provider_id, &change);
-    }
-    Ok(results)
 }

@@ -112,12 +112,6 @@ impl<K: Key> Queue<K> {
         state.ready.is_empty() && state.running == 0
     }
 
-    /// How many jobs wait to be tried again.
-    pub fn failing(&self) -> usize {
-        let state = self.state.lock();
-        state.jobs.values().filter(|key| key.failures > 0).count()
-    }
-
     fn publish(&self, state: &State<K>) {
         self.depth.set(state.ready.len() as i64);
         self.changed.notify_one();

@@ -27,7 +27,10 @@ const WRITES: [(Action, &str); 8] = [
     (CREATE_ROUTE, "routes"),
     (REPLACE_ROUTE, "routes, to move one without a gap"),
     (DELETE_ROUTE, "routes"),
-    (MODIFY_INSTANCE_ATTRIBUTE, "routes"),
+    (
+        MODIFY_INSTANCE_ATTRIBUTE,
+        "routes and --disable-source-dest-check",
+    ),
     (
         MODIFY_NETWORK_INTERFACE_ATTRIBUTE,
         "routes to instances with several interfaces",

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "node-labels")]
+#[command(next_help_heading = "The node-labels controller")]
 pub struct NodeLabels {
     /// Tags whose key starts with this become labels, named by the rest of the key
     #[arg(

@@ -18,7 +18,7 @@ use crate::{
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "node-termination")]
+#[command(next_help_heading = "The node-termination controller")]
 pub struct NodeTerminationFlags {
     /// How long a drain may last before the instance is terminated regardless; 0 waits for ever
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = duration)]

@@ -21,7 +21,7 @@ pub(super) const KEEPING_UPSTREAM: &str = "Bulkhead makes no load balancers. For
 
 #[derive(clap::Args, Debug)]
 pub struct Selection {
-    /// The controllers to run: NAME turns one on, -NAME off, and * stands for the default ones
+    /// Which of the controllers below to run: NAME turns one on, -NAME off, and * is the defaults
     #[arg(
         long,
         value_name = "LIST",
@@ -78,6 +78,16 @@ impl Selection {
                 .map_or((item, true), |name| (name, false))
         })
     }
+}
+
+/// The names that `--controllers` takes.
+pub(super) fn help() -> String {
+    let lines = CONTROLLERS.map(|(name, alias, by_default)| {
+        let state = if by_default { "on" } else { "off" };
+        let alias = alias.map_or_else(String::new, |alias| format!("; also called {alias}"));
+        format!("  {name:22}{state} by default{alias}")
+    });
+    format!("Controllers:\n{}", lines.join("\n"))
 }
 
 /// The controller's own name, and whether it is on by default.

@@ -12,46 +12,84 @@ pub enum Impact {
     Change,
 }
 
+/// What of a Node differs. Some hold its key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part<'a> {
+    Addresses,
+    NetworkUnavailable,
+    ProviderId,
+    PodCidrs,
+    Label(&'a str),
+    Annotation(&'a str),
+    Taint(&'a str),
+    Finalizer,
+}
+
 /// One sentence for each difference.
 pub fn describe(node: &Node, wanted: &Node) -> Vec<(Impact, String)> {
+    let changes = compare(node, wanted).into_iter();
+    changes.map(|(_, impact, text)| (impact, text)).collect()
+}
+
+/// The same, with the part that each is about.
+pub fn compare<'a>(node: &'a Node, wanted: &'a Node) -> Vec<(Part<'a>, Impact, String)> {
     let mut changes = Vec::new();
     if wanted.addresses != node.addresses {
         let (old, new) = (&node.addresses, &wanted.addresses);
         let text = format!("set addresses to [{}], from [{}]", list(new), list(old));
-        changes.push((address_impact(old, new), text));
+        changes.push((Part::Addresses, address_impact(old, new), text));
     }
-    let mut change = |text| changes.push((Impact::Change, text));
+    let mut change = |part, text| changes.push((part, Impact::Change, text));
     if let Some(condition) = &wanted.network_unavailable
         && wanted.network_unavailable != node.network_unavailable
     {
         let (status, reason) = (condition_status(condition.status), &condition.reason);
-        change(format!("set NetworkUnavailable to {status} ({reason})"));
+        change(
+            Part::NetworkUnavailable,
+            format!("set NetworkUnavailable to {status} ({reason})"),
+        );
     }
     if let (None, Some(provider_id)) = (&node.provider_id, &wanted.provider_id) {
-        change(format!("set providerID to {provider_id}"));
+        change(Part::ProviderId, format!("set providerID to {provider_id}"));
     }
     if wanted.pod_cidrs != node.pod_cidrs {
-        change(format!("set podCIDRs to {}", wanted.pod_cidrs.join(", ")));
+        change(
+            Part::PodCidrs,
+            format!("set podCIDRs to {}", wanted.pod_cidrs.join(", ")),
+        );
     }
-    for (field, old, new) in [
-        ("label", &node.labels, &wanted.labels),
-        ("annotation", &node.annotations, &wanted.annotations),
+    for (field, part, old, new) in [
+        (
+            "label",
+            Part::Label as fn(_) -> _,
+            &node.labels,
+            &wanted.labels,
+        ),
+        (
+            "annotation",
+            Part::Annotation,
+            &node.annotations,
+            &wanted.annotations,
+        ),
     ] {
         for (key, value) in differences(old, new) {
-            change(match value {
-                Some(value) => format!("set {field} {key}={value}"),
-                None => format!("remove {field} {key}"),
-            });
+            change(
+                part(key),
+                match value {
+                    Some(value) => format!("set {field} {key}={value}"),
+                    None => format!("remove {field} {key}"),
+                },
+            );
         }
     }
     let taint = |taint: &Taint| format!("taint {}:{}", taint.key, taint.effect);
     for (verb, from, to) in [("remove", wanted, node), ("add", node, wanted)] {
         for extra in to.taints.iter().filter(|one| !from.taints.contains(one)) {
-            change(format!("{verb} {}", taint(extra)));
+            change(Part::Taint(&extra.key), format!("{verb} {}", taint(extra)));
         }
         let is_extra = |name: &&String| !from.finalizers.contains(name);
         for extra in to.finalizers.iter().filter(is_extra) {
-            change(format!("{verb} finalizer {extra}"));
+            change(Part::Finalizer, format!("{verb} finalizer {extra}"));
         }
     }
     changes

@@ -54,14 +54,15 @@ impl Writer {
         self.call(Act::Change, async |provider, authority, dry_run| {
             let request = TagInstancesRequest {
                 provider_ids,
-                set_tags,
-                remove_tags,
+                set_tags: set_tags.clone(),
+                remove_tags: remove_tags.clone(),
                 dry_run,
                 authority,
             };
             Ok(provider.tag_instances(request).await?.results)
         })
         .await
+        .inspect(|results| self.report_tags((&set_tags, &remove_tags), results))
     }
 
     pub async fn enable_forwarding(
@@ -77,6 +78,7 @@ impl Writer {
             Ok(provider.enable_forwarding(request).await?.results)
         })
         .await
+        .inspect(|results| self.report_forwarding(results))
     }
 
     /// Gives the `routed` Nodes their routes, in this order, and keeps those of every other Node.
@@ -92,6 +94,7 @@ impl Writer {
         let comebacks = self.path.nodes.comebacks();
         let mut request = routes_request(scope, routed, &self.path.nodes.all());
         let act = Act::SyncRoutes { comebacks };
+        let mut rehearsed = Vec::new();
         let synced = self.call(act, async |provider, authority, dry_run| {
             (request.dry_run, request.authority) = (dry_run, authority);
             let mut results = provider.sync_routes(request).await?;
@@ -99,6 +102,7 @@ impl Writer {
             let mut next = first.map_err(|_| Error::TimedOut(LONGEST_WAIT_FOR_A_RESULT))??;
             let mut enough = pin!(enough);
             while let Some(result) = next {
+                rehearsed.extend(dry_run.then(|| result.clone()));
                 on_result(result);
                 next = tokio::select! {
                         biased;
@@ -108,7 +112,9 @@ impl Writer {
             }
             Ok(true)
         });
-        match synced.await {
+        let synced = synced.await;
+        self.report_routes(routed, &rehearsed, &synced);
+        match synced {
             Err(WriteError::Outdated) => Ok(false),
             ended => ended,
         }

@@ -93,6 +93,7 @@ impl Recent {
 
 impl Writer {
     pub fn warn(&self, node: &Node, reason: &'static str, message: impl AsRef<str>) {
+        self.report_warning(node, reason, message.as_ref());
         self.record(About::Node(node), "Warning", reason, message.as_ref());
     }
 
@@ -142,7 +143,7 @@ impl Writer {
             };
             writer.count(write.kind, &result);
             if let Err(error) = result {
-                debug!(?error, "dropping an Event");
+                debug!(%error, "dropping an Event");
                 writer.dropped(admitted);
             }
         };

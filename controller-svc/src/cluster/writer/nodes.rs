@@ -56,7 +56,8 @@ impl Writer {
         read_at: Instant,
     ) -> Result<(), WriteError> {
         let change = format!("delete the Node: {evidence}");
-        if self.report(Impact::Deletion, &node.name, change) {
+        let reason = format!("it is not Ready, and {evidence}");
+        if self.report(Impact::Deletion, node, change, reason) {
             return Ok(());
         }
         let released = claim::released(node, true);
@@ -93,9 +94,7 @@ impl Writer {
             return Err(WriteError::Withheld("the Node cannot be read"));
         }
         if self.is_dry_run() {
-            for (impact, change) in describe(node, wanted) {
-                self.report(impact, &node.name, change);
-            }
+            self.report_differences(node, wanted);
             return Ok(Arc::new(wanted.clone()));
         }
         let mut current = Arc::new(node.clone());

@@ -10,7 +10,7 @@ use http::Method;
 use serde_json::json;
 
 use super::{
-    WriteError, Writer,
+    Details, WriteError, Writer,
     request::{JSON, Write},
     rules::Act,
 };
@@ -33,7 +33,14 @@ impl Writer {
             Some(_) => ("pod_delete", "delete", Method::DELETE, "", options),
             None => ("pod_eviction", "evict", Method::POST, "/eviction", eviction),
         };
-        if self.report(Impact::Deletion, pod.path(), format!("{verb} the Pod")) {
+        let why = format!("Node {} was deleted", node.name);
+        let details = Details::new(("pod", &pod.path()), Some(node), &why);
+        if self.propose(
+            Impact::Deletion,
+            &pod.path(),
+            format!("{verb} the Pod"),
+            details,
+        ) {
             return Ok(());
         }
         let write = Write {
@@ -44,7 +51,6 @@ impl Writer {
             path: format!("/api/v1/namespaces/{namespace}/pods/{name}{subresource}"),
             content_type: JSON,
         };
-        let why = format!("Node {} was deleted", node.name);
         let sent = self.send(&write, || {
             self.audit(kind, &pod.path(), &why);
             Ok(body.clone())

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use bulkhead_decisions::model::{Impact, Node};
+use bulkhead_decisions::model::Node;
 use tonic::Code;
 use tracing::info;
 
-use super::{FORWARDING_CHANGE, Router};
+use super::Router;
 use crate::context::Context;
 
 /// Each is a write of its own, and a call must end within its deadline.
@@ -32,10 +32,7 @@ impl Router {
                     let message = format!("{what}: {}", refusal.message);
                     cx.writer
                         .warn(node, "FailedToDisableSourceDestCheck", message);
-                } else if result.changed && cx.writer.is_dry_run() {
-                    cx.writer
-                        .report(Impact::Change, &node.name, FORWARDING_CHANGE);
-                } else if result.changed {
+                } else if result.changed && !cx.writer.is_dry_run() {
                     info!(
                         node = &*node.name,
                         "turned off the source/destination check"

@@ -7,12 +7,12 @@ use std::{
 
 use bulkhead_decisions::{
     controllers::route::condition::{self, RouteOutcome},
-    model::{Impact, Node},
+    model::Node,
 };
 use bulkhead_proto::v1::{RouteAction, RouteProblem, SyncRoutesResponse};
 use tracing::{Span, info, info_span, warn};
 
-use super::{FORWARDING_CHANGE, Router};
+use super::Router;
 use crate::context::{Context, Job};
 
 pub(super) const ACTION_LABELS: [(RouteAction, &str); 3] = [
@@ -111,26 +111,18 @@ impl<'a> Results<'a> {
     }
 
     fn tell_of_changes(&self, name: Option<&str>, result: &SyncRoutesResponse) {
-        let (destination, writer) = (&result.destination, &self.cx.writer);
-        let target = name.unwrap_or(destination);
-        if result.forwarding_enabled {
-            writer.report(Impact::Change, target, FORWARDING_CHANGE);
+        if self.cx.writer.is_dry_run() {
+            return;
         }
+        let destination = &result.destination;
         for change in &result.changes {
             let known = ACTION_LABELS
                 .iter()
                 .find(|(one, _)| *one == change.action());
             let (action, table) = (known.map_or("change", |(_, label)| label), &change.table_id);
-            let impact = match change.action() {
-                RouteAction::Create => Impact::Change,
-                _ => Impact::Deletion,
-            };
-            let text = format!("{action} the route to {destination} in {table}");
-            if !writer.report(impact, target, text) {
-                let _span = info_span!("changed", node = name, destination, action).entered();
-                info!(table, "changed a route");
-                self.router.changes.inc(action);
-            }
+            let _span = info_span!("changed", node = name, destination, action).entered();
+            info!(table, "changed a route");
+            self.router.changes.inc(action);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod budget_loan;
 mod dry_run;
+mod dry_run_summary;
 pub mod election;
 mod flags;
 mod outages;

@@ -62,6 +62,8 @@ async fn tags_are_batched_repaired_and_removed_and_upstreams_work_is_not_redone(
         rehearsal.stdout
     );
     assert_eq!((ec2.writes(), cluster.writes()?.len()), (0, 0));
+    // It has tried the permissions, by requests that change nothing.
+    ec2.clear_requests();
 
     let controller = launch.clone().start().await?;
     history.wait_for_count(61, "marked", is_marked).await?;

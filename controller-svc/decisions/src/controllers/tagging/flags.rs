@@ -9,7 +9,7 @@ use crate::values::rate;
 pub type Tags = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "tagging")]
+#[command(next_help_heading = "The tagging controller")]
 pub struct TaggingFlags {
     /// Tags to keep on every Node's instance; repeatable
     #[arg(long, value_name = "KEY=VALUE,...", value_parser = parse_tags)]

@@ -36,7 +36,10 @@ fn initialized_by_upstream(instance: &Instance, first_address: Ipv4Addr) -> Test
 async fn once(lab: &Lab, provider: &Service) -> Result<(Option<i32>, Value)> {
     let launch = lab.controller(provider).without("--leader-elect");
     let output = launch.args(["--dry-run", "--once"]).run().await?;
-    Ok((output.code, serde_json::from_str(&output.stdout)?))
+    let all: Value = serde_json::from_str(&output.stdout)?;
+    let report =
+        json!({"complete": all["complete"], "nodes": all["nodes"], "changes": all["changes"]});
+    Ok((output.code, report))
 }
 
 #[tokio::test]
@@ -59,6 +62,10 @@ async fn a_dry_run_reports_the_gravest_first_and_writes_nothing() -> Result<()> 
         "target": joining,
         "controller": "cloud-node",
         "change": "remove taint node.cloudprovider.kubernetes.io/uninitialized:NoSchedule",
+        "kind": "node",
+        "name": joining,
+        "node": joining,
+        "reason": "the cloud shows its instance, so the Node can join",
     });
     assert!(
         code == Some(3) && report["changes"].as_array().unwrap().contains(&untaint),

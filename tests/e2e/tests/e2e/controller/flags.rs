@@ -1,7 +1,7 @@
 //! Upstream's arguments, bad ones, and the manual.
 
 use anyhow::Result;
-use bulkhead_lab::{Lab, Launch, workspace_root};
+use bulkhead_lab::{Lab, Launch, Port, workspace_root};
 
 use super::register;
 
@@ -105,5 +105,24 @@ async fn a_bad_setting_ends_the_start_with_its_name_and_the_fix() -> Result<()> 
             "{argument}: {output:?}"
         );
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wrong_port_is_logged_with_the_whole_url_and_the_charts_value() -> Result<()> {
+    let closed = Port::reserve()?;
+    let url = format!("https://{}", closed.address());
+    let master = format!("--master={url}");
+    let flags = [&*master, "--provider-endpoint=unix:{socket}"];
+    let controller = Launch::bare("controller-svc").args(flags).spawn()?;
+    controller
+        .wait_for_log("waiting for the API server")
+        .await?;
+    let waiting = &controller.log_lines("waiting for the API server")[0];
+    assert!(
+        waiting.contains(&url) && waiting.contains("apiServer.port"),
+        "{waiting}"
+    );
+    assert!(controller.log_lines("starting")[0].contains(&url));
     Ok(())
 }
