@@ -75,6 +75,11 @@ pub trait Cloud: Send + Sync + 'static {
     /// `node_name` is in lower case, and otherwise untrusted.
     fn name_search(&self, node_name: &str) -> NameSearch;
 
+    /// Whether, of several instances that answer to a name, one whose first name it is wins.
+    fn first_name_wins(&self) -> bool {
+        false
+    }
+
     /// One page of the cluster's members, terminated ones included.
     async fn list_page(&self, ticket: &Ticket, token: Option<&str>) -> Result<Page, CloudError>;
 

@@ -94,6 +94,11 @@ impl From<CloudError> for Error {
                 format!("the cloud did not answer: {error}"),
                 wait,
             ),
+            ErrorKind::Busy => Self::with_retry(
+                Code::Unavailable,
+                format!("the cloud is not ready for this yet: {error}"),
+                wait,
+            ),
             ErrorKind::Overloaded => Self::with_retry(Code::ResourceExhausted, error.message, wait),
             ErrorKind::Cancelled => Self::unavailable(error.message),
             ErrorKind::Withheld | ErrorKind::Abandoned => Self::aborted(error.message),

@@ -3,6 +3,7 @@
 //! A `sync` takes its turn, reads the `tables` and the instances that matter, has the pure `plan`
 //! decide, and leaves the rest to `writes`.
 
+mod dead_ends;
 mod desired;
 mod eligibility;
 mod forwarding;

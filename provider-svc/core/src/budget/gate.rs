@@ -193,7 +193,8 @@ impl Gate {
             Some(kind) if kind.is_own() => return,
             Some(_) | None => state.breaker.answered(),
         }
-        let trouble = error.filter(|error| error.kind != ErrorKind::Rejected);
+        let trouble =
+            error.filter(|error| !matches!(error.kind, ErrorKind::Rejected | ErrorKind::Busy));
         state.last_error = trouble.map(|error| (now, error.clone()));
         let is_open = state.breaker.is_open();
         state.wake_head();

@@ -100,6 +100,18 @@ pub trait Routing: Send + Sync {
         changes: &[RouteEdit],
     ) -> Vec<Result<(), RouteError>>;
 
+    /// The destinations of those `suspects` whose next hop the cloud no longer has. Each is a route
+    /// to an instance that has ended or is absent. Only a cloud that writes whole tables is asked,
+    /// when it has refused a write: it may take none until all such routes go together.
+    async fn dead_ends(
+        &self,
+        _ticket: &Ticket,
+        _table_id: &str,
+        _suspects: &[&Route],
+    ) -> Result<Vec<IpNet>, CloudError> {
+        Ok(Vec::new())
+    }
+
     /// Turns off the source/destination check of the instance's primary interface.
     async fn enable_forwarding(
         &self,

@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Throttled,
     /// A server or network fault, or a timeout. Counts towards the breaker, and is retried.
     Unavailable,
+    /// The resource is being changed or set up, and the cloud says to try again. Is retried.
+    Busy,
     /// Credentials or policy. Counts towards the breaker, and is not retried.
     Denied,
     /// The cloud understood and said no. Not retried.
@@ -33,7 +35,7 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     pub fn is_retryable(self) -> bool {
-        matches!(self, Self::Throttled | Self::Unavailable)
+        matches!(self, Self::Throttled | Self::Unavailable | Self::Busy)
     }
 
     /// Whether the cloud never got the request.
@@ -50,6 +52,7 @@ impl ErrorKind {
         match self {
             Self::Throttled => "throttled",
             Self::Unavailable => "unavailable",
+            Self::Busy => "busy",
             Self::Denied => "denied",
             Self::Rejected => "rejected",
             Self::Overloaded => "overloaded",
@@ -91,7 +94,7 @@ impl CloudError {
 
     /// What to report when this kept a retry from being sent. After an `earlier` attempt, no
     /// error may claim that nothing was sent.
-    pub(crate) fn after(self, earlier: Option<Self>) -> Self {
+    pub fn after(self, earlier: Option<Self>) -> Self {
         match earlier {
             None => self,
             Some(_) if self.code == Self::NO_AUTHORITY => self.abandoned(),

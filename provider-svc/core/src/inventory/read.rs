@@ -119,6 +119,7 @@ impl Inventory {
                     value: id.clone(),
                 }),
                 name: None,
+                first_name_wins: false,
                 zone: None,
             };
             let state = &mut *self.0.state.lock();

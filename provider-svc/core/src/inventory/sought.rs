@@ -21,6 +21,7 @@ pub(super) struct Sought {
     /// `None` for a name that only a listing can decide.
     pub key: Option<LookupKey>,
     pub name: Option<String>,
+    pub first_name_wins: bool,
     /// What the providerID says, which only matters during a zone's outage.
     pub zone: Option<String>,
 }
@@ -39,6 +40,7 @@ impl Sought {
                         value: parsed.id.to_owned(),
                     }),
                     name: None,
+                    first_name_wins: false,
                     zone: parsed.zone.map(str::to_owned),
                 })
             }
@@ -52,6 +54,7 @@ impl Sought {
                 Ok(Self {
                     key,
                     name: Some(name),
+                    first_name_wins: cloud.first_name_wins(),
                     zone: None,
                 })
             }
@@ -91,6 +94,13 @@ impl Sought {
         // A tagged match outside is a rival even to one inside, unless that is tagged too.
         if !candidates.iter().any(is_tagged) {
             candidates.extend(tagged);
+        }
+        // A first name never wins over the cluster's tag.
+        let any_tagged = candidates.iter().any(is_tagged);
+        let wins =
+            |one: &Answer| one.instance.names.first() == Some(name) && is_tagged(one) == any_tagged;
+        if self.first_name_wins && candidates.iter().filter(|one| wins(one)).count() == 1 {
+            candidates.retain(wins);
         }
         let problem = match (candidates.pop(), candidates.first(), strangers.first()) {
             (Some(only), None, _) => return Ok(only),

@@ -142,7 +142,7 @@ impl RouteCall {
             return outcome();
         }
         self.shared.quotas.observe(&tables);
-        let mut writes = self.carry_out(self.routing()?, &tables, &steps);
+        let mut writes = self.carry_out(self.routing()?, &tables, &steps, &desired.scope);
         while let Some((index, outcome)) = writes.next().await {
             let tally = &mut tallies[index];
             match outcome {
@@ -206,7 +206,7 @@ impl RouteCall {
     }
 
     /// Each of `instances` is an ID, and what to ask the inventory for.
-    async fn look_up(
+    pub(super) async fn look_up(
         &self,
         seen: &mut TargetStates,
         instances: Vec<(String, String)>,

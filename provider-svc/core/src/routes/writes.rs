@@ -16,6 +16,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream, FuturesUnordered},
 };
+use ipnet::IpNet;
 use tokio::{
     sync::{Notify, Semaphore, mpsc},
     task::unconstrained,
@@ -24,7 +25,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{
-    RouteEdit, RouteError, Routing, Table,
+    RouteEdit, RouteError, Routing, Table, dead_ends,
     plan::{Problem, Step, Write},
     quota::Room,
     sync::RouteCall,
@@ -42,6 +43,14 @@ const GATHER_FORWARDED: Duration = Duration::from_secs(2);
 pub(super) type Done = (usize, Result<Option<RouteChange>, Problem>);
 
 type Work<'a> = FuturesUnordered<BoxFuture<'a, Vec<Done>>>;
+
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    routing: &'a dyn Routing,
+    tables: &'a [Table],
+    steps: &'a [Step],
+    scope: &'a [IpNet],
+}
 
 /// Lets a few writes run at a time, in the order in which they were first polled.
 struct EditQueue(Semaphore);
@@ -66,18 +75,19 @@ impl RouteCall {
         routing: &'a dyn Routing,
         tables: &'a [Table],
         steps: &'a [Step],
+        scope: &'a [IpNet],
     ) -> BoxStream<'a, Done> {
-        let forwarding = self.forwarding(steps);
-        if routing.needs_forwarding_first() {
-            return self.forward_then_write(forwarding, routing, tables, steps);
-        }
-        let work = self.add_writes(
-            Work::from_iter(forwarding),
+        let job = Job {
             routing,
             tables,
             steps,
-            |_, _| true,
-        );
+            scope,
+        };
+        let forwarding = self.forwarding(steps);
+        if routing.needs_forwarding_first() {
+            return self.forward_then_write(forwarding, job);
+        }
+        let work = self.add_writes(Work::from_iter(forwarding), job, |_, _| true);
         work.flat_map(stream::iter).boxed()
     }
 
@@ -86,10 +96,9 @@ impl RouteCall {
     fn forward_then_write<'a>(
         &'a self,
         forwarding: Vec<BoxFuture<'a, Vec<Done>>>,
-        routing: &'a dyn Routing,
-        tables: &'a [Table],
-        steps: &'a [Step],
+        job: Job<'a>,
     ) -> BoxStream<'a, Done> {
+        let Job { tables, steps, .. } = job;
         let at_once = Vec::from_iter((0..steps.len()).filter(|at| steps[*at].forward.is_none()));
         let (mut streams, mut senders) = (Vec::new(), Vec::new());
         for table in 0..tables.len() {
@@ -104,7 +113,7 @@ impl RouteCall {
             let write = move |ready: Vec<usize>| {
                 let ready = BTreeSet::from_iter(ready);
                 let is_due = |step, of_table| of_table == table && ready.contains(&step);
-                self.add_writes(Work::new(), routing, tables, steps, is_due)
+                self.add_writes(Work::new(), job, is_due)
             };
             streams.push(
                 stream::iter([at_once.clone()])
@@ -136,11 +145,15 @@ impl RouteCall {
     fn add_writes<'a>(
         &'a self,
         work: Work<'a>,
-        routing: &'a dyn Routing,
-        tables: &'a [Table],
-        steps: &'a [Step],
+        job: Job<'a>,
         is_due: impl Fn(usize, usize) -> bool,
     ) -> Work<'a> {
+        let Job {
+            routing,
+            tables,
+            steps,
+            scope,
+        } = job;
         let writes = || {
             (steps.iter().enumerate())
                 .flat_map(|(index, step)| step.writes.iter().map(move |write| (index, write)))
@@ -153,6 +166,7 @@ impl RouteCall {
                 call: self,
                 routing,
                 id: &table.id,
+                scope,
                 removals: EditQueue::new(),
                 additions: EditQueue::new(),
                 removals_left: AtomicUsize::new(removals.count()),
@@ -165,7 +179,9 @@ impl RouteCall {
         if routing.writes_whole_tables() {
             for (index, writer) in writers.into_iter().enumerate() {
                 let writes = of_table(index).collect();
-                work.push(async move { writer.write_together(writes).await }.boxed());
+                work.push(
+                    async move { writer.write_together(&tables[index], writes).await }.boxed(),
+                );
             }
         } else {
             for (step, write) in writes() {
@@ -238,6 +254,7 @@ struct TableWriter<'a> {
     call: &'a RouteCall,
     routing: &'a dyn Routing,
     id: &'a str,
+    scope: &'a [IpNet],
     removals: EditQueue,
     additions: EditQueue,
     removals_left: AtomicUsize,
@@ -247,7 +264,7 @@ struct TableWriter<'a> {
 }
 
 impl TableWriter<'_> {
-    async fn write_together(&self, writes: Vec<(usize, &Write)>) -> Vec<Done> {
+    async fn write_together(&self, table: &Table, writes: Vec<(usize, &Write)>) -> Vec<Done> {
         let quotas = &self.call.shared.quotas;
         let makes_room = self.removals_left.load(Relaxed) > 0;
         let mut done = Vec::new();
@@ -275,10 +292,42 @@ impl TableWriter<'_> {
         if !admitted.is_empty() {
             let sent = steps
                 .into_iter()
-                .zip(self.send(&self.call.ticket, &admitted).await);
+                .zip(self.send_past_dead_ends(table, admitted).await);
             done.extend(sent.map(|((step, write), outcome)| self.done(step, write, outcome)));
         }
         done
+    }
+
+    /// If the cloud refuses every write, sends them again beside the removal of the dead ends.
+    async fn send_past_dead_ends(
+        &self,
+        table: &Table,
+        writes: Vec<(&Write, Room)>,
+    ) -> Vec<Result<(), RouteError>> {
+        let mut outcomes = self.send(&self.call.ticket, &writes).await;
+        if !dead_ends::may_explain(&outcomes) {
+            return outcomes;
+        }
+        let mut dead = self.call.dead_ends(self.routing, table).await;
+        let removes = |destination| {
+            (writes.iter())
+                .any(|(one, _)| is_removal(one) && one.change.destination() == destination)
+        };
+        dead.retain(|route| !removes(route.destination));
+        let in_scope = |destination| self.scope.iter().any(|it| it.contains(&destination));
+        let outside = Vec::from_iter(dead.extract_if(.., |route| !in_scope(route.destination)));
+        if !dead.is_empty() {
+            let removals = Vec::from_iter(dead.iter().map(|&route| Write {
+                table: writes[0].0.table,
+                change: RouteEdit::Delete(route.destination, route.target.clone()),
+                was: Some(route.clone()),
+            }));
+            let all = removals.iter().map(|one| (one, Room::HasRoom));
+            let all = Vec::from_iter(all.chain(writes.iter().copied()));
+            outcomes = (self.send(&self.call.ticket, &all).await).split_off(removals.len());
+        }
+        dead_ends::blame(&outside, &mut outcomes);
+        outcomes
     }
 
     async fn write_alone(&self, write: &Write) -> Result<(), RouteError> {
