@@ -57,6 +57,7 @@ def exercise(given):
     vnic = network.get_vnic(attachments[0].vnic_id).data
     vcn = network.get_vcn(network.get_subnet(vnic.subnet_id).data.vcn_id).data
     private_ip = list_all(network.list_private_ips, vnic_id=vnic.id).data[0]
+    private_ip = network.get_private_ip(private_ip.id).data
 
     table = network.get_route_table(given["table"])
     rule = models.RouteRule(

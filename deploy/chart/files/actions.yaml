@@ -14,8 +14,10 @@ aws:
   - TerminateInstances
   - TerminatedInstances
 oci:
+  - AllRequests
   - CreateSecurityToken
   - GetInstance
+  - GetPrivateIp
   - GetRouteTable
   - GetSubnet
   - GetVcn

@@ -2,16 +2,21 @@
 
 use bulkhead_provider_core::cloud::Action;
 
+/// OCI's 429 speaks of the user or the tenant, so its limit may cover all operations. The usual
+/// share of this is the 20 reads a second that Oracle's controller allows itself.
+const SHARED: &[Action] = &[Action::read("AllRequests", 320.0, 80.0)];
+
 const fn read(name: &'static str) -> Action {
-    Action::read(name, 80.0, 20.0)
+    Action::read(name, 80.0, 20.0).within(SHARED)
 }
 
 const fn write(name: &'static str) -> Action {
-    Action::write(name, 20.0, 4.0)
+    Action::write(name, 20.0, 4.0).within(SHARED)
 }
 
 pub(crate) const CREATE_TOKEN: Action = Action::read("CreateSecurityToken", 8.0, 1.0);
 pub(crate) const GET_INSTANCE: Action = read("GetInstance");
+pub(crate) const GET_PRIVATE_IP: Action = read("GetPrivateIp");
 pub(crate) const GET_ROUTE_TABLE: Action = read("GetRouteTable");
 pub(crate) const GET_SUBNET: Action = read("GetSubnet");
 pub(crate) const GET_VCN: Action = read("GetVcn");
@@ -29,6 +34,7 @@ pub(crate) const UPDATE_VNIC: Action = write("UpdateVnic");
 pub const ACTIONS: &[Action] = &[
     CREATE_TOKEN,
     GET_INSTANCE,
+    GET_PRIVATE_IP,
     GET_ROUTE_TABLE,
     GET_SUBNET,
     GET_VCN,
@@ -45,6 +51,8 @@ pub const ACTIONS: &[Action] = &[
 // What a policy must grant for them.
 pub(crate) const READ_INSTANCES: &str = "read instance-family";
 pub(crate) const READ_NETWORK: &str = "read virtual-network-family";
-pub(crate) const MANAGE_NETWORK: &str = "manage virtual-network-family";
+pub(crate) const MANAGE_ROUTES: &str = "manage route-tables and manage private-ips";
+pub(crate) const USE_VNICS: &str = "use vnics";
 pub(crate) const USE_INSTANCES: &str = "use instances";
-pub(crate) const MANAGE_INSTANCES: &str = "manage instance-family";
+pub(crate) const MANAGE_INSTANCES: &str =
+    "manage instance-family, use virtual-network-family and use volume-family";

@@ -1,5 +1,7 @@
 //! The Core Services API over HTTP: one signed request for each of the budget's tokens.
 
+use std::time::Duration;
+
 use bulkhead_provider_core::cloud::{Action, CloudError, ErrorKind, Ticket, paging::all_pages};
 use reqwest::{Client, Method, Request, Url, header::IF_MATCH};
 use serde::{
@@ -10,16 +12,23 @@ use serde_json::Value;
 
 use crate::{
     actions::LIST_INSTANCES,
-    auth::Auth,
-    http::{HIDDEN, Reply, exchange},
+    auth::{Auth, Signer},
+    http::{HIDDEN, NOT_AUTHENTICATED, Reply, exchange},
+    page_size::{self, PageSize},
 };
 
 const VERSION: &str = "20160918";
-const PAGE_SIZE: &str = "100";
+/// How often a read-modify-write starts again because somebody else wrote first.
+pub(crate) const RACES: usize = 4;
+/// How often Oracle's SDK sends a request whose token is refused, and how long it waits between.
+const TOKEN_TRIES: usize = 3;
+const TOKEN_PAUSE: Duration = Duration::from_secs(1);
+
 pub(crate) struct Api {
     pub(crate) http: Client,
     pub(crate) base: Url,
     pub(crate) auth: Auth,
+    pub(crate) instance_pages: PageSize,
 }
 
 #[derive(Clone)]
@@ -30,6 +39,7 @@ pub(crate) struct Call<'a> {
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
     if_match: Option<String>,
+    is_page: bool,
 }
 
 impl<'a> Call<'a> {
@@ -41,6 +51,7 @@ impl<'a> Call<'a> {
             query: Vec::new(),
             body: None,
             if_match: None,
+            is_page: false,
         }
     }
 
@@ -113,25 +124,51 @@ impl Api {
         self.send_if(ticket, call, || Ok(())).await
     }
 
-    /// `still_wanted` is asked last thing before each attempt.
+    /// `still_wanted` is asked last thing before each attempt. A token that OCI refuses is
+    /// replaced, and the new one gets a second try, in case it was not yet known everywhere.
     pub(crate) async fn send_if(
         &self,
         ticket: &Ticket,
         call: &Call<'_>,
         still_wanted: impl Fn() -> Result<(), CloudError> + Sync,
     ) -> Result<Reply, CloudError> {
-        let signer = self.auth.signer(&self.http, ticket).await?;
-        let attempt = || async {
-            let mut request = call.request(&self.base)?;
-            signer.sign(&mut request)?;
-            still_wanted()?;
-            call.check(exchange(&self.http, request).await?)
-        };
-        let outcome = ticket.send(call.action, attempt).await;
-        if (outcome.as_ref()).is_err_and(|error| error.code == "NotAuthenticated") {
-            self.auth.note_refused(&signer);
+        let (mut tries, mut earlier) = (0, None);
+        loop {
+            let signer = match self.auth.signer(&self.http, ticket).await {
+                Err(error) if error.kind.is_unsent() => return Err(error.after(earlier)),
+                signer => signer?,
+            };
+            let attempt = || self.attempt(call, &signer, &still_wanted);
+            let refusal = match ticket.send(call.action, attempt).await {
+                Err(error) if error.code == NOT_AUTHENTICATED && self.auth.uses_tokens() => error,
+                Err(error) if error.kind.is_unsent() => return Err(error.after(earlier)),
+                outcome => return outcome,
+            };
+            tries += 1;
+            match tries {
+                1 => self.auth.note_refused(&signer),
+                TOKEN_TRIES => return Err(refusal),
+                _ => tokio::time::sleep(TOKEN_PAUSE).await,
+            }
+            earlier = Some(refusal);
         }
-        outcome
+    }
+
+    async fn attempt(
+        &self,
+        call: &Call<'_>,
+        signer: &Signer,
+        still_wanted: impl Fn() -> Result<(), CloudError>,
+    ) -> Result<Reply, CloudError> {
+        let mut request = call.request(&self.base)?;
+        let timed = (call.action == LIST_INSTANCES).then(|| self.instance_pages.begin());
+        if call.is_page {
+            let size = timed.as_ref().map_or(page_size::LARGEST, |page| page.size);
+            (request.url_mut().query_pairs_mut()).append_pair("limit", &size.to_string());
+        }
+        signer.sign(&mut request)?;
+        still_wanted()?;
+        call.check(exchange(&self.http, request).await?)
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(
@@ -150,7 +187,10 @@ impl Api {
         list: &Call<'_>,
         token: Option<String>,
     ) -> Result<(Vec<T>, Option<String>), CloudError> {
-        let mut call = list.clone().with("limit", PAGE_SIZE);
+        let mut call = Call {
+            is_page: true,
+            ..list.clone()
+        };
         call.query.extend(token.map(|token| ("page", token)));
         let reply = self.send(ticket, &call).await?;
         Ok((reply.json()?, reply.next_page))

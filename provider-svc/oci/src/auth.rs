@@ -1,18 +1,25 @@
-//! Who the provider is to OCI: a user with an API key, or the instance that it runs on.
+//! Who the provider is to OCI: a user with an API key, the instance that it runs on, or its pod.
 
 pub(crate) mod key;
 mod principal;
+mod session;
 mod signer;
+mod workload;
 
 use std::sync::Arc;
 
 use bulkhead_provider_core::cloud::{CloudError, Ticket};
 
-pub(crate) use self::{principal::InstancePrincipal, signer::Signer};
+pub(crate) use self::{
+    principal::InstancePrincipal,
+    signer::Signer,
+    workload::{Exchange, Workload},
+};
 
 pub(crate) enum Auth {
     ApiKey(Arc<Signer>),
     Instance(Box<InstancePrincipal>),
+    Workload(Box<Workload>),
 }
 
 impl Auth {
@@ -24,13 +31,20 @@ impl Auth {
         match self {
             Self::ApiKey(signer) => Ok(signer.clone()),
             Self::Instance(principal) => principal.signer(http, ticket).await,
+            Self::Workload(workload) => workload.signer(http, ticket).await,
         }
+    }
+
+    pub(crate) fn uses_tokens(&self) -> bool {
+        !matches!(self, Self::ApiKey(_))
     }
 
     /// OCI did not accept `signer`.
     pub(crate) fn note_refused(&self, signer: &Arc<Signer>) {
-        if let Self::Instance(principal) = self {
-            principal.discard(signer);
+        match self {
+            Self::ApiKey(_) => {}
+            Self::Instance(principal) => principal.sessions.discard(signer),
+            Self::Workload(workload) => workload.sessions.discard(signer),
         }
     }
 }

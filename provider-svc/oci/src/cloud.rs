@@ -23,6 +23,11 @@ impl Cloud for Oci {
         NameSearch::Listing
     }
 
+    /// It is the display name, which Oracle's controller also tries first.
+    fn first_name_wins(&self) -> bool {
+        true
+    }
+
     async fn list_page(&self, ticket: &Ticket, token: Option<&str>) -> Result<Page, CloudError> {
         self.next_page(ticket, token).await
     }

@@ -1,6 +1,7 @@
 //! The settings in effect: flags first, then the cloud-config file.
 
 mod file;
+mod workload;
 
 use std::{
     fmt::{self, Display},
@@ -9,16 +10,23 @@ use std::{
 
 use bulkhead_provider_core::cloud::config::{ConfigError, ConfigFile, Given, Overrides, url};
 
+use reqwest::Certificate;
+
 use self::file::{CloudConfig, UserAuth};
 use crate::{
-    auth::{Signer, key},
+    auth::{Exchange, Signer, key},
     metadata, regions,
 };
+
+const CA_FILE: &str = "OCI_DEFAULT_CERTS_PATH";
 
 /// Everything that is known without a call. `Display` lists it for people, without secrets.
 pub struct Settings {
     pub(crate) identity: Identity,
+    pub(crate) metadata_url: String,
     pub(crate) region: Option<Given>,
+    /// The file's, which an instance principal does not use.
+    pub(crate) ignored_region: Option<String>,
     pub(crate) region_key: Option<String>,
     pub(crate) compartment: Option<Given>,
     pub(crate) additional_compartments: Vec<String>,
@@ -27,6 +35,11 @@ pub struct Settings {
     pub(crate) vcn_subnet: Option<String>,
     pub(crate) cluster_id: Option<Given>,
     pub(crate) route_table_ids: Vec<String>,
+    /// The domain of a realm that is not otherwise known.
+    pub(crate) default_realm: Option<String>,
+    pub(crate) token_endpoint: Option<String>,
+    /// The CAs to trust in place of the system's.
+    pub(crate) authorities: Option<Vec<Certificate>>,
     pub(crate) endpoint: Option<String>,
     pub(crate) ipv6_cluster: bool,
     warnings: Vec<String>,
@@ -34,7 +47,8 @@ pub struct Settings {
 
 pub(crate) enum Identity {
     User { id: String, signer: Arc<Signer> },
-    Instance { metadata_url: String },
+    Instance,
+    Workload(Exchange),
 }
 
 impl Settings {
@@ -60,20 +74,24 @@ impl Settings {
     ) -> Result<Self, ConfigError> {
         let (config, mut warnings) = CloudConfig::parse(file)?;
         let (auth, given) = (config.auth.unwrap_or_default(), Given::new);
-        let identity = if config.use_workload_identity == Some(true) {
-            let fix = "use an API key, or useInstancePrincipals";
-            return Err(ConfigError(format!(
-                "useWorkloadIdentity is not supported; {fix}"
-            )));
-        } else if [config.use_instance_principals, auth.use_instance_principals]
-            .contains(&Some(true))
-        {
-            let custom = given("OCI_METADATA_BASE_URL", variable("OCI_METADATA_BASE_URL"));
-            let metadata_url = Given::check(custom, url)?.map(|it| it.value);
-            let metadata_url = metadata_url.unwrap_or_else(|| metadata::DEFAULT_URL.to_owned());
-            Identity::Instance { metadata_url }
-        } else {
-            user(&auth, &mut warnings)?
+        let as_instance = [config.use_instance_principals, auth.use_instance_principals];
+        let identity = match (
+            as_instance.contains(&Some(true)),
+            config.use_workload_identity,
+        ) {
+            (true, Some(true)) => {
+                let message =
+                    "useInstancePrincipals and useWorkloadIdentity are both true; keep one";
+                return Err(ConfigError(message.to_owned()));
+            }
+            (true, _) => Identity::Instance,
+            (_, Some(true)) => Identity::Workload(workload::exchange(&variable)?),
+            _ => user(&auth, &mut warnings)?,
+        };
+        let mut region = given("auth.region", auth.region);
+        let ignored_region = region.take_if(|_| matches!(identity, Identity::Instance));
+        let checked_variable = |name: &'static str, check: fn(&str) -> Result<String, String>| {
+            Given::check(given(name, variable(name)), check).map(|it| it.map(|it| it.value))
         };
         let compartment = given("compartment", config.compartment)
             .or(given("auth.compartment", auth.compartment));
@@ -86,7 +104,12 @@ impl Settings {
             given("regionKey", config.region_key).or(given("auth.regionKey", auth.region_key));
         let mut settings = Self {
             identity,
-            region: Given::check(given("auth.region", auth.region), regions::full_name)?,
+            metadata_url: (checked_variable("OCI_METADATA_BASE_URL", url)?)
+                .unwrap_or_else(|| metadata::DEFAULT_URL.to_owned()),
+            region: Given::check(region, regions::full_name)?,
+            ignored_region: ignored_region.map(|it| {
+                regions::full_name(&it.value).unwrap_or_else(|_| "not a region".to_owned())
+            }),
             region_key: region_key.map(|it| it.value.to_ascii_lowercase()),
             compartment: Given::check(compartment, compartment_id)?,
             additional_compartments: each(
@@ -100,15 +123,15 @@ impl Settings {
             route_table_ids: each("routeTables", config.route_tables, |id| {
                 ocid(id, "routetable")
             })?,
+            default_realm: checked_variable("OCI_DEFAULT_REALM", regions::domain)?,
+            token_endpoint: checked_variable("OCI_SDK_AUTH_CLIENT_REGION_URL", host_or_url)?,
+            authorities: (given(CA_FILE, variable(CA_FILE)).map(|path| authorities(&path.value)))
+                .transpose()?,
             endpoint: flags.checked_endpoint()?,
             ipv6_cluster: variable("CLUSTER_IP_FAMILY")
                 .is_some_and(|it| it.eq_ignore_ascii_case("IPv6")),
             warnings,
         };
-        if matches!(settings.identity, Identity::User { .. }) {
-            required("auth.region", settings.region.as_ref())?;
-            required("compartment", settings.compartment.as_ref())?;
-        }
         if settings.vcn.is_none() && settings.vcn_subnet.is_none() {
             let warning = "no VCN is set, so every instance of the compartment counts as the \
                 cluster's. Set vcn in the cloud-config";
@@ -149,6 +172,23 @@ fn required<T>(name: &str, value: Option<T>) -> Result<T, ConfigError> {
             "{name} is missing from --cloud-config; set it, or set useInstancePrincipals: true"
         ))
     })
+}
+
+/// Oracle's SDK takes a bare host for an HTTPS one.
+fn host_or_url(text: &str) -> Result<String, String> {
+    match text.contains("://") {
+        true => url(text),
+        false => url(&format!("https://{text}")),
+    }
+}
+
+fn authorities(path: &str) -> Result<Vec<Certificate>, ConfigError> {
+    let failed = |why: String| ConfigError(format!("{CA_FILE}: cannot use {path}: {why}"));
+    let pem = std::fs::read(path).map_err(|error| failed(error.to_string()))?;
+    let pem = ConfigFile::decode(String::new(), &pem).text;
+    let certificates = Certificate::from_pem_bundle(pem.as_bytes()).ok();
+    (certificates.filter(|all| !all.is_empty()))
+        .ok_or_else(|| failed("it is not a file of certificates in PEM".to_owned()))
 }
 
 fn each(
@@ -220,9 +260,8 @@ impl Display for Settings {
             (self.vcn_subnet.as_ref()).map_or("none".to_owned(), |id| format!("that of {id}"));
         let credentials = match &self.identity {
             Identity::User { id, .. } => format!("an API key (hidden) of {id}"),
-            Identity::Instance { metadata_url } => {
-                format!("the instance principal, from {metadata_url}")
-            }
+            Identity::Instance => format!("the instance principal, from {}", self.metadata_url),
+            Identity::Workload(exchange) => format!("workload identity, from {}", exchange.url),
         };
         let rows = [
             ("region", shown(&self.region, discovered)),

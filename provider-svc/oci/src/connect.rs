@@ -1,52 +1,33 @@
-//! Start-up: settles the region, compartment and VCN, and builds the cloud.
+//! Start-up: builds the client and the cloud, and settles the VCN.
 
 use std::sync::Arc;
 
 use bulkhead_proto::v1::Capability;
 use bulkhead_provider_core::cloud::{Cloud, Profile, Ticket, config::ConfigError};
-use reqwest::Url;
 
 use crate::{
     actions::{GET_INSTANCE, READ_NETWORK},
     api::{Api, needs_policy},
-    auth::{Auth, InstancePrincipal},
+    auth::{Auth, InstancePrincipal, Workload},
     config::{Identity, Settings},
     http::client_for,
     instance::Translator,
     metadata::Metadata,
     naming::naming,
     oci::Oci,
-    regions, tags,
+    place::Place,
+    tags,
 };
 
-struct Place {
-    region: String,
-    region_key: Option<String>,
-    compartment: String,
-}
-
-/// Calls nothing if the settings give the region, the compartment and the VCN.
+/// With an API key, it calls nothing if the settings give the region, the compartment and the VCN.
 pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Cloud>, ConfigError> {
-    let place = place(&settings).await?;
-    let base = service_url(&settings, &place, "iaas", "")?;
-    let auth = match &settings.identity {
-        Identity::User { signer, .. } => Auth::ApiKey(signer.clone()),
-        Identity::Instance { metadata_url } => {
-            let token_url = service_url(&settings, &place, "auth", "/v1/x509")?;
-            let principal = InstancePrincipal::new(Metadata::new(metadata_url)?, token_url);
-            Auth::Instance(Box::new(principal))
-        }
-    };
-    let http = client_for(&base).build().map_err(|error| {
-        ConfigError(format!(
-            "cannot set up TLS ({error}); install the system's CA certificates"
-        ))
-    })?;
+    let place = Place::find(&settings).await?;
+    let api = api(&settings, &place)?;
     let mut compartments = vec![place.compartment.clone()];
     let additional = settings.additional_compartments.iter();
     compartments.extend(additional.filter(|id| **id != place.compartment).cloned());
     let mut oci = Oci {
-        api: Api { http, base, auth },
+        api,
         profile: profile(&settings, place),
         compartments,
         translator: Translator {
@@ -74,60 +55,41 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
     Ok(Arc::new(oci))
 }
 
-/// An instance principal takes what is not given from the instance that it runs on.
-async fn place(settings: &Settings) -> Result<Place, ConfigError> {
-    let mut region = settings.region.as_ref().map(|it| it.value.clone());
-    let mut compartment = settings.compartment.as_ref().map(|it| it.value.clone());
-    let mut region_key = settings.region_key.clone();
-    let missing = |why: String| {
-        ConfigError(format!(
-            "no region or no compartment is set, and {why}. Set auth.region and compartment"
-        ))
+fn api(settings: &Settings, place: &Place) -> Result<Api, ConfigError> {
+    let endpoint = settings.endpoint.as_ref();
+    let base = place.url("iaas", endpoint, "")?;
+    let mut urls = vec![base.clone()];
+    let mut principal = || {
+        let given = settings.token_endpoint.as_ref().or(endpoint);
+        let token_url = place.url("auth", given, "/v1/x509")?;
+        urls.push(token_url.clone());
+        let metadata = Metadata::new(&settings.metadata_url);
+        metadata.map(|metadata| InstancePrincipal::new(metadata, token_url))
     };
-    if let Identity::Instance { metadata_url } = &settings.identity
-        && (region.is_none() || compartment.is_none())
-    {
-        let own = Metadata::new(metadata_url)?.whereabouts().await;
-        let own = own.map_err(|error| missing(error.message))?;
-        compartment = compartment.or(own.compartment_id);
-        if region.is_none() {
-            let name = own.canonical_region_name.or(own.region.clone());
-            region = name.and_then(|name| regions::full_name(&name).ok());
-            region_key = region_key.or(own.region);
+    let auth = match &settings.identity {
+        Identity::User { signer, .. } => Auth::ApiKey(signer.clone()),
+        Identity::Instance => Auth::Instance(Box::new(principal()?)),
+        Identity::Workload(exchange) => {
+            let instance = exchange.client.is_none().then(principal).transpose()?;
+            urls.extend(exchange.url.parse().ok());
+            Auth::Workload(Box::new(Workload::new(exchange.clone(), instance)))
         }
-    }
-    let (region, compartment) = (region.zip(compartment))
-        .ok_or_else(|| missing("the metadata service did not give them".to_owned()))?;
-    Ok(Place {
-        region,
-        region_key,
-        compartment,
-    })
-}
-
-fn service_url(
-    settings: &Settings,
-    place: &Place,
-    service: &str,
-    path: &str,
-) -> Result<Url, ConfigError> {
-    let Place {
-        region,
-        compartment,
-        ..
-    } = place;
-    let public = || {
-        Some(format!(
-            "https://{service}.{region}.{}",
-            regions::realm_domain(compartment)?
-        ))
     };
-    let base = settings.endpoint.clone().or_else(public);
-    let url = base.and_then(|base| format!("{base}{path}").parse().ok());
-    url.ok_or_else(|| {
+    let mut http = client_for(&urls);
+    if let Some(authorities) = &settings.authorities {
+        http = http.tls_certs_only(authorities.clone());
+    }
+    let http = http.build().map_err(|error| {
         ConfigError(format!(
-            "the realm of {compartment:?} is not known; pass --cloud-endpoint"
+            "cannot set up TLS ({error}); install the system's CA certificates, or correct \
+             OCI_DEFAULT_CERTS_PATH or SSL_CERT_FILE"
         ))
+    })?;
+    Ok(Api {
+        http,
+        base,
+        auth,
+        instance_pages: Default::default(),
     })
 }
 
@@ -140,9 +102,6 @@ fn profile(settings: &Settings, place: Place) -> Profile {
     if cluster_id.is_some() {
         capabilities.extend([Capability::Terminate, Capability::Tags]);
     }
-    let mut spellings = vec![place.region.clone()];
-    spellings.extend(regions::key_of(&place.region).map(str::to_owned));
-    spellings.extend(place.region_key.filter(|key| !spellings.contains(key)));
     Profile {
         cloud: "oci",
         region: place.region,
@@ -154,7 +113,7 @@ fn profile(settings: &Settings, place: Place) -> Profile {
         network_id: (settings.vcn.as_ref().map(|it| it.value.clone())).unwrap_or_default(),
         tagging_marker_label: "bulkhead.internal/tags",
         capabilities,
-        naming: naming(spellings),
+        naming: naming(place.spellings),
         lookup_action: GET_INSTANCE,
         lookup_batch: 1,
         late_labels_batch: 1,

@@ -3,13 +3,16 @@
 use std::{error::Error, iter::successors};
 
 use bulkhead_provider_core::cloud::{CloudError, ErrorKind};
-use reqwest::{Client, Request, Response, Url, redirect::Policy};
+use reqwest::{Client, Method, Request, Response, Url, redirect::Policy};
 use serde::{Deserialize, de::DeserializeOwned};
 
 const MAX_REPLY_SIZE: usize = 64 << 20;
 /// OCI's one answer for what is missing and for what the caller may not see.
 pub(crate) const HIDDEN: &str = "NotAuthorizedOrNotFound";
 pub(crate) const STALE_ETAG: &str = "NoEtagMatch";
+pub(crate) const NOT_AUTHENTICATED: &str = "NotAuthenticated";
+/// The conflicts that pass: those that Oracle's SDK retries, and an instance's "try again later".
+const PASSING_CONFLICTS: &[&str] = &["IncorrectState", "LockConflict", "Conflict"];
 
 pub(crate) struct Reply {
     pub(crate) body: Vec<u8>,
@@ -33,20 +36,21 @@ impl Reply {
     }
 }
 
-/// A client for the host of `url`. A redirect would carry a signature or a key elsewhere.
-pub(crate) fn client_for(url: &Url) -> reqwest::ClientBuilder {
+/// A client for the hosts of `urls`. A redirect would carry a signature or a key elsewhere.
+pub(crate) fn client_for(urls: &[Url]) -> reqwest::ClientBuilder {
     let builder = Client::builder()
         .redirect(Policy::none())
         .retry(reqwest::retry::never())
         .user_agent(concat!("bulkhead/", env!("CARGO_PKG_VERSION")));
     // Plain HTTP must work on a machine that has no CA certificates.
-    match url.scheme() {
-        "http" => builder.tls_certs_only([]),
-        _ => builder,
+    match urls.iter().all(|url| url.scheme() == "http") {
+        true => builder.tls_certs_only([]),
+        false => builder,
     }
 }
 
 pub(crate) async fn exchange(http: &Client, request: Request) -> Result<Reply, CloudError> {
+    let (method, path) = (request.method().clone(), request.url().path().to_owned());
     let mut response = http.execute(request).await.map_err(unreachable)?;
     let too_large = || CloudError::reply_too_large(MAX_REPLY_SIZE);
     if response.content_length() > Some(MAX_REPLY_SIZE as u64) {
@@ -62,7 +66,13 @@ pub(crate) async fn exchange(http: &Client, request: Request) -> Result<Reply, C
     if !response.status().is_success() {
         let error = refusal(response.status().as_u16(), &body);
         let request_id = header(&response, "opc-request-id");
-        tracing::debug!(code = error.code, request_id, "OCI refused a request");
+        // Oracle's support asks for the ID. In the error, it would make every repeat look new.
+        let (code, request) = (error.code.as_str(), format!("{method} {path}"));
+        if code == STALE_ETAG || (code == HIDDEN && method == Method::GET) {
+            tracing::debug!(code, request, request_id, "OCI refused a request");
+        } else {
+            tracing::info!(code, request, request_id, "OCI refused a request");
+        }
         return Err(error);
     }
     Ok(Reply {
@@ -93,11 +103,13 @@ fn refusal(status: u16, body: &[u8]) -> CloudError {
     let Body { code, message } = serde_json::from_slice(body).unwrap_or_default();
     let kind = match status {
         429 => ErrorKind::Throttled,
+        409 if PASSING_CONFLICTS.contains(&code.as_deref().unwrap_or_default()) => ErrorKind::Busy,
         401 | 403 => ErrorKind::Denied,
         408 | 500.. => ErrorKind::Unavailable,
         _ => ErrorKind::Rejected,
     };
     let code = match (status, code) {
+        (401, _) => NOT_AUTHENTICATED.to_owned(),
         (412, _) => STALE_ETAG.to_owned(),
         (_, Some(code)) if code != HIDDEN || status == 404 => code,
         _ => format!("Http{status}"),
@@ -125,6 +137,14 @@ mod tests {
             ),
             (404, "<html>", ErrorKind::Rejected, "Http404"),
             (503, &hidden, ErrorKind::Unavailable, "Http503"),
+            (401, "<html>", ErrorKind::Denied, NOT_AUTHENTICATED),
+            (
+                409,
+                r#"{"code":"LockConflict"}"#,
+                ErrorKind::Busy,
+                "LockConflict",
+            ),
+            (409, r#"{"code":"Other"}"#, ErrorKind::Rejected, "Other"),
             (429, "", ErrorKind::Throttled, "Http429"),
             (412, r#"{"code":"Other"}"#, ErrorKind::Rejected, STALE_ETAG),
         ] {

@@ -130,7 +130,7 @@ fn interface(vnic: &Vnic) -> NetworkInterface {
     }
 }
 
-/// Whole names, and host labels, which match under any domain.
+/// Whole names, the display name first, and host labels, which match under any domain.
 fn names(machine: &Machine, wiring: &Wiring) -> (Vec<String>, Vec<String>) {
     // Only the VNICs in the cluster's VCN count, if it has any there.
     let is_inside = wiring.vnics.iter().any(|(_, in_vcn)| *in_vcn);

@@ -1,4 +1,4 @@
-//! The instance metadata service, which is asked only for instance principals.
+//! The instance metadata service, which is never asked through a proxy.
 
 use std::time::Duration;
 
@@ -17,20 +17,29 @@ pub(crate) struct Metadata {
 }
 
 /// Where the provider's own instance is.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Whereabouts {
     pub(crate) compartment_id: Option<String>,
     pub(crate) canonical_region_name: Option<String>,
     /// The key in the oldest regions, and the full name in others.
     pub(crate) region: Option<String>,
+    pub(crate) region_info: Option<RegionInfo>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RegionInfo {
+    pub(crate) realm_key: Option<String>,
+    pub(crate) realm_domain_component: Option<String>,
+    pub(crate) region_key: Option<String>,
 }
 
 impl Metadata {
     pub(crate) fn new(base: &str) -> Result<Self, ConfigError> {
         let failed = |error: String| ConfigError(format!("OCI_METADATA_BASE_URL: {error}"));
         let url = Url::parse(base).map_err(|error| failed(error.to_string()))?;
-        let http = client_for(&url).no_proxy().timeout(DEADLINE).build();
+        let http = client_for(&[url]).no_proxy().timeout(DEADLINE).build();
         Ok(Self {
             http: http.map_err(|error| failed(error.to_string()))?,
             base: base.to_owned(),

@@ -6,7 +6,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 /// Values by namespace and key.
-type DefinedTags = BTreeMap<String, BTreeMap<String, Value>>;
+pub(crate) type DefinedTags = BTreeMap<String, BTreeMap<String, Value>>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +33,7 @@ pub(crate) struct Attachment {
     pub vnic_id: Option<String>,
     /// A VNIC in a VLAN has none.
     pub subnet_id: Option<String>,
+    pub time_created: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -46,6 +47,8 @@ pub(crate) struct Vnic {
     pub ipv6_addresses: Option<Vec<String>>,
     pub hostname_label: Option<String>,
     pub skip_source_dest_check: Option<bool>,
+    /// A table of its own, which it uses in place of its subnet's.
+    pub route_table_id: Option<String>,
     pub defined_tags: Option<DefinedTags>,
 }
 

@@ -1,10 +1,14 @@
 //! Finds out where instances are connected. OCI has no call that lists VNICs, so each is read
 //! once and remembered.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
 
-use bulkhead_provider_core::cloud::{CloudError, Ticket};
+use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket};
 use futures::{StreamExt, TryStreamExt, stream};
+use prost_types::Timestamp;
 use tokio::time::Instant;
 
 use crate::{
@@ -19,6 +23,8 @@ const CONCURRENT_READS: usize = 8;
 /// Each page of a listing rereads a few of the VNICs that were read this long ago.
 const REREAD_AFTER: Duration = Duration::from_secs(300);
 const REREADS_PER_PAGE: usize = 5;
+/// How long Oracle's SDK allows for a new resource to show everywhere.
+const SHOWS_WITHIN: Duration = Duration::from_secs(240);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Freshness {
@@ -44,14 +50,19 @@ impl Oci {
         attachments.retain(|attachment| attachment.lifecycle_state == "ATTACHED");
         let subnets = attachments.iter().filter_map(|it| it.subnet_id.clone());
         let subnets = subnets.filter(|_| !self.profile.network_id.is_empty());
-        let vcns = read_visible(subnets.collect(), |id| async move {
+        let vcns = read_visible(subnets.collect(), &[], |id| async move {
             self.vcn_of(ticket, &id).await
         });
         let vcns = vcns.await?;
         let mut links = Links::new();
         for attachment in attachments {
             let vcn_id = attachment.subnet_id.and_then(|id| vcns.get(&id).cloned());
-            let link = attachment.vnic_id.map(|vnic_id| Link { vnic_id, vcn_id });
+            let is_new = attachment.time_created.as_deref().is_some_and(is_recent);
+            let link = attachment.vnic_id.map(|vnic_id| Link {
+                vnic_id,
+                vcn_id,
+                is_new,
+            });
             links
                 .entry(attachment.instance_id)
                 .or_default()
@@ -93,7 +104,9 @@ impl Oci {
             .collect();
         let now = Instant::now();
         let due = &due_for_rereading(ids.iter().filter_map(|id| self.vnics.peek(id)), now);
-        let vnics = read_visible(ids, |id| async move {
+        let new = links.iter().copied().flatten().filter(|link| link.is_new);
+        let new = Vec::from_iter(new.map(|link| link.vnic_id.as_str()));
+        let vnics = read_visible(ids, &new, |id| async move {
             let not_before = match freshness {
                 Freshness::Since(began) => Some(began),
                 Freshness::Remembered => due.contains(&id).then_some(now),
@@ -105,6 +118,14 @@ impl Oci {
             .await
         });
         let vnics = vnics.await?;
+        // A lookup is of one instance, and can be repeated sooner than a listing.
+        if let (Freshness::Since(_), Some(id)) =
+            (freshness, new.iter().find(|id| !vnics.contains_key(**id)))
+            && !vnics.values().any(|vnic| vnic.is_primary == Some(true))
+        {
+            let message = format!("{id} was just attached, and cannot be read yet");
+            return Err(CloudError::new(ErrorKind::Busy, "VnicNotReady", message));
+        }
         Ok(links
             .iter()
             .map(|links| self.wiring(links, &vnics))
@@ -127,10 +148,18 @@ impl Oci {
     }
 }
 
+fn is_recent(time: &str) -> bool {
+    let time = time.parse::<Timestamp>().ok();
+    let time = time.and_then(|time| SystemTime::try_from(time).ok());
+    time.is_some_and(|time| time.elapsed().unwrap_or_default() < SHOWS_WITHIN)
+}
+
 /// Reads each ID once. One that is hidden is left out, so that it harms no other instance; but
-/// if all are, the policy is at fault, and an empty answer would mislead.
+/// if all are, the policy is at fault, and an empty answer would mislead. One that is `new` is no
+/// sign of that.
 async fn read_visible<T, F>(
     mut ids: Vec<String>,
+    new: &[&str],
     read: impl Fn(String) -> F,
 ) -> Result<HashMap<String, T>, CloudError>
 where
@@ -151,6 +180,7 @@ where
     for (id, outcome) in reads.try_collect::<Vec<_>>().await? {
         match outcome {
             Ok(value) => drop(visible.insert(id, value)),
+            Err(_) if new.contains(&id.as_str()) => {}
             Err(error) => refusal = error.map(|error| needs_policy(error, READ_NETWORK, &id)),
         }
     }

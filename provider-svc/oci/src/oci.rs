@@ -68,6 +68,8 @@ pub(crate) struct Link {
     pub(crate) vnic_id: String,
     /// `None` if its subnet is hidden, or if no VCN is configured.
     pub(crate) vcn_id: Option<String>,
+    /// It is so new that OCI may not show the VNIC yet.
+    pub(crate) is_new: bool,
 }
 
 /// By instance ID.

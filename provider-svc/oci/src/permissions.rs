@@ -61,8 +61,9 @@ impl Oci {
                 Capability::Ipv4Routes,
                 UPDATE_ROUTE_TABLE,
                 "routes",
-                MANAGE_NETWORK,
+                MANAGE_ROUTES,
             ),
+            (Capability::Ipv4Routes, UPDATE_VNIC, "routes", USE_VNICS),
             (Capability::Tags, UPDATE_INSTANCE, "tagging", USE_INSTANCES),
             (
                 Capability::Terminate,
@@ -74,7 +75,7 @@ impl Oci {
         let enabled = writes.into_iter().filter(|write| self.can(write.0));
         checks.extend(enabled.map(|(_, action, duty, grant)| PermissionCheck {
             detail: "not tried: OCI has no dry run".to_owned(),
-            fix: format!("look for \"{grant}\" in the provider's policy"),
+            fix: format!("see that the provider's policy allows it to {grant}"),
             ..check(action, duty, Permission::Unspecified)
         }));
         checks

@@ -35,10 +35,24 @@ pub(crate) fn key_of(region: &str) -> Option<&'static str> {
     keys().find(|(_, name)| *name == region).map(|(key, _)| key)
 }
 
+/// The key of the realm that an OCID belongs to, such as `oc1`.
+pub(crate) fn realm(ocid: &str) -> Option<&str> {
+    ocid.split('.').nth(2)
+}
+
+/// A realm's domain as somebody gave it.
+pub(crate) fn domain(text: &str) -> Result<String, String> {
+    let plain = (text.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+    match plain && text.contains('.') {
+        true => Ok(text.to_ascii_lowercase()),
+        false => Err("not a realm's domain; use one like oraclecloud.com".to_owned()),
+    }
+}
+
 /// The domain of the realm that an OCID belongs to. It is never guessed, since signed requests
 /// go there.
 pub(crate) fn realm_domain(ocid: &str) -> Option<String> {
-    let number: u8 = ocid.split('.').nth(2)?.strip_prefix("oc")?.parse().ok()?;
+    let number: u8 = realm(ocid)?.strip_prefix("oc")?.parse().ok()?;
     Some(match number {
         1 => "oraclecloud.com".to_owned(),
         2 | 3 => "oraclegovcloud.com".to_owned(),

@@ -1,37 +1,37 @@
 //! Routes. OCI has no call for one rule: a write replaces a table's whole list.
 
 mod rules;
+mod write;
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bulkhead_proto::v1::Instance;
 use bulkhead_provider_core::{
-    cloud::routing::{Route, RouteEdit, RouteError, RouteTarget, Routing, Table},
+    cloud::routing::{Route, RouteEdit, RouteTarget, Routing, Table},
     cloud::{CloudError, ErrorKind, Ticket},
 };
-use futures::{StreamExt, future::try_join_all, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use ipnet::IpNet;
 use serde_json::json;
 use tokio::time::Instant;
 
-use self::rules::{Edit, NextHop, Rules};
+use self::{
+    rules::{Edit, NextHop, Rules},
+    write::Outcome,
+};
 use crate::{
     actions::{
-        GET_ROUTE_TABLE, GET_VCN, LIST_PRIVATE_IPS, MANAGE_NETWORK, READ_NETWORK,
-        UPDATE_ROUTE_TABLE, UPDATE_VNIC,
+        GET_PRIVATE_IP, GET_ROUTE_TABLE, GET_VCN, LIST_PRIVATE_IPS, READ_NETWORK, UPDATE_VNIC,
+        USE_VNICS,
     },
-    api::{Call, needs_policy},
-    http::STALE_ETAG,
+    api::{Call, if_visible, needs_policy},
     model::{PrivateIp, RouteTable, Vcn},
     oci::Oci,
-    writes::RACES,
 };
 
 const VCN_RANGES_KEPT: Duration = Duration::from_secs(300);
 const CONCURRENT_READS: usize = 8;
-
-type Outcome = Result<(), RouteError>;
 
 #[async_trait]
 impl Routing for Oci {
@@ -65,11 +65,31 @@ impl Routing for Oci {
                 Err(error) => outcomes[place] = Err(error.into()),
             }
         }
-        pending.sort_by_key(|(place, _)| matches!(changes[*place], RouteEdit::Create(..)));
+        // Removals, then replacements, then what needs room.
+        pending.sort_by_key(|(_, edit)| (edit.to.is_some(), edit.expected.is_none()));
         for (place, outcome) in self.write_what_fits(ticket, table_id, pending.into()).await {
             outcomes[place] = outcome;
         }
         outcomes
+    }
+
+    async fn dead_ends(
+        &self,
+        ticket: &Ticket,
+        table_id: &str,
+        suspects: &[&Route],
+    ) -> Result<Vec<IpNet>, CloudError> {
+        let table = self.read_table(ticket, table_id).await?;
+        let rules = Rules::new(&self.profile.cluster_id, table.route_rules);
+        let hops = (suspects.iter()).filter_map(|it| Some((it.destination, rules.next_hop(it)?)));
+        let reads = hops.map(|(destination, id)| async move {
+            let call = Call::get(GET_PRIVATE_IP, &["privateIps", id]);
+            let read = if_visible(self.api.send(ticket, &call).await);
+            read.map(|found| found.is_none().then_some(destination))
+        });
+        let reads = stream::iter(Vec::from_iter(reads)).buffered(CONCURRENT_READS);
+        let dead: Vec<_> = reads.try_collect().await?;
+        Ok(dead.into_iter().flatten().collect())
     }
 
     async fn enable_forwarding(
@@ -85,17 +105,19 @@ impl Routing for Oci {
         );
         let outcome = self.api.send(ticket, &call).await;
         self.vnics.forget(vnic_id);
-        (outcome.map(drop)).map_err(|error| needs_policy(error, MANAGE_NETWORK, vnic_id))
+        (outcome.map(drop)).map_err(|error| needs_policy(error, USE_VNICS, vnic_id))
     }
 }
 
 impl Oci {
+    async fn read_table(&self, ticket: &Ticket, id: &str) -> Result<RouteTable, CloudError> {
+        let path = ["routeTables", id];
+        let read = self.api.get(ticket, GET_ROUTE_TABLE, &path).await;
+        read.map_err(|error| needs_policy(error, READ_NETWORK, id))
+    }
+
     async fn table(&self, ticket: &Ticket, id: &str) -> Result<Table, CloudError> {
-        let table: RouteTable = (self
-            .api
-            .get(ticket, GET_ROUTE_TABLE, &["routeTables", id])
-            .await)
-            .map_err(|error| needs_policy(error, READ_NETWORK, id))?;
+        let table = self.read_table(ticket, id).await?;
         let (its_vcn, ours) = (&table.vcn_id, &self.profile.network_id);
         if !ours.is_empty() && its_vcn != ours {
             return Err(rejected(format!(
@@ -147,6 +169,7 @@ impl Oci {
         };
         let vnic_id = primary_vnic(instance)?;
         let read = async {
+            self.warn_of_own_table(vnic_id);
             let list = Call::get(LIST_PRIVATE_IPS, &["privateIps"]).with("vnicId", vnic_id);
             let all: Vec<PrivateIp> = self.api.list(ticket, &list).await?;
             let primary = all.into_iter().find(|ip| ip.is_primary == Some(true));
@@ -160,88 +183,18 @@ impl Oci {
         })))
     }
 
-    /// One write for all, unless OCI refuses what is in it: the table is then full, or some
-    /// target has just gone. Halving finds what does fit, in a number of writes that grows with
-    /// the logarithm of the edits.
-    async fn write_what_fits(
-        &self,
-        ticket: &Ticket,
-        table_id: &str,
-        mut pending: VecDeque<(usize, Edit)>,
-    ) -> Vec<(usize, Outcome)> {
-        let mut outcomes = Vec::new();
-        let (mut size, mut bad_edits) = (pending.len(), 0);
-        while !pending.is_empty() {
-            let count = size.min(pending.len());
-            let edits: Vec<_> = pending.iter().take(count).map(|(_, edit)| edit).collect();
-            let (settled, error) = match self.rewrite(ticket, table_id, &edits).await {
-                Ok(applied) => {
-                    outcomes.extend(pending.drain(..count).map(|(place, _)| place).zip(applied));
-                    continue;
-                }
-                Err(error) if is_about_the_rules(&error) && count > 1 => {
-                    size = count / 2;
-                    continue;
-                }
-                Err(error) if error.code == "LimitExceeded" => {
-                    let why = format!("{}; ask Oracle for more rules a table", error.message);
-                    (pending.len(), RouteError::TableFull(why))
-                }
-                // A second bad edit suggests that the fault is in a rule that is not ours.
-                Err(error) if is_about_the_rules(&error) && bad_edits == 0 => (1, error.into()),
-                Err(error) => (pending.len(), error.into()),
-            };
-            outcomes.extend(
-                pending
-                    .drain(..settled)
-                    .map(|(place, _)| (place, Err(error.clone()))),
+    /// Traffic from such a VNIC passes its subnet's table by, and with it our rules.
+    fn warn_of_own_table(&self, vnic_id: &str) {
+        let table = (self.vnics.peek(vnic_id)).and_then(|(_, vnic)| vnic.route_table_id);
+        if let Some(table) = table.filter(|id| !self.route_table_ids.contains(id)) {
+            tracing::warn!(
+                vnic = vnic_id,
+                table,
+                "the VNIC has a route table of its own, so its Node reaches no other Node's pods; \
+                 add that table to routeTables"
             );
-            (size, bad_edits) = (pending.len(), bad_edits + 1);
-        }
-        outcomes
-    }
-
-    /// One read-modify-write, begun again if somebody else writes in between.
-    async fn rewrite(
-        &self,
-        ticket: &Ticket,
-        table_id: &str,
-        edits: &[&Edit],
-    ) -> Result<Vec<Outcome>, CloudError> {
-        let path = ["routeTables", table_id];
-        let mut races = 0;
-        loop {
-            let read = (self
-                .api
-                .send(ticket, &Call::get(GET_ROUTE_TABLE, &path))
-                .await)
-                .map_err(|error| needs_policy(error, READ_NETWORK, table_id))?;
-            let before = Rules::new(
-                &self.profile.cluster_id,
-                read.json::<RouteTable>()?.route_rules,
-            );
-            let mut after = before.clone();
-            let outcomes = edits.iter().map(|edit| after.apply(edit)).collect();
-            if after == before {
-                return Ok(outcomes);
-            }
-            let call = Call::put(UPDATE_ROUTE_TABLE, &path, after.into_body()).guarded_by(&read)?;
-            match self.api.send(ticket, &call).await {
-                Ok(_) => return Ok(outcomes),
-                Err(error) if error.code == STALE_ETAG && races < RACES => races += 1,
-                Err(error) => return Err(needs_policy(error, MANAGE_NETWORK, table_id)),
-            }
         }
     }
-}
-
-fn is_about_the_rules(error: &CloudError) -> bool {
-    let codes = [
-        "LimitExceeded",
-        "InvalidParameter",
-        "RelatedResourceNotAuthorizedOrNotFound",
-    ];
-    codes.contains(&error.code.as_str())
 }
 
 fn primary_vnic(instance: &Instance) -> Result<&str, CloudError> {

@@ -2,9 +2,13 @@
 //! everything before a key's last slash: `bulkhead_internal/terminate-on-delete`.
 
 use bulkhead_provider_core::cloud::writes::Tags;
+use serde_json::json;
+
+use crate::model::DefinedTags;
 
 const CLUSTER_PREFIX: &str = "kubernetes_io/cluster/";
 const MAX_TAGS: usize = 10;
+const MAX_JSON_SIZE: usize = 5000;
 const MAX_KEY_LENGTH: usize = 100;
 const MAX_VALUE_LENGTH: usize = 256;
 
@@ -53,6 +57,14 @@ pub(crate) fn check_room(tags: &Tags) -> Result<(), String> {
         )),
         _ => Ok(()),
     }
+}
+
+/// A likely reason for a refusal. Oracle does not say how it counts, so no write is held back.
+pub(crate) fn too_large(free_form: &Tags, defined: &DefinedTags) -> Option<String> {
+    let size = json!(free_form).to_string().len() + json!(defined).to_string().len();
+    (size > MAX_JSON_SIZE).then(|| {
+        format!("its free-form and defined tags would be {size} bytes of JSON, and OCI allows 5 KB")
+    })
 }
 
 #[cfg(test)]

@@ -3,21 +3,18 @@
 use async_trait::async_trait;
 use bulkhead_provider_core::{
     cloud::writes::{InstanceChange, InstanceWrites, Tags, Targets, WriteError},
-    cloud::{CloudError, Ticket},
+    cloud::{CloudError, ErrorKind, Ticket},
 };
 use serde_json::json;
 
 use crate::{
     actions::{GET_INSTANCE, MANAGE_INSTANCES, TERMINATE_INSTANCE, UPDATE_INSTANCE, USE_INSTANCES},
-    api::{Call, needs_policy},
+    api::{Call, RACES, needs_policy},
     http::STALE_ETAG,
     model::Machine,
     oci::Oci,
     tags,
 };
-
-/// How often a read-modify-write starts again because somebody else wrote first.
-pub(crate) const RACES: usize = 4;
 
 #[async_trait]
 impl InstanceWrites for Oci {
@@ -72,7 +69,8 @@ impl Oci {
                 .api
                 .send(ticket, &Call::get(GET_INSTANCE, &path))
                 .await?;
-            let present = read.json::<Machine>()?.freeform_tags.unwrap_or_default();
+            let machine: Machine = read.json()?;
+            let present = machine.freeform_tags.unwrap_or_default();
             let wanted = changed(present.clone(), change);
             if wanted == present {
                 return Ok(());
@@ -85,6 +83,11 @@ impl Oci {
                 .await
             {
                 Err(error) if error.code == STALE_ETAG && races < RACES => races += 1,
+                Err(mut error) if error.kind == ErrorKind::Rejected => {
+                    let hint = tags::too_large(&wanted, &machine.defined_tags.unwrap_or_default());
+                    error.message.extend(hint.map(|hint| format!(" ({hint})")));
+                    return Err(error);
+                }
                 sent => return sent.map(drop),
             }
         }

@@ -22,14 +22,15 @@ pub(crate) enum Reply {
 }
 
 /// A status, a code and a message.
-pub(crate) struct Refusal(pub u16, pub &'static str, pub &'static str);
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal(pub u16, pub &'static str, pub &'static str);
 
 impl Refusal {
     pub(crate) fn wrong_path() -> Self {
         Self(404, "NotFound", "Not Found")
     }
 
-    fn hidden() -> Self {
+    pub fn hidden() -> Self {
         Self(
             404,
             "NotAuthorizedOrNotFound",
@@ -37,7 +38,15 @@ impl Refusal {
         )
     }
 
-    fn invalid(message: &'static str) -> Self {
+    pub fn no_private_ip() -> Self {
+        Self(
+            400,
+            "RelatedResourceNotAuthorizedOrNotFound",
+            "No such private IP.",
+        )
+    }
+
+    pub fn invalid(message: &'static str) -> Self {
         Self(400, "InvalidParameter", message)
     }
 }
@@ -52,6 +61,9 @@ pub(crate) fn serve(
     if tenancy.failing.contains(operation) {
         return Err(Refusal(500, "InternalServerError", "Internal error."));
     }
+    if let Some(place) = tenancy.refusals.iter().position(|(of, _)| *of == operation) {
+        return Err(tenancy.refusals.remove(place).1);
+    }
     if let Some(body) = tenancy.bodies.get(operation) {
         return Ok(Reply::Text(body.clone()));
     }
@@ -60,8 +72,9 @@ pub(crate) fn serve(
     }
     match operation {
         "Unknown" => return Err(Refusal::wrong_path()),
-        "Metadata" => return keys.metadata(request),
+        "Metadata" => return keys.metadata(tenancy, request),
         "CreateSecurityToken" => return keys.grant_token(tenancy, request),
+        "ExchangeToken" => return keys.exchange_token(tenancy, request),
         _ => keys.authenticate(&tenancy.sessions, request)?,
     }
     if !tenancy.admits() {
@@ -91,6 +104,10 @@ fn view(tenancy: &mut Tenancy, id: &str) -> Result<Value, Refusal> {
         "instance" => (tenancy.visible_instances().find(|it| it.id == id)).map(Instance::view),
         "vnic" => (tenancy.live_vnics().find(|(vnic, _)| vnic.id == id))
             .map(|(vnic, primary)| vnic.view(primary)),
+        "privateip" => (tenancy
+            .live_vnics()
+            .find(|(vnic, _)| vnic.private_ip_id() == id))
+        .map(|(vnic, _)| vnic.private_ip_view()),
         "subnet" => (tenancy.subnets.get(id)).map(|vcn| json!({"id": id, "vcnId": vcn})),
         "vcn" => (tenancy.subnets.values().any(|vcn| vcn == id))
             .then(|| json!({"id": id, "cidrBlock": VCN_CIDR, "cidrBlocks": [VCN_CIDR]})),
@@ -109,8 +126,7 @@ fn list(tenancy: &mut Tenancy, request: &Request) -> Result<Vec<Value>, Refusal>
         let wanted = required("vnicId")?;
         let (vnic, _) = (tenancy.live_vnics().find(|(vnic, _)| vnic.id == wanted))
             .ok_or_else(Refusal::hidden)?;
-        let ip = json!({"id": vnic.private_ip_id(), "vnicId": vnic.id, "ipAddress": vnic.private_ip, "isPrimary": true});
-        return Ok(vec![ip]);
+        return Ok(vec![vnic.private_ip_view()]);
     }
     let (compartment, only) = (required("compartmentId")?, request.param("instanceId"));
     let instances = (tenancy.visible_instances())

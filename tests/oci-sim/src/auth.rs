@@ -1,4 +1,5 @@
-//! Keys, signatures, and the metadata and token services behind instance principals.
+//! Keys, signatures, and the metadata and token services behind instance principals and
+//! workload identity.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -15,7 +16,7 @@ use rcgen::{
 use serde_json::{Value, json};
 
 use crate::api::{Refusal, Reply};
-use crate::{COMPARTMENT, REGION, Request, TENANCY, Tenancy, USER};
+use crate::{OAUTH_CLIENT, Request, SERVICE_ACCOUNT_TOKEN, TENANCY, Tenancy, USER};
 
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
@@ -72,16 +73,15 @@ impl Keys {
         verify(request, key, &["host"]).ok_or_else(not_authenticated)
     }
 
-    pub(crate) fn metadata(&self, request: &Request) -> Result<Reply, Refusal> {
+    pub(crate) fn metadata(&self, tenancy: &Tenancy, request: &Request) -> Result<Reply, Refusal> {
         if request.header("authorization") != Some("Bearer Oracle") {
             return Err(not_authenticated());
         }
-        let own =
-            json!({"compartmentId": COMPARTMENT, "region": "phx", "canonicalRegionName": REGION});
+        let own = &tenancy.own_instance;
         Ok(Reply::Text(
             match request.target.trim_start_matches("/opc/v2/") {
                 "instance/" => own.to_string(),
-                "instance/region" => "phx".to_owned(),
+                "instance/region" => own["region"].as_str().unwrap_or_default().to_owned(),
                 "identity/cert.pem" => self.leaf.pem(),
                 "identity/key.pem" => self.instance.serialize_pem(),
                 "identity/intermediate.pem" => self.intermediate.pem(),
@@ -115,23 +115,55 @@ impl Keys {
         let public_key = decode(&body["publicKey"])
             .filter(|_| is_instance)
             .ok_or_else(not_authenticated)?;
-
-        let (now, serial) = (SystemTime::now(), tenancy.requests.len());
-        let expiry = now + tenancy.token_lifetime;
-        let seconds = |time: SystemTime| {
-            time.duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_secs()
-        };
-        let claims =
-            json!({"iat": seconds(now), "exp": seconds(expiry), "jti": serial.to_string()});
-        let parts = [json!({"alg": "RS256"}), claims, json!("unchecked")];
-        let token = parts
-            .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
-            .join(".");
-        tenancy.sessions.insert(token.clone(), (public_key, expiry));
-        Ok(Reply::Resource(json!({ "token": token })))
+        Ok(new_token(tenancy, public_key))
     }
+
+    /// An identity domain's token exchange. Its caller gives a client's secret, or signs.
+    pub(crate) fn exchange_token(
+        &self,
+        tenancy: &mut Tenancy,
+        request: &Request,
+    ) -> Result<Reply, Refusal> {
+        let (id, secret) = OAUTH_CLIENT;
+        let basic = format!("Basic {}", STANDARD.encode(format!("{id}:{secret}")));
+        if request.header("authorization") != Some(&basic) {
+            self.authenticate(&tenancy.sessions, request)?;
+        }
+        let form = BTreeMap::from_iter(form_urlencoded::parse(request.body.as_bytes()));
+        let expected = [
+            (
+                "grant_type",
+                "urn:ietf:params:oauth:grant-type:token-exchange",
+            ),
+            ("requested_token_type", "urn:oci:token-type:oci-rpst"),
+            ("subject_token_type", "jwt"),
+            ("subject_token", SERVICE_ACCOUNT_TOKEN),
+        ];
+        let is_proper = request.header("content-type") == Some("application/x-www-form-urlencoded")
+            && form.contains_key("res_type")
+            && (expected.iter()).all(|(name, value)| form.get(*name).is_some_and(|it| it == value));
+        let public_key = (form.get("public_key").filter(|_| is_proper))
+            .and_then(|key| STANDARD.decode(key.as_bytes()).ok())
+            .ok_or(Refusal::invalid("The request is not a token exchange."))?;
+        Ok(new_token(tenancy, public_key))
+    }
+}
+
+fn new_token(tenancy: &mut Tenancy, public_key: Vec<u8>) -> Reply {
+    let (now, serial) = (SystemTime::now(), tenancy.requests.len());
+    let expiry = now + tenancy.token_lifetime;
+    let seconds = |time: SystemTime| {
+        time.duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs()
+    };
+    let claims = json!({"iat": seconds(now), "exp": seconds(expiry), "jti": serial.to_string()});
+    let parts = [json!({"alg": "RS256"}), claims, json!("unchecked")];
+    let token = parts
+        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
+        .join(".");
+    tenancy.sessions.insert(token.clone(), (public_key, expiry));
+    Reply::Resource(json!({ "token": token }))
 }
 
 fn verify(request: &Request, public_key: &[u8], also_required: &[&str]) -> Option<()> {

@@ -1,7 +1,9 @@
 //! Starts the simulator, and lets a test change the tenancy behind the API's back.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
@@ -41,6 +43,10 @@ impl Oci {
             shared,
             server: Arc::new(server),
         })
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.server.address
     }
 
     pub fn url(&self) -> String {
@@ -149,6 +155,15 @@ impl Oci {
     }
 }
 
+fn latency(tenancy: &Tenancy, request: &Request) -> Duration {
+    let limit = request.param("limit").and_then(|limit| limit.parse().ok());
+    let is_slow = request.operation == "ListInstances" && limit > Some(tenancy.prompt_page_size);
+    match is_slow {
+        true => Duration::from_secs(30),
+        false => tenancy.latency,
+    }
+}
+
 async fn serve(State(shared): State<Shared>, parts: Parts, body: Bytes) -> Response {
     let mut request = Request::new(&parts, &body);
     let (response, serial, latency) = {
@@ -156,8 +171,9 @@ async fn serve(State(shared): State<Shared>, parts: Parts, body: Bytes) -> Respo
         tenancy.finish_terminations();
         let response = api::serve(tenancy, shared.keys, &request).into_response();
         request.status = response.status().as_u16();
+        let latency = latency(tenancy, &request);
         tenancy.requests.push(request);
-        (response, tenancy.requests.len(), tenancy.latency)
+        (response, tenancy.requests.len(), latency)
     };
     tokio::time::sleep(latency).await;
     ([("opc-request-id", format!("{serial:032X}"))], response).into_response()

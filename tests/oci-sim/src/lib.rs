@@ -3,11 +3,14 @@
 
 mod api;
 mod auth;
+mod gateway;
 mod handle;
 mod request;
 mod resources;
 mod tenancy;
 
+pub use api::Refusal;
+pub use gateway::Gateway;
 pub use handle::Oci;
 pub use request::Request;
 pub use resources::{Instance, RouteTable, Vnic};
@@ -16,6 +19,10 @@ pub use tenancy::Tenancy;
 pub const REGION: &str = "us-phoenix-1";
 pub const TENANCY: &str = "ocid1.tenancy.oc1..lab";
 pub const USER: &str = "ocid1.user.oc1..provider";
+/// The ID and secret of the application that may exchange tokens in the identity domain.
+pub const OAUTH_CLIENT: (&str, &str) = ("provider", "swordfish");
+/// The service account token that the identity domain trusts.
+pub const SERVICE_ACCOUNT_TOKEN: &str = "header.claims.signature";
 /// The compartment of new instances.
 pub const COMPARTMENT: &str = "ocid1.compartment.oc1..cluster";
 /// The VCN of [`SUBNET`] and [`ROUTE_TABLE`].

@@ -64,6 +64,7 @@ fn operation(method: &str, path: &str) -> &'static str {
     match (method, &path.split('/').skip(1).collect::<Vec<_>>()[..]) {
         ("GET", ["opc", "v2", ..]) => "Metadata",
         ("POST", ["v1", "x509"]) => "CreateSecurityToken",
+        ("POST", ["oauth2", "v1", "token"]) => "ExchangeToken",
         (_, ["20160918", resource @ ..]) => match (method, resource) {
             ("GET", ["instances"]) => "ListInstances",
             ("GET", ["instances", _]) => "GetInstance",
@@ -73,6 +74,7 @@ fn operation(method: &str, path: &str) -> &'static str {
             ("GET", ["vnics", _]) => "GetVnic",
             ("PUT", ["vnics", _]) => "UpdateVnic",
             ("GET", ["privateIps"]) => "ListPrivateIps",
+            ("GET", ["privateIps", _]) => "GetPrivateIp",
             ("GET", ["subnets", _]) => "GetSubnet",
             ("GET", ["vcns", _]) => "GetVcn",
             ("GET", ["routeTables", _]) => "GetRouteTable",

@@ -19,6 +19,11 @@ pub struct Instance {
     pub state: String,
     pub availability_domain: String,
     pub tags: BTreeMap<String, String>,
+    pub defined_tags: Value,
+    /// Its cloud-init, which every read and listing carries.
+    pub user_data: String,
+    /// When its VNICs were attached, in RFC 3339.
+    pub attached_at: String,
     /// The primary one first.
     pub vnics: Vec<Vnic>,
 }
@@ -32,6 +37,8 @@ pub struct Vnic {
     pub public_ip: Option<Ipv4Addr>,
     pub ipv6_addresses: Vec<String>,
     pub skip_source_dest_check: bool,
+    /// A table of its own, in place of its subnet's.
+    pub route_table: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +58,9 @@ impl Instance {
             state: "RUNNING".into(),
             availability_domain: format!("Uocm:PHX-AD-{}", serial % 3 + 1),
             tags: [(CLUSTER_TAG.into(), "owned".into())].into(),
+            defined_tags: json!({}),
+            user_data: "I2Nsb3VkLWNvbmZpZwo=".into(),
+            attached_at: CREATED.into(),
             vnics: vec![Vnic {
                 id: format!("ocid1.vnic.oc1.phx.{serial:020}"),
                 subnet: SUBNET.into(),
@@ -59,6 +69,7 @@ impl Instance {
                 public_ip: None,
                 ipv6_addresses: Vec::new(),
                 skip_source_dest_check: false,
+                route_table: None,
             }],
         }
     }
@@ -84,7 +95,8 @@ impl Instance {
             "lifecycleState": self.state,
             "timeCreated": CREATED,
             "freeformTags": self.tags,
-            "definedTags": {},
+            "definedTags": self.defined_tags,
+            "metadata": {"user_data": self.user_data},
             "preemptibleInstanceConfig": null,
         })
     }
@@ -101,7 +113,7 @@ impl Instance {
                 "subnetId": vnic.subnet,
                 "nicIndex": 0,
                 "lifecycleState": if self.is_terminated() { "DETACHED" } else { "ATTACHED" },
-                "timeCreated": CREATED,
+                "timeCreated": self.attached_at,
             })
         })
     }
@@ -111,6 +123,10 @@ impl Vnic {
     /// The OCID of its primary private IP, which is what a route rule points at.
     pub fn private_ip_id(&self) -> String {
         self.id.replace(".vnic.", ".privateip.")
+    }
+
+    pub(crate) fn private_ip_view(&self) -> Value {
+        json!({"id": self.private_ip_id(), "vnicId": self.id, "ipAddress": self.private_ip, "isPrimary": true})
     }
 
     pub(crate) fn view(&self, is_primary: bool) -> Value {
@@ -125,6 +141,7 @@ impl Vnic {
             "publicIp": self.public_ip,
             "ipv6Addresses": self.ipv6_addresses,
             "skipSourceDestCheck": self.skip_source_dest_check,
+            "routeTableId": self.route_table,
             "timeCreated": CREATED,
         })
     }

@@ -5,10 +5,13 @@ use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::auth::Sessions;
-use crate::{Instance, OTHER_SUBNET, ROUTE_TABLE, Request, RouteTable, SUBNET, VCN, Vnic};
+use crate::{
+    COMPARTMENT, Instance, OTHER_SUBNET, REGION, ROUTE_TABLE, Refusal, Request, RouteTable, SUBNET,
+    VCN, Vnic,
+};
 
 const SHUTDOWN_TIME: Duration = Duration::from_millis(200);
 
@@ -24,15 +27,26 @@ pub struct Tenancy {
     pub hidden: BTreeSet<String>,
     /// Operations that fail with 500.
     pub failing: BTreeSet<String>,
+    /// Each is the answer to one request of its operation, in order.
+    pub refusals: Vec<(&'static str, Refusal)>,
     /// Operations that do nothing, and answer 200 with this body.
     pub bodies: BTreeMap<String, String>,
     /// Operations that do nothing, and answer 200 with this many MiB of blanks.
     pub floods: BTreeMap<String, usize>,
     /// The most items on a page, whatever is asked.
     pub page_size: usize,
+    /// Asking for more instances on a page than this takes half a minute.
+    pub prompt_page_size: usize,
     /// Whether an empty page comes before each other one.
     pub empty_pages: bool,
     pub rules_per_table: usize,
+    /// The answer to too many rules. Oracle does not say which it is.
+    pub table_full: Refusal,
+    /// The answer to a table with a rule whose private IP is gone; nor does it say this. With
+    /// `None`, such a rule can be sent back, though not added.
+    pub dead_rule: Option<Refusal>,
+    /// What the metadata service says of the instance that asks.
+    pub own_instance: Value,
     pub token_lifetime: Duration,
     /// Added to every reply.
     pub latency: Duration,
@@ -66,11 +80,26 @@ impl Tenancy {
             route_tables: [(ROUTE_TABLE.into(), table)].into(),
             hidden: BTreeSet::new(),
             failing: BTreeSet::new(),
+            refusals: Vec::new(),
             bodies: BTreeMap::new(),
             floods: BTreeMap::new(),
             page_size: 100,
+            prompt_page_size: usize::MAX,
             empty_pages: false,
             rules_per_table: 200,
+            table_full: Refusal(400, "LimitExceeded", "The table has too many rules."),
+            dead_rule: Some(Refusal::no_private_ip()),
+            own_instance: json!({
+                "compartmentId": COMPARTMENT,
+                "region": "phx",
+                "canonicalRegionName": REGION,
+                "regionInfo": {
+                    "realmKey": "oc1",
+                    "realmDomainComponent": "oraclecloud.com",
+                    "regionKey": "PHX",
+                    "regionIdentifier": REGION,
+                },
+            }),
             token_lifetime: Duration::from_secs(1200),
             latency: Duration::ZERO,
             requests: Vec::new(),

@@ -10,7 +10,10 @@ use aws_lc_rs::{
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bulkhead_provider_core::cloud::{CloudError, ErrorKind};
-use reqwest::{Request, header::HeaderValue};
+use reqwest::{
+    Request,
+    header::{CONTENT_TYPE, HeaderValue},
+};
 use url::Position;
 
 const TARGET: &str = "(request-target)";
@@ -81,9 +84,13 @@ impl Signer {
         if matches!(method.as_str(), "post" | "put" | "patch") {
             let body = request.body().and_then(|body| body.as_bytes());
             let body = body.unwrap_or_default();
+            let kind = (request.headers().get(CONTENT_TYPE)).and_then(|kind| kind.to_str().ok());
             signed.extend([
                 ("content-length", body.len().to_string()),
-                ("content-type", "application/json".to_owned()),
+                (
+                    "content-type",
+                    kind.unwrap_or("application/json").to_owned(),
+                ),
                 ("x-content-sha256", STANDARD.encode(digest(&SHA256, body))),
             ]);
         }

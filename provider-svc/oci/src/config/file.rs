@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use bulkhead_provider_core::cloud::config::{ConfigError, ConfigFile, unknown_name};
-use serde::{Deserialize, de::IgnoredAny};
-use serde_saphyr::Error;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_saphyr::{DuplicateKeyPolicy, Error};
 
 const KEYS: &[&str] = &[
     "auth",
@@ -79,18 +82,28 @@ struct AuthKeys {
 impl CloudConfig {
     /// The file's settings, and warnings about it.
     pub(super) fn parse(file: &ConfigFile) -> Result<(Self, Vec<String>), ConfigError> {
-        let config: Option<Self> = serde_saphyr::from_str(&file.text).map_err(|error| {
+        let config: Option<Self> = read(file).map_err(|error| {
             let line = error.location().map(|at| format!(", line {}", at.line()));
             let (name, line) = (&file.name, line.unwrap_or_default());
             ConfigError(format!("{name}{line}: {}", problem(&error)))
         })?;
-        Ok((config.unwrap_or_default(), warnings(file)))
+        let config = config.unwrap_or_default();
+        let warnings = warnings(file, &config);
+        Ok((config, warnings))
     }
+}
+
+/// A key may repeat only where it is not read, as a regional subnet does in `securityLists`.
+fn read<T: DeserializeOwned>(file: &ConfigFile) -> Result<T, Error> {
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::PassThrough };
+    serde_saphyr::from_str_with_options(&file.text, options)
 }
 
 fn problem(error: &Error) -> &'static str {
     match error.without_snippet() {
-        Error::DuplicateMappingKey { .. } => "a key is given twice in this YAML; remove one",
+        Error::Message { msg, .. } if msg.starts_with("duplicate field") => {
+            "a key is given twice in this YAML; remove one"
+        }
         Error::MultipleDocuments { .. } => "the file has several YAML documents; keep one",
         Error::Unexpected { .. } | Error::InvalidScalar { .. } | Error::SerdeInvalidType { .. } => {
             "malformed YAML: the wrong kind of value; check its indentation, brackets and booleans"
@@ -99,9 +112,9 @@ fn problem(error: &Error) -> &'static str {
     }
 }
 
-fn warnings(file: &ConfigFile) -> Vec<String> {
-    let top: KeysOnly = serde_saphyr::from_str(&file.text).unwrap_or_default();
-    let AuthKeys { auth } = serde_saphyr::from_str(&file.text).unwrap_or_default();
+fn warnings(file: &ConfigFile, config: &CloudConfig) -> Vec<String> {
+    let top: KeysOnly = read(file).unwrap_or_default();
+    let AuthKeys { auth } = read(file).unwrap_or_default();
     let mut warnings = Vec::new();
     for (keys, known, kind) in [
         (&top, KEYS, "key"),
@@ -122,6 +135,22 @@ fn warnings(file: &ConfigFile) -> Vec<String> {
     if top.contains_key("rateLimiter") {
         warnings.push(
             "rateLimiter is ignored; size the budget with --read-share and --write-share"
+                .to_owned(),
+        );
+    }
+    for key in ["metrics", "tags"]
+        .into_iter()
+        .filter(|key| top.contains_key(*key))
+    {
+        warnings.push(format!(
+            "{key} is ignored; only Oracle's controller and CSI driver read it"
+        ));
+    }
+    if (config.load_balancer.as_ref()).is_some_and(|it| it.disabled != Some(true)) {
+        warnings.push(
+            "loadBalancer is active, but Bulkhead serves no Service of type LoadBalancer. See \
+             \"Keeping Oracle's controller for load balancers\" in docs/oci.md, or set \
+             loadBalancer.disabled: true"
                 .to_owned(),
         );
     }

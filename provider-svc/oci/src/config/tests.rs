@@ -36,6 +36,7 @@ vcn: ocid1.vcn.oc1.phx.v
 routeTables:
   - ocid1.routetable.oc1.phx.r
 loadBalancer:
+  disabled: true
   subnet1: ocid1.subnet.oc1.phx.s
   securityLists: {{a: b}}
 "
@@ -70,6 +71,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         format!("\u{feff}---\n# note\n{}", file()),
         file().replace("us-phoenix-1", "\"PHX\" # note"),
         file().replace("SECRET", "007"),
+        file().replace("{a: b}", "\n    a: b\n    a: b"),
         file().replace("key: |", "key: >"),
         file().replace("\ncompartment", "\n    OCI_API_KEY\ncompartment"),
     ] {
@@ -82,11 +84,25 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
     let key_line = &format!("    {}\n", KEY.0.lines().nth(2).unwrap());
     for (from, to, expected) in [
         (
-            "compartment: ocid1.compartment.oc1..c\n",
+            "  tenancy: ocid1.tenancy.oc1..t\n",
             "",
-            "compartment is missing",
+            "auth.tenancy is missing",
         ),
-        ("  region: us-phoenix-1\n", "", "auth.region is missing"),
+        ("us-phoenix-1", "SECRET", "auth.region: not a region"),
+        ("  user:", "  region: SECRET\n  user:", "given twice"),
+        (
+            "  disabled: true\n",
+            "",
+            "Keeping Oracle's controller for load balancers",
+        ),
+        ("vcn:", "tags: {}\nvcn:", "tags is ignored"),
+        ("vcn:", "metrics: {}\nvcn:", "metrics is ignored"),
+        ("{a: b}", "{a: b, a: c}\nvnc: x", "nearest known one is vcn"),
+        (
+            "vcn:",
+            "useWorkloadIdentity: true\nuseInstancePrincipals: true\nvcn:",
+            "keep one",
+        ),
         ("ocid1.user.oc1..u", "SECRET", "auth.user: not the OCID"),
         (key_line.as_str(), "", "auth.key: not an RSA key"),
         (
@@ -106,7 +122,11 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
             "wrong kind of value",
         ),
         ("vcn:", "compartment: SECRET\nvcn:", "given twice"),
-        ("vcn:", "useWorkloadIdentity: true\nvcn:", "not supported"),
+        (
+            "vcn:",
+            "useWorkloadIdentity: true\nvcn:",
+            "OCI_WORKLOAD_IDENTITY_DOMAIN_URL",
+        ),
         (
             "routeTables:",
             "routetables:",
@@ -125,11 +145,37 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
 }
 
 #[test]
+fn a_bad_variable_is_named() {
+    let file = ConfigFile::decode("oci.yaml".into(), file().as_bytes());
+    for (name, value, cause) in [
+        (
+            "OCI_DEFAULT_REALM",
+            "host.example/path",
+            "not a realm's domain",
+        ),
+        (
+            "OCI_SDK_AUTH_CLIENT_REGION_URL",
+            "ftp://host.example",
+            "not a URL",
+        ),
+        (CA_FILE, "missing.pem", "No such file"),
+        (CA_FILE, "Cargo.toml", "not a file of certificates"),
+    ] {
+        let variable = |asked: &str| (asked == name).then(|| value.to_owned());
+        let error = Settings::combine(Overrides::default(), &file, variable)
+            .err()
+            .unwrap()
+            .0;
+        assert!(error.starts_with(name) && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn deprecated_spellings_and_the_balancers_subnet_still_count() {
     let old = "auth: {useInstancePrincipals: true, compartment: ocid1.tenancy.oc1..t, regionKey: PHX}\n\
         loadBalancer: {subnet1: ocid1.subnet.oc1.phx.s}";
     let settings = load(old).unwrap();
-    assert!(matches!(settings.identity, Identity::Instance { .. }));
+    assert!(matches!(settings.identity, Identity::Instance));
     assert_eq!(settings.compartment.unwrap().value, "ocid1.tenancy.oc1..t");
     assert_eq!(settings.region_key.unwrap(), "phx");
     assert_eq!(settings.vcn_subnet.unwrap(), "ocid1.subnet.oc1.phx.s");

@@ -58,6 +58,18 @@ impl<'a> Rules<'a> {
         })
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.rules.len()
+    }
+
+    /// The private IP of one of our routes, while that is as it was seen.
+    pub(super) fn next_hop(&self, route: &Route) -> Option<&str> {
+        let holds = |rule: &&Rule| destination(rule) == Some(route.destination);
+        let rule = self.rules.iter().find(holds)?;
+        let target = RouteTarget::Instance(self.our_mark(rule)?.instance_id.to_owned());
+        text(rule, "networkEntityId").filter(|_| target == route.target)
+    }
+
     /// A rule made without a cluster ID could be that of any cluster that has none.
     pub(super) fn all_ours_name_the_cluster(&self) -> bool {
         let mut marks = self.rules.iter().filter_map(|rule| self.our_mark(rule));

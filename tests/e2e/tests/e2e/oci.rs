@@ -1,9 +1,12 @@
 //! What is particular to Oracle Cloud.
 
 mod cluster;
+mod environments;
 mod reads;
+mod refusals;
 mod sdk;
 mod settings;
+mod tables;
 mod writes;
 
 use anyhow::Result;

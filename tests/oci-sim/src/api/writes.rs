@@ -38,6 +38,11 @@ pub(super) fn serve(tenancy: &mut Tenancy, request: &Request) -> Result<Reply, R
                 tenancy.terminating.push((Instant::now(), id.to_owned()));
                 return Ok(Reply::Done);
             }
+            let size =
+                body["freeformTags"].to_string().len() + instance.defined_tags.to_string().len();
+            if size > 5 * 1024 {
+                return Err(Refusal::invalid("Invalid tags."));
+            }
             instance.tags = tags(&body["freeformTags"])?;
         }
     }
@@ -61,12 +66,9 @@ fn replace_rules(tenancy: &mut Tenancy, id: &str, rules: &Value) -> Result<(), R
         .as_array()
         .ok_or(Refusal::invalid("routeRules is required."))?;
     if rules.len() > tenancy.rules_per_table {
-        return Err(Refusal(
-            400,
-            "LimitExceeded",
-            "The table has too many rules.",
-        ));
+        return Err(tenancy.table_full);
     }
+    let held = tenancy.route_tables[id].targets();
     let mut destinations = BTreeSet::new();
     for rule in rules {
         let destination = rule["destination"]
@@ -79,15 +81,13 @@ fn replace_rules(tenancy: &mut Tenancy, id: &str, rules: &Value) -> Result<(), R
         }
         let target = rule["networkEntityId"].as_str().unwrap_or_default();
         if target.starts_with("ocid1.privateip.") {
-            let gone = Refusal(
-                400,
-                "RelatedResourceNotAuthorizedOrNotFound",
-                "No such private IP.",
-            );
-            let (vnic, _) = (tenancy
-                .live_vnics()
-                .find(|(vnic, _)| vnic.private_ip_id() == target))
-            .ok_or(gone)?;
+            let dead_rule = tenancy.dead_rule;
+            let found = (tenancy.live_vnics()).find(|(vnic, _)| vnic.private_ip_id() == target);
+            let vnic = match (found, dead_rule) {
+                (Some((vnic, _)), _) => vnic,
+                (None, None) if held.get(destination).is_some_and(|it| it == target) => continue,
+                (None, refusal) => return Err(refusal.unwrap_or_else(Refusal::no_private_ip)),
+            };
             if !vnic.skip_source_dest_check || destination.contains(':') {
                 return Err(Refusal::invalid(
                     "The private IP cannot be this rule's target.",

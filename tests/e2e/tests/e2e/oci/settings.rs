@@ -30,8 +30,8 @@ async fn a_bad_file_stops_the_start_with_the_cause_and_no_secret() -> Result<()>
             "auth.key: not an RSA key",
         ),
         (
-            launch(good.replacen("compartment: ", "# ", 1)),
-            "compartment is missing",
+            launch(good.replacen("tenancy: ", "# ", 1)),
+            "auth.tenancy is missing",
         ),
         (launch(good.replace("key: |", "key: [")), "malformed YAML"),
         (launch(good.replace("\n    ", "\n  ")), "line 10"),
@@ -99,7 +99,7 @@ async fn an_instance_principal_finds_its_place_and_renews_its_token() -> Result<
         tenancy.revoke_tokens();
         tenancy.token_lifetime = Duration::from_secs(6);
     });
-    provider.unknown(by_id(&id)).await?;
+    provider.found(by_id(&id)).await?;
     eventually("a third token", async || {
         provider.found(by_id(&id)).await?;
         ensure!(oci.calls(NEW_TOKEN) >= 3);
@@ -117,7 +117,7 @@ async fn an_instance_principal_finds_its_place_and_renews_its_token() -> Result<
     oci.with(|tenancy| tenancy.failing.insert("Metadata".into()));
     let printed = refusal(launch).await?;
     assert!(
-        printed.contains("Set auth.region and compartment"),
+        printed.contains("the metadata service decides the region"),
         "{printed}"
     );
     Ok(())

@@ -13,11 +13,11 @@ use crate::ask::{Asker, route};
 
 const PUT_RULES: &str = "UpdateRouteTable";
 
-fn cidr(number: usize) -> String {
+pub(super) fn cidr(number: usize) -> String {
     format!("10.244.{number}.0/24")
 }
 
-fn routes_to(instances: &[Instance]) -> Vec<WantedRoute> {
+pub(super) fn routes_to(instances: &[Instance]) -> Vec<WantedRoute> {
     let numbered = instances.iter().enumerate();
     numbered
         .map(|(number, it)| route(&cidr(number), &it.id))
@@ -25,7 +25,7 @@ fn routes_to(instances: &[Instance]) -> Vec<WantedRoute> {
 }
 
 /// The destinations that failed, each with its problem.
-fn problems(results: &[SyncRoutesResponse]) -> Vec<(String, RouteProblem)> {
+pub(super) fn problems(results: &[SyncRoutesResponse]) -> Vec<(String, RouteProblem)> {
     let failed = results.iter().filter(|result| result.error.is_some());
     let mut problems: Vec<_> = failed
         .map(|it| (it.destination.clone(), it.problem()))
