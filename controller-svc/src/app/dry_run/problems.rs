@@ -54,13 +54,16 @@ pub(super) fn find(survey: &Survey) -> Vec<Problem> {
     problems
 }
 
-/// A joining Node whose instance is found is about to be ours.
+/// A joining Node may yet be ours, unless its instance is known to be missing.
 fn no_node_ours(survey: &Survey) -> Option<Problem> {
     let (identity, total) = (&survey.cloud.identity, survey.nodes.len());
     let mut causes = BTreeMap::<_, usize>::new();
     for (node, sight) in &survey.nodes {
         let cause = match (&node.class, sight) {
-            (Class::Ours, _) | (Class::Joining, Sight::Found(_) | Sight::Named) => return None,
+            (Class::Ours, _)
+            | (Class::Joining, Sight::Found(_) | Sight::Named | Sight::Unanswered(_)) => {
+                return None;
+            }
             (Class::Foreign(why), _) => {
                 let (setting, fix) = fix_for_foreign(why);
                 (why.to_string(), setting, fix)

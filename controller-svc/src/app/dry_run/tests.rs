@@ -163,6 +163,19 @@ fn what_leaves_every_duty_working_is_at_most_a_warning() {
 }
 
 #[test]
+fn a_cloud_that_does_not_answer_is_not_blamed_on_a_setting() {
+    for class in [Class::Ours, Class::Joining] {
+        let summary = Summary::of(with_nodes(healthy(""), |node, sight| {
+            (node.class, *sight) = (class.clone(), Sight::Unanswered("throttled".into()));
+        }));
+        let codes = Vec::from_iter(summary.problems.iter().map(|it| it.code));
+        assert_eq!(codes, ["unanswered"]);
+        let unchecked = &summary.coverage.duties[0].unchecked_because[0];
+        assert_eq!((&*unchecked.reason, unchecked.count), ("throttled", 2));
+    }
+}
+
+#[test]
 fn a_job_that_still_fails_is_a_problem_and_leaves_its_node_unchecked() {
     let mut survey = healthy(ROUTES);
     let work = ("route", Some("n2".into()));
