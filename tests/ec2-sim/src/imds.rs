@@ -1,4 +1,4 @@
-//! A stand-in for one instance's metadata service, version 2 only.
+//! A stand-in for one instance's metadata service, and for the container endpoint.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,13 +13,26 @@ use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 
 use crate::server::Server;
-use crate::{ACCOUNT, INSTANCE_ACCESS_KEY, Instance};
+use crate::{ACCOUNT, CONTAINER_ACCESS_KEY, INSTANCE_ACCESS_KEY, Instance};
 
 const TOKEN: &str = "imds-session-token";
 const TTL_HEADER: &str = "x-aws-ec2-metadata-token-ttl-seconds";
 const MAC: &str = "02:00:00:00:00:01";
+const CONTAINER_PATH: &str = "/v1/credentials";
+
+/// What becomes of a request for an IMDSv2 token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tokens {
+    /// It is granted, and nothing is served without one.
+    Required,
+    /// It gets this status, from a service that speaks only version 1.
+    Refused(u16),
+    /// Its reply never arrives, as beyond the hop limit. Version 1 works.
+    Lost,
+}
 
 struct Metadata {
+    tokens: Tokens,
     pages: BTreeMap<String, String>,
     requests: Vec<String>,
 }
@@ -33,6 +46,7 @@ pub struct Imds {
 impl Imds {
     pub fn start(instance: &Instance) -> io::Result<Self> {
         let metadata = Arc::new(Mutex::new(Metadata {
+            tokens: Tokens::Required,
             pages: pages(instance),
             requests: vec![],
         }));
@@ -46,6 +60,15 @@ impl Imds {
 
     pub fn url(&self) -> String {
         format!("http://{}", self.server.address)
+    }
+
+    /// For `AWS_CONTAINER_CREDENTIALS_FULL_URI`.
+    pub fn container_url(&self) -> String {
+        self.url() + CONTAINER_PATH
+    }
+
+    pub fn set_tokens(&self, tokens: Tokens) {
+        self.metadata.lock().tokens = tokens;
     }
 
     /// Each request so far, as in `GET /latest/meta-data/instance-id`.
@@ -63,6 +86,13 @@ impl Imds {
     }
 }
 
+fn credentials(access_key: &str) -> String {
+    let expiry = humantime::format_rfc3339_seconds(SystemTime::now() + Duration::from_secs(21_600));
+    format!(
+        r#"{{"Code":"Success","Type":"AWS-HMAC","AccessKeyId":"{access_key}","SecretAccessKey":"instance-secret","Token":"instance-token","Expiration":"{expiry}"}}"#
+    )
+}
+
 fn pages(instance: &Instance) -> BTreeMap<String, String> {
     let Instance {
         id,
@@ -71,10 +101,7 @@ fn pages(instance: &Instance) -> BTreeMap<String, String> {
         instance_type,
         ..
     } = instance;
-    let expiry = humantime::format_rfc3339_seconds(SystemTime::now() + Duration::from_secs(21_600));
-    let credentials = format!(
-        r#"{{"Code":"Success","Type":"AWS-HMAC","AccessKeyId":"{INSTANCE_ACCESS_KEY}","SecretAccessKey":"instance-secret","Token":"instance-token","Expiration":"{expiry}"}}"#
-    );
+    let credentials = credentials(INSTANCE_ACCESS_KEY);
     let identity = format!(
         r#"{{"accountId":"{ACCOUNT}","availabilityZone":"{zone}","instanceId":"{id}","instanceType":"{instance_type}","region":"{region}"}}"#
     );
@@ -105,21 +132,29 @@ async fn serve(
     uri: Uri,
     headers: HeaderMap,
 ) -> Response {
-    let mut metadata = metadata.lock();
-    metadata.requests.push(format!("{method} {}", uri.path()));
+    let tokens = {
+        let mut metadata = metadata.lock();
+        metadata.requests.push(format!("{method} {}", uri.path()));
+        metadata.tokens
+    };
+    if uri.path() == CONTAINER_PATH {
+        return credentials(CONTAINER_ACCESS_KEY).into_response();
+    }
     if method == Method::PUT && uri.path() == "/latest/api/token" {
-        return match headers.get(TTL_HEADER) {
-            Some(ttl) => ([(TTL_HEADER, ttl.clone())], TOKEN).into_response(),
-            None => StatusCode::BAD_REQUEST.into_response(),
+        return match (tokens, headers.get(TTL_HEADER)) {
+            (Tokens::Required, Some(ttl)) => ([(TTL_HEADER, ttl.clone())], TOKEN).into_response(),
+            (Tokens::Required, None) => StatusCode::BAD_REQUEST.into_response(),
+            (Tokens::Refused(status), _) => StatusCode::from_u16(status)
+                .unwrap_or(StatusCode::FORBIDDEN)
+                .into_response(),
+            (Tokens::Lost, _) => std::future::pending().await,
         };
     }
-    if headers
-        .get("x-aws-ec2-metadata-token")
-        .is_none_or(|token| token != TOKEN)
-    {
+    let token = headers.get("x-aws-ec2-metadata-token");
+    if tokens == Tokens::Required && token.is_none_or(|token| token != TOKEN) {
         return StatusCode::UNAUTHORIZED.into_response();
     }
-    match metadata.pages.get(uri.path().trim_end_matches('/')) {
+    match metadata.lock().pages.get(uri.path().trim_end_matches('/')) {
         Some(page) => page.clone().into_response(),
         None => StatusCode::NOT_FOUND.into_response(),
     }

@@ -56,6 +56,9 @@ pub struct Instance {
     pub lag: Duration,
     /// The API denies that it exists, though routes to it stay active.
     pub hidden: bool,
+    /// Run by an AWS service, as in EKS Auto Mode. `DescribeInstances` shows it only to a request
+    /// that has its ID in `InstanceId.N`, or has `IncludeManagedResources`.
+    pub managed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -100,6 +103,7 @@ impl Instance {
             capacity_block_id: None,
             lag: Duration::ZERO,
             hidden: false,
+            managed: false,
         };
         // From 10.0.16.4 up, which leaves the addresses below to tests that choose their own.
         let first = Ipv4Addr::new(10, 0, 16, 4).to_bits();

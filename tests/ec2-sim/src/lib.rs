@@ -38,7 +38,7 @@ mod tests;
 
 pub use fault::Fault;
 pub use handle::Ec2;
-pub use imds::Imds;
+pub use imds::{Imds, Tokens};
 pub use instance::{Instance, Interface, State};
 pub use request::{Outcome, Request};
 pub use route::{Route, RouteTable, RouteView, Target};
@@ -63,3 +63,5 @@ pub const ACCOUNT: &str = "123456789012";
 pub const ASSUMED_ACCESS_KEY: &str = "ASSUMEDROLEKEY";
 /// The access key that the metadata service hands out.
 pub const INSTANCE_ACCESS_KEY: &str = "INSTANCEROLEKEY";
+/// The access key that the container endpoint hands out.
+pub const CONTAINER_ACCESS_KEY: &str = "CONTAINERROLEKEY";

@@ -33,6 +33,10 @@ pub struct Settings {
     pub placement_has_zone_id: bool,
     /// Whether the region has `DescribeInstanceTopology`. On by default.
     pub topology_supported: bool,
+    /// Whether the region knows the parameter `IncludeManagedResources`. On by default.
+    pub managed_flag_supported: bool,
+    /// How long the credentials that STS hands out last. An hour by default.
+    pub session_length: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +92,8 @@ impl Settings {
             id_filter_survives_outage: false,
             placement_has_zone_id: true,
             topology_supported: true,
+            managed_flag_supported: true,
+            session_length: Duration::from_secs(3600),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The simulator, seen over HTTP.
 
 mod iam;
+mod managed;
 mod reads;
 mod trouble;
 mod writes;

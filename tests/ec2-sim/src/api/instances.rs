@@ -31,6 +31,7 @@ pub(super) fn describe(account: &mut Account, request: &Request) -> Result<Reply
     check_outage(account, request)?;
     let ids = request.list("InstanceId");
     named_instances(account, &ids)?;
+    let shows_managed = includes_managed(account, request)? || !ids.is_empty();
 
     let now = Instant::now();
     let fleet = &account.fleet;
@@ -43,7 +44,9 @@ pub(super) fn describe(account: &mut Account, request: &Request) -> Result<Reply
                 .filter_map(|id| fleet.shown(id, now)),
         )
     };
-    let matching = candidates.filter(|instance| filters.iter().all(|f| matches(f, instance)));
+    let matching = candidates
+        .filter(|instance| shows_managed || !instance.managed)
+        .filter(|instance| filters.iter().all(|f| matches(f, instance)));
     let page = cursor.page(matching.cloned(), |instance| &instance.id);
     let settings = account.settings.clone();
     let items = page.items.len();
@@ -58,6 +61,16 @@ pub(super) fn describe(account: &mut Account, request: &Request) -> Result<Reply
             });
         });
     }))
+}
+
+fn includes_managed(account: &Account, request: &Request) -> Result<bool, ApiError> {
+    match request.param("IncludeManagedResources") {
+        Some(_) if !account.settings.managed_flag_supported => Err(ApiError::bad(
+            "UnknownParameter",
+            "The parameter IncludeManagedResources is not recognized",
+        )),
+        flag => Ok(flag == Some("true")),
+    }
 }
 
 fn check_outage(account: &Account, request: &Request) -> Result<(), ApiError> {

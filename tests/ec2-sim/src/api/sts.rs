@@ -1,6 +1,6 @@
 //! STS, as far as assuming a role needs it.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::{ApiError, Reply, required};
 use crate::account::Account;
@@ -20,7 +20,8 @@ pub(super) fn call(account: &Account, request: &Request) -> Result<Reply, ApiErr
         return Err(ApiError::new(403, "AccessDenied", message));
     }
     let result = format!("{}Result", request.action);
-    let expiry = humantime::format_rfc3339_seconds(SystemTime::now() + Duration::from_secs(3600));
+    let expiry =
+        humantime::format_rfc3339_seconds(SystemTime::now() + account.settings.session_length);
     Ok(Reply::new(0, move |xml| {
         xml.element(&result, |xml| {
             xml.element("Credentials", |xml| {
