@@ -6,6 +6,7 @@ mod class;
 mod classify;
 mod decode;
 mod diff;
+mod label_authors;
 mod node;
 mod selector;
 mod text_map;
@@ -17,6 +18,7 @@ pub use self::{
     classify::{Cloud, ForeignFault},
     decode::Versioned,
     diff::{Impact, Part, compare, condition_status, describe, differences},
+    label_authors::FIELD_MANAGER,
     node::{Address, Condition, Node, TERMINATION_FINALIZER, Taint, UNINITIALIZED_TAINT},
     selector::NodeSelector,
     text_map::TextMap,

@@ -139,6 +139,7 @@ fn maintained(node: &Node, instance: Option<&Instance>) -> (Node, Option<Blocker
     // Labels that came too late for the joining write. The region shows that there was one.
     if node.instance_id().is_some() && node.labels.contains_key(REGION.0) {
         add_cloud_metadata(&mut wanted, instance);
+        follow_resize(&mut wanted, instance);
     }
     match addresses::wanted(&wanted, instance) {
         Ok(addresses) => wanted.addresses = addresses,
@@ -146,6 +147,16 @@ fn maintained(node: &Node, instance: Option<&Instance>) -> (Node, Option<Blocker
         Err(_) => {}
     }
     (wanted, None)
+}
+
+/// Corrects an instance type that a cloud controller wrote, which is always both labels.
+fn follow_resize(node: &mut Node, instance: &Instance) {
+    let (label, twin) = INSTANCE_TYPE;
+    let is_ours = node.labels.contains_key(twin) && !node.instance_type_overridden;
+    if is_ours && !instance.instance_type.is_empty() {
+        node.labels.insert(label, &instance.instance_type);
+        node.labels.insert(twin, &instance.instance_type);
+    }
 }
 
 /// A value already on the Node is kept.

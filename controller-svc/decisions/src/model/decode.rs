@@ -4,7 +4,7 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Address, Condition, Node, Taint, TextMap};
+use super::{Address, Condition, Node, Taint, TextMap, label_authors::ManagedFields};
 
 /// A longer value, such as kubectl's copy of the whole object, is replaced by its size.
 const LONGEST_ANNOTATION: usize = 512;
@@ -47,6 +47,8 @@ struct Metadata {
     annotations: Option<Part<TextMap>>,
     finalizers: Option<Part<Vec<String>>>,
     owner_references: Option<Part<Vec<Owner>>>,
+    /// Not a `Part`, which would copy it whole. The API server writes it.
+    managed_fields: Option<Vec<ManagedFields>>,
 }
 
 #[derive(Deserialize)]
@@ -92,6 +94,8 @@ impl From<Object> for Versioned {
             created: parse::<Timestamp>(&meta.creation_timestamp, flaw),
             deleted: meta.deletion_timestamp.map(|time| parse(&time, flaw)),
             labels: read(meta.labels, flaw),
+            instance_type_overridden: (meta.managed_fields.iter().flatten())
+                .any(ManagedFields::overrides_instance_type),
             annotations: shortened(read(meta.annotations, flaw)),
             finalizers: read(meta.finalizers, flaw),
             owner_kinds: owners.map(|owner| owner.kind).collect(),

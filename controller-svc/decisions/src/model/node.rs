@@ -19,6 +19,8 @@ pub struct Node {
     pub created: Timestamp,
     pub deleted: Option<Timestamp>,
     pub labels: TextMap,
+    /// Its instance-type label was set by something other than a cloud controller.
+    pub instance_type_overridden: bool,
     pub annotations: TextMap,
     pub finalizers: Vec<String>,
     pub owner_kinds: Vec<String>,

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bulkhead_decisions::{
     absence::Evidence,
     controllers::node_termination::claim,
-    model::{Impact, Node, describe},
+    model::{FIELD_MANAGER, Impact, Node, describe},
 };
 use bulkhead_proto::v1::Instance;
 use bytes::Bytes;
@@ -144,7 +144,7 @@ impl Writer {
             act,
             uid: &node.uid,
             method: Method::PATCH,
-            path: format!("{}{subresource}?fieldManager=bulkhead", path(node)),
+            path: format!("{}{subresource}?fieldManager={FIELD_MANAGER}", path(node)),
             content_type: patch.content_type,
         };
         let answer = self.send_for_version(node, &write, |version| {

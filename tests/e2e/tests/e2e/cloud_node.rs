@@ -4,6 +4,7 @@ mod blocked;
 mod faults;
 mod foreign;
 mod joining;
+mod resize;
 mod scale;
 mod tracing;
 
