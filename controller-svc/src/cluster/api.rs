@@ -32,13 +32,21 @@ pub struct Connector {
     connect: Box<dyn Fn(Retries) -> kube::Result<Client> + Send + Sync>,
     /// A client made in an earlier generation is replaced before its next use.
     generation: AtomicU64,
+    /// kube runs a kubeconfig's exec plugin while it makes a client, and blocks until that ends.
+    blocks: bool,
 }
 
 /// One client. Work that must never wait behind other work has its own.
 pub(crate) struct ApiServer {
     connector: Arc<Connector>,
     retries: Retries,
-    client: Mutex<(Client, u64)>,
+    current: Arc<Mutex<Current>>,
+}
+
+struct Current {
+    client: Client,
+    generation: u64,
+    being_replaced: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,15 +70,30 @@ impl Connector {
         Arc::new(Self {
             connect: Box::new(connect),
             generation: AtomicU64::new(0),
+            blocks: false,
         })
     }
 
     pub(crate) fn to(config: Config) -> Arc<Self> {
-        Self::new(move |retries| {
-            let mut config = config.clone();
-            config.default_retry = retries == Retries::On;
-            config.try_into()
+        Arc::new(Self {
+            blocks: config.auth_info.exec.is_some(),
+            generation: AtomicU64::new(0),
+            connect: Box::new(move |retries| {
+                let mut config = config.clone();
+                config.default_retry = retries == Retries::On;
+                config.try_into()
+            }),
         })
+    }
+}
+
+impl Current {
+    fn replace(&mut self, made: kube::Result<Client>) {
+        self.being_replaced = false;
+        match made {
+            Ok(fresh) => self.client = fresh,
+            Err(error) => tracing::debug!(%error, "keeping the old client"),
+        }
     }
 }
 
@@ -81,20 +104,33 @@ impl ApiServer {
         Ok(Self {
             connector: connector.clone(),
             retries,
-            client: Mutex::new((client, 0)),
+            current: Arc::new(Mutex::new(Current {
+                client,
+                generation: 0,
+                being_replaced: false,
+            })),
         })
     }
 
     pub(super) fn client(&self) -> Client {
-        let (client, made_in) = &mut *self.client.lock();
+        let mut current = self.current.lock();
         let generation = self.connector.generation.load(Relaxed);
-        if std::mem::replace(made_in, generation) != generation {
-            match (self.connector.connect)(self.retries) {
-                Ok(fresh) => *client = fresh,
-                Err(error) => tracing::debug!(%error, "keeping the old client"),
+        if current.generation != generation && !current.being_replaced {
+            (current.generation, current.being_replaced) = (generation, true);
+            let (connector, retries) = (self.connector.clone(), self.retries);
+            let connect = move || (connector.connect)(retries);
+            if self.connector.blocks {
+                // The old client serves meanwhile, so that the Lease is still renewed.
+                let later = self.current.clone();
+                tokio::task::spawn_blocking(move || {
+                    let made = connect();
+                    later.lock().replace(made);
+                });
+            } else {
+                current.replace(connect());
             }
         }
-        client.clone()
+        current.client.clone()
     }
 
     /// A client for kube's watcher, which hides quiet answers and reopens a watch that has ended
@@ -210,3 +246,6 @@ impl From<kube::Error> for ApiError {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -28,8 +28,10 @@ impl Cloud for Ec2 {
 
     async fn list_page(&self, ticket: &Ticket, token: Option<&str>) -> Result<Page, CloudError> {
         let filters = [self.cluster.filter()];
-        let (found, next) =
-            describe::page(&self.client, ticket, &filters, token.map(str::to_owned)).await?;
+        let (found, next) = self
+            .pages
+            .get(ticket, &filters, token.map(str::to_owned))
+            .await?;
         let found = describe::instances(found).filter(|one| self.cluster.marks(one.tags()));
         Ok(Page {
             next: paging::next_token(next, |next| token == Some(next))?,

@@ -1,5 +1,6 @@
 //! The settings in effect: flags first, then the cloud-config file, then the SDK's environment.
 
+mod ca_bundle;
 mod display;
 mod file;
 mod gcfg;
@@ -8,6 +9,7 @@ mod values;
 use std::path::PathBuf;
 
 use aws_config::{meta::region::ProvideRegion, profile::ProfileFileRegionProvider};
+use aws_smithy_http_client::tls::TlsContext;
 pub(crate) use bulkhead_provider_core::cloud::config::ConfigError;
 use bulkhead_provider_core::cloud::config::{Given, Overrides, url};
 use regex::Regex;
@@ -34,6 +36,8 @@ pub struct Settings {
     pub(crate) role: Option<Role>,
     pub(crate) web_identity: Option<WebIdentity>,
     pub(crate) metadata_enabled: bool,
+    pub(crate) tls: TlsContext,
+    ca_bundle: Option<Given>,
     overrides: Vec<ServiceOverride>,
     /// An endpoint that the SDK will find in the environment.
     sdk_endpoint: Option<Given>,
@@ -87,6 +91,7 @@ impl Settings {
         let sdk_endpoint = env("AWS_ENDPOINT_URL_EC2").or_else(|| env("AWS_ENDPOINT_URL"));
         let has_static_keys = env("AWS_ACCESS_KEY_ID").is_some();
         let web_identity = env("AWS_ROLE_ARN").zip(env("AWS_WEB_IDENTITY_TOKEN_FILE"));
+        let ca_bundle = env("AWS_CA_BUNDLE");
         let disabled = variable("AWS_EC2_METADATA_DISABLED").unwrap_or_default();
         let mut settings = Self {
             region: Given::check(region, values::region)?,
@@ -96,9 +101,7 @@ impl Settings {
             endpoint,
             families: file.families,
             route_table_ids: file.route_table_ids,
-            topology_types: file
-                .topology_types
-                .map_or_else(default_topology_types, Ok)?,
+            topology_types: topology_types(file.topology_types)?,
             role: file.role,
             // Keys in the environment come first in the SDK's chain.
             web_identity: (web_identity.filter(|_| !has_static_keys)).map(|(role, path)| {
@@ -108,6 +111,8 @@ impl Settings {
                 }
             }),
             metadata_enabled: !disabled.eq_ignore_ascii_case("true"),
+            tls: ca_bundle::tls_context(ca_bundle.as_ref())?,
+            ca_bundle,
             overrides: file.overrides,
             has_static_keys,
             warnings: file.warnings,
@@ -177,6 +182,15 @@ pub(crate) fn no_cluster_id(problem: &str) -> ConfigError {
         "no cluster ID is set, and {problem}. Pass --cluster-id, or set KubernetesClusterID in \
          the [Global] section of --cloud-config"
     ))
+}
+
+/// The file's pattern can only add types, since upstream also asks about those outside it.
+fn topology_types(given: Option<Regex>) -> Result<Regex, ConfigError> {
+    let default = default_topology_types()?;
+    match given {
+        Some(given) => values::pattern(&format!("{default}|{given}")).map_err(ConfigError),
+        None => Ok(default),
+    }
 }
 
 /// The instance families that EC2 reports a topology for.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aws_sdk_ec2::{Client, types::Instance};
+use aws_sdk_ec2::types::Instance;
 use bulkhead_proto::v1::Capability;
 use bulkhead_provider_core::cloud::{Cloud, Profile, Ticket, paging::all_pages};
 use tracing::warn;
@@ -19,6 +19,7 @@ use crate::{
     late_labels::TOPOLOGY_BATCH,
     metadata::Metadata,
     naming::naming,
+    pages::Pages,
     sdk,
     tags::{ClusterTags, clusters_of},
 };
@@ -31,10 +32,12 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
         None => metadata.region().await.map_err(|why| no_region(&why))?,
     };
     let client = sdk::client(&settings, &region).await?;
-    let (cluster_id, vpc_id) = cluster_and_vpc(&settings, &metadata, &client, ticket).await?;
+    let pages = Pages::new(client.clone());
+    let (cluster_id, vpc_id) = cluster_and_vpc(&settings, &metadata, &pages, ticket).await?;
     let cluster = ClusterTags::new(&cluster_id);
     Ok(Arc::new(Ec2 {
         client,
+        pages,
         route_memory: Default::default(),
         profile: Profile {
             cloud: "aws",
@@ -71,7 +74,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
 async fn cluster_and_vpc(
     settings: &Settings,
     metadata: &Metadata,
-    client: &Client,
+    pages: &Pages,
     ticket: &Ticket,
 ) -> Result<(String, String), ConfigError> {
     let cluster_id = settings.cluster_id.as_ref().map(|it| it.value.clone());
@@ -85,12 +88,12 @@ async fn cluster_and_vpc(
         (Err(why), Some(cluster_id)) => {
             // If it is turned off, the settings have warned already.
             if settings.metadata_enabled {
-                warn!("the metadata service {why}; {NO_VPC}");
+                warn!("the metadata service {why}. For now {NO_VPC}");
             }
             return Ok((cluster_id.clone(), String::new()));
         }
     };
-    let own = own_instance(client, ticket, &own_id).await.map_err(|why| {
+    let own = own_instance(pages, ticket, &own_id).await.map_err(|why| {
         ConfigError(format!(
             "cannot read the cluster ID and VPC from this machine's instance {own_id:?}: {why}. \
              Pass --cluster-id and --vpc-id, so that start-up needs no call"
@@ -101,9 +104,9 @@ async fn cluster_and_vpc(
     Ok((cluster_id, vpc_id.unwrap_or_default()))
 }
 
-async fn own_instance(client: &Client, ticket: &Ticket, id: &str) -> Result<Instance, String> {
+async fn own_instance(pages: &Pages, ticket: &Ticket, id: &str) -> Result<Instance, String> {
     let filters = [filter::exactly("instance-id", [id])];
-    let found = all_pages(|token| describe::page(client, ticket, &filters, token)).await;
+    let found = all_pages(|token| pages.get(ticket, &filters, token)).await;
     let mut found = describe::instances(found.map_err(|error| error.to_string())?);
     let own = found.find(|instance| instance.instance_id() == Some(id));
     own.ok_or_else(|| "EC2 does not show it in this account and region".to_owned())

@@ -1,39 +1,38 @@
 //! Where credentials come from: the SDK's chain, and then the cloud-config's role.
 
-use std::{path::Path, time::SystemTime};
+mod chain;
+mod roles;
 
-use aws_config::{
-    Region, SdkConfig, default_provider::credentials::DefaultCredentialsChain,
-    provider_config::ProviderConfig, retry::RetryConfig,
-};
-use aws_credential_types::{
-    Credentials,
-    provider::{self, ProvideCredentials, SharedCredentialsProvider, error::CredentialsError},
+use std::time::Duration;
+
+use aws_config::{Region, SdkConfig};
+use aws_credential_types::provider::{
+    ProvideCredentials, SharedCredentialsProvider, error::CredentialsError, future,
 };
 use aws_sdk_sts::config::IdentityCache;
+use tokio::time::timeout;
 
-use crate::{
-    config::{ConfigError, Role, Service, Settings, WebIdentity},
-    error::cloud_error,
-    http::{self, MAX_CREDENTIALS_REPLY},
-    metadata,
-};
+use self::roles::{Assume, Exchange};
+use crate::config::{ConfigError, Service, Settings};
 
-const SESSION_NAME: &str = "bulkhead-provider";
+/// The SDK's cache gives up after 6.2 s, with an error that cannot be told from the network's.
+const DEADLINE: Duration = Duration::from_secs(6);
 
-pub(crate) async fn provider(
+pub(crate) fn provider(
     settings: &Settings,
     region: &str,
     shared: &SdkConfig,
-) -> Result<SharedCredentialsProvider, ConfigError> {
+) -> Result<impl ProvideCredentials + use<>, ConfigError> {
     let mut sts =
         aws_sdk_sts::config::Builder::from(shared).identity_cache(IdentityCache::no_cache());
     let sts_override = settings.service_override(Service::Sts, region);
     if let Some(custom) = sts_override {
         let signing_region = Region::new(custom.signing_region.clone());
         sts = sts.endpoint_url(&custom.url).region(signing_region);
+        // These only choose an endpoint, and the SDK refuses them beside a URL.
+        sts = sts.use_fips(false).use_dual_stack(false);
     }
-    let base = match &settings.web_identity {
+    let mut source = match &settings.web_identity {
         // The chain would send the token to the public STS, whatever endpoint is set in code.
         Some(identity) if settings.endpoint.is_some() || sts_override.is_some() => {
             SharedCredentialsProvider::new(Exchange {
@@ -41,101 +40,55 @@ pub(crate) async fn provider(
                 identity: identity.clone(),
             })
         }
-        _ => SharedCredentialsProvider::new(chain(settings, region).await?),
+        _ => SharedCredentialsProvider::new(chain::build(settings, shared)?),
     };
-    let Some(role) = settings.role.clone() else {
-        return Ok(base);
-    };
-    let sts = aws_sdk_sts::Client::from_conf(sts.credentials_provider(base).build());
-    Ok(SharedCredentialsProvider::new(Assume { sts, role }))
+    if let Some(role) = settings.role.clone() {
+        let sts = aws_sdk_sts::Client::from_conf(sts.credentials_provider(source).build());
+        source = SharedCredentialsProvider::new(Assume { sts, role });
+    }
+    Ok(WithDeadline(source))
 }
 
-async fn chain(settings: &Settings, region: &str) -> Result<DefaultCredentialsChain, ConfigError> {
-    let config = ProviderConfig::without_region()
-        .with_behavior_version(Some(http::behavior_version()))
-        .with_http_client(http::client(MAX_CREDENTIALS_REPLY)?)
-        .with_retry_config(RetryConfig::disabled());
-    let chain = DefaultCredentialsChain::builder()
-        .configure(config)
-        .region(Region::new(region.to_owned()))
-        .imds_client(metadata::client(settings)?);
-    Ok(chain.build().await)
-}
-
-/// Assumes `RoleARN`. The SDK's own provider cannot send the headers that name the source.
 #[derive(Debug)]
-struct Assume {
-    sts: aws_sdk_sts::Client,
-    role: Role,
-}
+struct WithDeadline(SharedCredentialsProvider);
 
-impl ProvideCredentials for Assume {
-    fn provide_credentials<'a>(&'a self) -> provider::future::ProvideCredentials<'a>
+impl ProvideCredentials for WithDeadline {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
     where
         Self: 'a,
     {
-        let role = self.role.clone();
-        let request = (self.sts.assume_role().role_arn(&role.arn))
-            .role_session_name(SESSION_NAME)
-            .customize()
-            .mutate_request(move |request| {
-                let headers = request.headers_mut();
-                headers.insert("x-amz-source-account", role.account.clone());
-                if let Some(source) = &role.source_arn {
-                    headers.insert("x-amz-source-arn", source.clone());
-                }
-            });
-        provider::future::ProvideCredentials::new(async {
-            let reply = request.send().await.map_err(cloud_error);
-            granted(&self.role.arn, reply.map(|reply| reply.credentials))
+        future::ProvideCredentials::new(async {
+            let outcome = timeout(DEADLINE, self.0.provide_credentials()).await;
+            outcome.map_err(|_| CredentialsError::provider_timed_out(DEADLINE))?
         })
     }
 }
 
-/// Trades a projected service-account token for a role, at an STS of our choosing.
-#[derive(Debug)]
-struct Exchange {
-    sts: aws_sdk_sts::Client,
-    identity: WebIdentity,
-}
+#[cfg(test)]
+mod tests {
+    use aws_config::retry::RetryConfig;
+    use aws_credential_types::credential_fn::provide_credentials_fn;
+    use bulkhead_ec2_sim::Ec2;
+    use bulkhead_provider_core::cloud::ErrorKind;
 
-impl ProvideCredentials for Exchange {
-    fn provide_credentials<'a>(&'a self) -> provider::future::ProvideCredentials<'a>
-    where
-        Self: 'a,
-    {
-        provider::future::ProvideCredentials::new(async {
-            let WebIdentity { role, token_file } = &self.identity;
-            let request = (self.sts.assume_role_with_web_identity().role_arn(role))
-                .role_session_name(SESSION_NAME)
-                .web_identity_token(read_token(token_file).await?);
-            let reply = request.send().await.map_err(cloud_error);
-            granted(role, reply.map(|reply| reply.credentials))
-        })
+    use super::*;
+    use crate::{error::cloud_error, http};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_source_that_hangs_is_a_passing_lack_of_credentials() {
+        let ec2 = Ec2::start().unwrap();
+        let hung = SharedCredentialsProvider::new(provide_credentials_fn(std::future::pending));
+        let config = aws_sdk_ec2::Config::builder()
+            .behavior_version(http::behavior_version())
+            .retry_config(RetryConfig::disabled())
+            .region(Region::new(ec2.region()))
+            .endpoint_url(ec2.url())
+            .credentials_provider(WithDeadline(hung));
+        let client = aws_sdk_ec2::Client::from_conf(config.build());
+        let error = cloud_error(client.describe_instances().send().await.unwrap_err());
+        assert_eq!(
+            (error.kind, &*error.code),
+            (ErrorKind::Unavailable, "NoCredentials")
+        );
     }
-}
-
-async fn read_token(path: &Path) -> Result<String, CredentialsError> {
-    let token = tokio::fs::read_to_string(path).await.map_err(|error| {
-        CredentialsError::provider_error(format!("cannot read {}: {error}", path.display()))
-    })?;
-    Ok(token.trim().to_owned())
-}
-
-fn granted(
-    role: &str,
-    reply: Result<Option<aws_sdk_sts::types::Credentials>, impl ToString>,
-) -> provider::Result {
-    let failed =
-        |why: &str| CredentialsError::provider_error(format!("cannot assume {role}: {why}"));
-    let keys = reply
-        .map_err(|error| failed(&error.to_string()))?
-        .ok_or_else(|| failed("STS gave no credentials"))?;
-    Ok(Credentials::new(
-        keys.access_key_id,
-        keys.secret_access_key,
-        Some(keys.session_token),
-        SystemTime::try_from(keys.expiration).ok(),
-        "Sts",
-    ))
 }

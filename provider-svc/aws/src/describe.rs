@@ -1,58 +1,15 @@
 //! `DescribeInstances`, in the forms that the provider uses.
 
-use std::{
-    collections::HashSet,
-    sync::atomic::{AtomicI32, Ordering::Relaxed},
-};
+use std::collections::HashSet;
 
-use aws_sdk_ec2::{
-    Client,
-    operation::describe_instances::DescribeInstancesOutput,
-    types::{self as ec2, Filter, Reservation},
-};
+use aws_sdk_ec2::types::{self as ec2, Filter, Reservation};
 use bulkhead_proto::v1::Instance;
-use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket, paging::all_pages};
+use bulkhead_provider_core::cloud::{CloudError, Ticket, paging::all_pages};
 
 use crate::{actions::DESCRIBE_INSTANCES, ec2::Ec2, error::cloud_error, filter};
 
-const PAGE_SIZE: i32 = 1000;
-/// For a page that passed the limit on replies, as instances with hundreds of addresses may.
-const SMALL_PAGE_SIZE: i32 = 100;
 /// Enough for a malformed ID, then the unknown ones, then an answer.
 const NAMED_REQUESTS: usize = 3;
-
-/// One page of the instances that pass `filters`, and the next token.
-pub(crate) async fn page(
-    client: &Client,
-    ticket: &Ticket,
-    filters: &[Filter],
-    token: Option<String>,
-) -> Result<(Vec<Reservation>, Option<String>), CloudError> {
-    let request = client
-        .describe_instances()
-        .set_filters(Some(filters.to_vec()))
-        .set_next_token(token);
-    let size = AtomicI32::new(PAGE_SIZE);
-    let attempt = || async {
-        let request = request.clone().max_results(size.load(Relaxed));
-        let mut reply = request.send().await.map_err(cloud_error);
-        if (reply.as_ref()).is_err_and(|error| error.code == CloudError::REPLY_TOO_LARGE) {
-            size.store(SMALL_PAGE_SIZE, Relaxed);
-        }
-        // The request names no ID, so this is a passing fault that says nothing of any instance.
-        if let Err(error) = &mut reply
-            && error.code == "InvalidInstanceID.NotFound"
-        {
-            error.kind = ErrorKind::Unavailable;
-        }
-        reply
-    };
-    Ok(unpack(ticket.send(DESCRIBE_INSTANCES, attempt).await?))
-}
-
-fn unpack(reply: DescribeInstancesOutput) -> (Vec<Reservation>, Option<String>) {
-    (reply.reservations.unwrap_or_default(), reply.next_token)
-}
 
 /// One at a time, since the SDK's instances take megabytes a page and should not be copied.
 pub(crate) fn instances(found: Vec<Reservation>) -> impl Iterator<Item = ec2::Instance> {
@@ -75,7 +32,7 @@ impl Ec2 {
         ticket: &Ticket,
         filters: Vec<Filter>,
     ) -> Result<Vec<Instance>, CloudError> {
-        let found = all_pages(|token| page(&self.client, ticket, &filters, token)).await?;
+        let found = all_pages(|token| self.pages.get(ticket, &filters, token)).await?;
         self.translate(ticket, instances(found)).await
     }
 
@@ -97,7 +54,10 @@ impl Ec2 {
                 .filters(filter::exactly("instance-id", &ids));
             let attempt = || async { request.clone().send().await.map_err(cloud_error) };
             match ticket.send(DESCRIBE_INSTANCES, attempt).await {
-                Ok(reply) => return self.translate(ticket, instances(unpack(reply).0)).await,
+                Ok(reply) => {
+                    let found = instances(reply.reservations.unwrap_or_default());
+                    return self.translate(ticket, found).await;
+                }
                 Err(error) if error.code.starts_with("InvalidInstanceID") => {
                     ids = without_refused(ids, &error.message);
                 }

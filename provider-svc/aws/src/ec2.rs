@@ -7,10 +7,11 @@ use bulkhead_provider_core::cloud::Profile;
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
-use crate::{instance::Translator, tags::ClusterTags};
+use crate::{instance::Translator, pages::Pages, tags::ClusterTags};
 
 pub(crate) struct Ec2 {
     pub(crate) client: Client,
+    pub(crate) pages: Pages,
     /// Its `network_id` is the VPC, and empty if that is not known.
     pub(crate) profile: Profile,
     pub(crate) cluster: ClusterTags,

@@ -1,9 +1,14 @@
-//! The SDK's own HTTP client, with a limit on the size of a reply. The SDK reads each one whole.
+//! The SDK's own HTTP client, with the CA bundle, the proxy, and a limit on the size of a reply.
+//! The SDK reads each one whole.
 
 use std::mem::replace;
 
 use aws_config::BehaviorVersion;
-use aws_smithy_runtime::client::defaults::default_http_client_plugin_v2;
+use aws_smithy_http_client::{
+    Builder, Connector,
+    proxy::ProxyConfig,
+    tls::{Provider, TlsContext, rustls_provider::CryptoMode},
+};
 use aws_smithy_runtime_api::{
     box_error::BoxError,
     client::{
@@ -13,29 +18,42 @@ use aws_smithy_runtime_api::{
         },
         orchestrator::HttpRequest,
         result::ConnectorError,
-        runtime_components::RuntimeComponentsBuilder,
-        runtime_plugin::RuntimePlugin,
     },
 };
 use aws_smithy_types::body::SdkBody;
 use bulkhead_provider_core::cloud::CloudError;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
-use crate::config::ConfigError;
+/// Whom a client calls.
+#[derive(Clone, Copy)]
+pub(crate) enum Peer {
+    Ec2,
+    Sts,
+    /// The metadata service or the container endpoint. A proxy would reach those of its own
+    /// machine, and see the credentials.
+    Host,
+}
 
-pub(crate) const MAX_EC2_REPLY: usize = 64 << 20;
-/// For STS, the metadata service and the container's credentials.
-pub(crate) const MAX_CREDENTIALS_REPLY: usize = 1 << 20;
-
-pub(crate) fn client(limit: usize) -> Result<SharedHttpClient, ConfigError> {
-    let nothing = RuntimeComponentsBuilder::new("bulkhead");
-    let default = default_http_client_plugin_v2(behavior_version())
-        .and_then(|plugin| plugin.runtime_components(&nothing).http_client())
-        .ok_or_else(|| ConfigError("the AWS SDK was built without an HTTP client".to_owned()))?;
-    Ok(http_client_fn(move |settings, components| {
-        let inner = default.http_connector(settings, components);
+pub(crate) fn client(peer: Peer, tls: &TlsContext) -> SharedHttpClient {
+    let (proxy, limit) = match peer {
+        Peer::Ec2 => (ProxyConfig::from_env(), 64 << 20),
+        Peer::Sts => (ProxyConfig::from_env(), 1 << 20),
+        Peer::Host => (ProxyConfig::disabled(), 1 << 20),
+    };
+    let tls = tls.clone();
+    let pooled = Builder::new().build_with_connector_fn(move |settings, components| {
+        let mut connector = Connector::builder()
+            .tls_provider(Provider::Rustls(CryptoMode::AwsLc))
+            .tls_context(tls.clone())
+            .proxy_config(proxy.clone());
+        connector.set_connector_settings(settings.cloned());
+        connector.set_sleep_impl(components.and_then(|it| it.sleep_impl()));
+        connector.build()
+    });
+    http_client_fn(move |settings, components| {
+        let inner = pooled.http_connector(settings, components);
         SharedHttpConnector::new(LimitedReplies { inner, limit })
-    }))
+    })
 }
 
 #[derive(Debug)]

@@ -15,6 +15,8 @@ mod instance;
 mod late_labels;
 mod metadata;
 mod naming;
+mod page_size;
+mod pages;
 mod permissions;
 mod replies;
 mod routes;

@@ -1,20 +1,27 @@
 //! The instance metadata service, asked only for what the settings leave open.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
-use aws_config::{imds, provider_config::ProviderConfig};
+use aws_config::{
+    imds::{self, client::error::TokenError},
+    provider_config::ProviderConfig,
+};
+use aws_sdk_ec2::{config::http::HttpResponse, error::SdkError};
+use aws_smithy_http_client::tls::TlsContext;
 
 use crate::{
     config::{ConfigError, METADATA_DISABLED, Service, Settings},
-    error::explain,
-    http::{self, MAX_CREDENTIALS_REPLY},
+    error::{causes, explain},
+    http::{self, Peer},
 };
 
-const DEADLINE: Duration = Duration::from_secs(5);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
+const NEEDS_TOKENS: &str = "The provider speaks only IMDSv2, which needs a hop limit of 2 outside \
+    the host's network";
 
 /// Calls nothing. It ignores `AWS_EC2_METADATA_DISABLED`, which its users must heed.
 pub(crate) fn client(settings: &Settings) -> Result<imds::Client, ConfigError> {
-    let mut client = builder()?;
+    let mut client = builder(&settings.tls);
     if let Some(custom) = settings.overrides_of(Service::Metadata).next() {
         client = client.endpoint(&custom.url).map_err(|error| {
             ConfigError(format!("the URL of the ec2imds ServiceOverride: {error}"))
@@ -23,9 +30,23 @@ pub(crate) fn client(settings: &Settings) -> Result<imds::Client, ConfigError> {
     Ok(client.build())
 }
 
-fn builder() -> Result<imds::client::Builder, ConfigError> {
-    let config = ProviderConfig::default().with_http_client(http::client(MAX_CREDENTIALS_REPLY)?);
-    Ok(imds::Client::builder().configure(&config))
+fn builder(tls: &TlsContext) -> imds::client::Builder {
+    let config = ProviderConfig::default().with_http_client(http::client(Peer::Host, tls));
+    imds::Client::builder().configure(&config)
+}
+
+/// Words to follow "the metadata service", if it was the request for a token that failed.
+pub(crate) fn no_token(error: &(dyn Error + 'static)) -> Option<String> {
+    let cause = causes(error).find(|cause| cause.is::<SdkError<TokenError, HttpResponse>>())?;
+    let cause = explain(cause);
+    Some(format!(
+        "did not answer with a token ({cause}). {NEEDS_TOKENS}"
+    ))
+}
+
+/// Words to follow "the metadata service". Beyond the hop limit, a token is lost in silence.
+pub(crate) fn silent() -> String {
+    format!("did not answer within {DEADLINE:?}. {NEEDS_TOKENS}")
 }
 
 /// Its errors say why there is no answer, to follow "the metadata service".
@@ -52,11 +73,16 @@ impl Metadata {
 
     async fn get(&self, path: &str) -> Result<String, String> {
         let client = self.0.as_ref().ok_or(METADATA_DISABLED)?;
-        match tokio::time::timeout(DEADLINE, client.get(path)).await {
-            Ok(Ok(text)) => Ok(text.as_ref().trim().to_owned()),
-            Ok(Err(error)) => Err(format!("did not answer ({})", explain(&error))),
-            Err(_) => Err(format!("did not answer within {DEADLINE:?}")),
-        }
+        let problem = match tokio::time::timeout(DEADLINE, client.get(path)).await {
+            Ok(Ok(text)) => return Ok(text.as_ref().trim().to_owned()),
+            Ok(Err(error)) => {
+                no_token(&error).unwrap_or_else(|| format!("did not answer ({})", explain(&error)))
+            }
+            Err(_) => silent(),
+        };
+        Err(format!(
+            "{problem}. With AWS_REGION, --cluster-id and --vpc-id, start-up does not ask it"
+        ))
     }
 }
 
@@ -70,7 +96,9 @@ mod tests {
     async fn an_endless_reply_is_refused() {
         let server = Ec2::start().unwrap();
         server.inject(Fault::flood(700));
-        let client = builder().unwrap().endpoint(server.url()).unwrap();
+        let client = builder(&TlsContext::default())
+            .endpoint(server.url())
+            .unwrap();
         let metadata = Metadata(Some(client.max_attempts(1).build()));
         let why = metadata.instance_id().await.unwrap_err();
         assert!(why.contains("limit of 1 MiB"), "{why}");

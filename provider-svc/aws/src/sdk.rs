@@ -10,7 +10,7 @@ use aws_smithy_types::endpoint::EndpointAuthScheme;
 use crate::{
     config::{ConfigError, Service, ServiceOverride, Settings},
     credentials,
-    http::{self, MAX_CREDENTIALS_REPLY, MAX_EC2_REPLY},
+    http::{self, Peer},
     replies::WholeReplies,
 };
 
@@ -18,7 +18,7 @@ use crate::{
 pub(crate) async fn client(settings: &Settings, region: &str) -> Result<Client, ConfigError> {
     let mut loader = aws_config::defaults(http::behavior_version())
         .region(Region::new(region.to_owned()))
-        .http_client(http::client(MAX_CREDENTIALS_REPLY)?)
+        .http_client(http::client(Peer::Sts, &settings.tls))
         // The SDK's retries would pass the budget by.
         .retry_config(RetryConfig::disabled());
     if let Some(url) = &settings.endpoint {
@@ -26,8 +26,8 @@ pub(crate) async fn client(settings: &Settings, region: &str) -> Result<Client, 
     }
     let shared = loader.load().await;
     let mut config = aws_sdk_ec2::config::Builder::from(&shared)
-        .credentials_provider(credentials::provider(settings, region, &shared).await?)
-        .http_client(http::client(MAX_EC2_REPLY)?)
+        .credentials_provider(credentials::provider(settings, region, &shared)?)
+        .http_client(http::client(Peer::Ec2, &settings.tls))
         .interceptor(WholeReplies);
     if let Some(ec2) = settings.service_override(Service::Ec2, region) {
         config = config.endpoint_resolver(ec2.clone());

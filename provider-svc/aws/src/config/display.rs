@@ -39,6 +39,9 @@ impl Display for Settings {
         for (name, value) in rows {
             writeln!(out, "{name}: {value}")?;
         }
+        if let Some(bundle) = &self.ca_bundle {
+            writeln!(out, "CA bundle: {bundle}")?;
+        }
         for custom in &self.overrides {
             writeln!(out, "service override: {custom}")?;
         }

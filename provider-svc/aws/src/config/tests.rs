@@ -244,3 +244,11 @@ proptest! {
         prop_assert_eq!(sections[0].entries[0].value.as_ref(), Some(&value));
     }
 }
+
+#[test]
+fn a_topology_pattern_adds_to_the_default_types() {
+    let given = Regex::new(r"(?i)^Z9\.").unwrap();
+    let types = super::topology_types(Some(given)).unwrap();
+    let asked = ["z9.large", "p5.48xlarge", "m5.large"].map(|kind| types.is_match(kind));
+    assert_eq!(asked, [true, true, false]);
+}

@@ -6,21 +6,21 @@ use bulkhead_lab::{Launch, Port, eventually};
 
 use crate::ask::{Asker, by_id, by_name, refusal};
 
-const ROLE: &str = "arn:aws:iam::210987654321:role/provider";
+pub const ROLE: &str = "arn:aws:iam::210987654321:role/provider";
 
-fn with_metadata(launch: Launch, url: &str) -> Launch {
+pub fn with_metadata(launch: Launch, url: &str) -> Launch {
     launch
         .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", url)
         .without_env("AWS_EC2_METADATA_DISABLED")
 }
 
-fn without_keys(launch: Launch) -> Launch {
+pub fn without_keys(launch: Launch) -> Launch {
     launch
         .without_env("AWS_ACCESS_KEY_ID")
         .without_env("AWS_SECRET_ACCESS_KEY")
 }
 
-fn reads_signed_by(ec2: &Ec2) -> Vec<String> {
+pub fn reads_signed_by(ec2: &Ec2) -> Vec<String> {
     let requests = ec2.requests_for("DescribeInstances");
     let keys = requests.iter().filter_map(|request| request.access_key());
     keys.map(str::to_owned).collect()
