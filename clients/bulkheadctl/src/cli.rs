@@ -7,7 +7,7 @@ use bulkhead_service_kit::flags::duration;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 use crate::{
-    commands::{Freshness, doctor, explain, get, terminate},
+    commands::{Freshness, doctor, explain, get, migrate, terminate},
     output::Format,
 };
 
@@ -18,7 +18,8 @@ Exit codes:
   2  A bad flag or a malformed ID
   3  Absent
   4  The provider is unreachable, or a certificate was refused
-  5  doctor has warnings or got no answer, or explain found the Node blocked";
+  5  doctor has warnings or got no answer, explain found the Node blocked, or migrate's plan
+     needs a review";
 
 /// Asks Bulkhead's provider about a cluster's instances and routes.
 #[derive(Debug, Parser)]
@@ -68,6 +69,8 @@ pub enum Command {
     Explain(explain::Args),
     /// Check the connection, the cluster's tag, the route tables and each permission
     Doctor(doctor::Args),
+    /// Plan the switch from the upstream controller: Helm values, a dry run and the steps
+    Migrate(migrate::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }

@@ -18,11 +18,11 @@ const PAGE_SIZE: u32 = 500;
 pub struct KubeArgs {
     /// Instead of KUBECONFIG, ~/.kube/config or the Pod's ServiceAccount
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
 
     /// A context of the kubeconfig, instead of its current one
     #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    pub context: Option<String>,
 }
 
 pub struct Cluster {
@@ -87,7 +87,18 @@ impl Cluster {
         self.list("/api/v1/namespaces/default/events", params).await
     }
 
-    async fn list(&self, path: &str, params: ListParams) -> anyhow::Result<Vec<Value>> {
+    /// The object of this name in the collection at `path`, if there is one.
+    pub async fn get(&self, path: &str, name: &str) -> anyhow::Result<Option<Value>> {
+        let request = Request::new(path).get(name, &Default::default())?;
+        let failed = |why: String| anyhow!("cannot read {path}/{name} at {}: {why}", self.url);
+        match tokio::time::timeout(self.timeout, self.client.request(request)).await {
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(None),
+            Ok(reply) => reply.map(Some).map_err(|error| failed(cause(error))),
+            Err(_) => Err(failed(format!("no answer within {:?}", self.timeout))),
+        }
+    }
+
+    pub async fn list(&self, path: &str, params: ListParams) -> anyhow::Result<Vec<Value>> {
         let mut params = params.limit(PAGE_SIZE);
         let mut all = Vec::new();
         loop {

@@ -4,6 +4,7 @@ pub mod doctor;
 pub mod explain;
 pub mod get;
 pub mod list;
+pub mod migrate;
 pub mod routes;
 pub mod status;
 pub mod terminate;

@@ -58,6 +58,7 @@ async fn dispatch(cli: Cli) -> Result<Exit, Failure> {
         Command::Doctor(args) => {
             commands::doctor::run(&provider, output, args, cli.given_timeout).await
         }
+        Command::Migrate(args) => commands::migrate::run(output, args, cli.timeout).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::definition(), "bulkheadctl", &mut script);

@@ -25,6 +25,10 @@ impl Output {
         Self(format)
     }
 
+    pub fn format(self) -> Format {
+        self.0
+    }
+
     /// Prints `json`, or for people what `text` makes of it.
     pub fn show(self, json: &Value, text: impl FnOnce(&Value) -> String) -> Result<(), Failure> {
         match self.0 {
