@@ -26,9 +26,13 @@ type Options struct {
 	// MissingInstanceGrace is how long an instance must stay absent before InstanceExists says
 	// that it does not exist. Zero means 5 minutes.
 	MissingInstanceGrace time.Duration
-	// Kubernetes lists the Nodes before a route is changed. Initialize supplies one too. With
-	// neither, routes are changed on the word of the informer, which may lag.
+	// Kubernetes writes an instance's annotations to its Node, and lists the Nodes before a route
+	// is changed. Initialize supplies one too. With neither, no annotation is written, and routes
+	// are changed on the word of the informer, which may lag.
 	Kubernetes kubernetes.Interface
+	// SkipIPv6Routes says that something else routes IPv6 pod CIDRs. Their routes are then
+	// reported as present, and never changed.
+	SkipIPv6Routes bool
 }
 
 // Cloud has InstancesV2 and Routes. Routes needs SetInformers, which a cloud-controller-manager
@@ -41,6 +45,9 @@ type Cloud struct {
 	nodes    coreinformers.NodeInformer
 	// Nil without a Kubernetes client.
 	liveNodes *liveNodes
+	annotator annotator
+	deletions deletions
+	skipsIPv6 bool
 }
 
 var (
@@ -60,7 +67,9 @@ func New(ctx context.Context, provider *client.Client, options Options) (*Cloud,
 	}
 	grace := cmp.Or(options.MissingInstanceGrace, 5*time.Minute)
 	cloud := &Cloud{provider: provider, identity: identity, naming: naming, absences: newAbsences(grace, provider.Epoch)}
+	cloud.skipsIPv6 = options.SkipIPv6Routes
 	if options.Kubernetes != nil {
+		cloud.annotator.nodes = options.Kubernetes.CoreV1().Nodes()
 		cloud.liveNodes = newLiveNodes(options.Kubernetes)
 	}
 	return cloud, nil
@@ -77,18 +86,29 @@ func (c *Cloud) InstancesV2() (cloudprovider.InstancesV2, bool) { return instanc
 
 // Routes is there if the provider's cloud has route tables.
 func (c *Cloud) Routes() (cloudprovider.Routes, bool) {
-	return routes{c}, slices.Contains(c.identity.GetCapabilities(), bulkheadv1.Capability_CAPABILITY_IPV4_ROUTES)
+	return routes{c}, c.can(bulkheadv1.Capability_CAPABILITY_IPV4_ROUTES)
+}
+
+func (c *Cloud) can(capability bulkheadv1.Capability) bool {
+	return slices.Contains(c.identity.GetCapabilities(), capability)
 }
 
 // ProviderName is the provider's --cloud-provider.
 func (c *Cloud) ProviderName() string { return c.identity.GetCloud() }
 
-// HasClusterID tells whether the provider was given one.
-func (c *Cloud) HasClusterID() bool { return c.identity.GetClusterId() != "" }
+// HasClusterID is always true. A cloud-controller-manager asks so as not to run without an ID that
+// its cloud needs, and the provider has seen to that before it started.
+func (*Cloud) HasClusterID() bool { return true }
 
-// Initialize takes the route controller's client, unless Options gave one.
+// Initialize takes the node and route controllers' clients, unless Options gave one.
 func (c *Cloud) Initialize(builder cloudprovider.ControllerClientBuilder, _ <-chan struct{}) {
-	if _, hasRoutes := c.Routes(); hasRoutes && c.liveNodes == nil && builder != nil {
+	if builder == nil {
+		return
+	}
+	if c.annotator.nodes == nil {
+		c.annotator.nodes = builder.ClientOrDie("node-controller").CoreV1().Nodes()
+	}
+	if _, hasRoutes := c.Routes(); hasRoutes && c.liveNodes == nil {
 		c.liveNodes = newLiveNodes(builder.ClientOrDie("route-controller"))
 	}
 }

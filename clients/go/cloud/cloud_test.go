@@ -53,19 +53,25 @@ func TestOnlyOurNodesAreJudged(t *testing.T) {
 	}
 }
 
-func TestARunOfAbsencesIsBrokenByAnAnswerOrAGap(t *testing.T) {
+func TestARunOfAbsencesIsBrokenByAnAnswerOrAReadySpell(t *testing.T) {
+	silent := node("silent", "x://m1")
 	absences, start := newAbsences(time.Hour, func() uint64 { return 1 }), time.Now()
 	expect := func(at, want time.Duration) {
 		t.Helper()
-		if got := start.Add(at).Sub(absences.add("uid", start.Add(at)).first); got != want {
+		if got := start.Add(at).Sub(absences.add(silent, start.Add(at)).first); got != want {
 			t.Errorf("at %v the run is %v, not %v", at, got, want)
 		}
 	}
 	expect(0, 0)
 	expect(time.Minute, time.Minute)
-	expect(time.Hour, 0)
-	absences.reset("uid")
-	expect(time.Hour+time.Second, 0)
+	// A caller with a long period is no break.
+	expect(time.Hour, time.Hour)
+	absences.reset(silent.UID)
+	expect(2*time.Hour, 0)
+	silent.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, LastTransitionTime: metav1.Now()}}
+	expect(2*time.Hour+time.Second, 0)
+	expect(3*time.Hour, time.Hour-time.Second)
+	expect(30*time.Hour, 0)
 }
 
 func TestAbsenceDoesNotCountWhileTheProviderIsBlind(t *testing.T) {
@@ -82,7 +88,7 @@ func TestAbsenceDoesNotCountWhileTheProviderIsBlind(t *testing.T) {
 		{at: 166, maxAge: 1, sees: true, gone: true},
 	} {
 		var maxAge time.Duration
-		err := absences.confirm("uid", start.Add(step.at*time.Second), func(asked time.Duration) (bool, error) {
+		err := absences.confirm(node("silent", "x://m1"), start.Add(step.at*time.Second), func(asked time.Duration) (bool, error) {
 			maxAge = asked
 			return step.sees, nil
 		}, func() bool { return true })

@@ -58,7 +58,7 @@ func (c instances) confirmAbsence(ctx context.Context, node *v1.Node, absent err
 		_, err := c.provider.Lookup(ctx, request)
 		return errors.Is(err, client.ErrAbsent)
 	}
-	if unsure := c.absences.confirm(node.UID, time.Now(), seesCluster, stillAbsent); unsure != nil {
+	if unsure := c.absences.confirm(node, time.Now(), seesCluster, stillAbsent); unsure != nil {
 		return fmt.Errorf("%w, %w", absent, unsure)
 	}
 	return nil
@@ -84,9 +84,16 @@ func (c instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, e
 }
 
 // InstanceMetadata fails for an instance without an IP address, so that its Node keeps the taint.
+// It writes the instance's annotations to the Node itself. For a foreign Node it gives no error:
+// nil while the Node has the taint, and otherwise empty metadata.
 func (c instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
 	if c.naming.isForeign(node) {
-		return nil, fmt.Errorf("node %q is foreign to this cloud", node.Name)
+		// The node controller would take the taint off for empty metadata, and it follows the
+		// pointer unchecked for a Node without the taint.
+		if isUninitialized(node) {
+			return nil, nil
+		}
+		return &cloudprovider.InstanceMetadata{}, nil
 	}
 	instance, err := c.instanceToJoin(ctx, node)
 	if err != nil {
@@ -95,6 +102,11 @@ func (c instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudp
 	}
 	if !hasIP(instance) {
 		return nil, fmt.Errorf("instance %s has no IP address (%v)", instance.GetId(), instance.GetState())
+	}
+	if node.Spec.ProviderID != "" || isUninitialized(node) {
+		if err := c.annotator.annotate(ctx, node, instance.GetAnnotations()); err != nil {
+			return nil, err
+		}
 	}
 	metadata := &cloudprovider.InstanceMetadata{
 		ProviderID:       instance.GetProviderId(),
@@ -129,7 +141,11 @@ func (c instances) instanceToJoin(ctx context.Context, node *v1.Node) (*bulkhead
 		instance, err = c.provider.Lookup(ctx, request)
 	}
 	for polls := 0; instance.GetLabelsPending() && polls < labelPolls; polls++ {
-		time.Sleep(labelPollInterval)
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(labelPollInterval):
+		}
 		instance, err = c.provider.Lookup(ctx, &bulkheadv1.GetInstanceRequest{ProviderId: instance.GetProviderId()})
 	}
 	return instance, err

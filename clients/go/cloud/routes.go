@@ -1,11 +1,13 @@
 package cloud
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -32,10 +34,27 @@ func (c routes) ListRoutes(ctx context.Context, _ string) ([]*cloudprovider.Rout
 	if err != nil {
 		return nil, err
 	}
-	return mergeTables(response.GetTables(), nodes, c.naming), nil
+	listed := mergeTables(response.GetTables(), nodes, c.naming)
+	listed = slices.DeleteFunc(listed, func(route *cloudprovider.Route) bool { return c.skips(route.DestinationCIDR) })
+	// The route controller calls a Node's network available only if each pod CIDR has a route.
+	for _, node := range nodes {
+		for _, cidr := range node.Spec.PodCIDRs {
+			if c.skips(cidr) {
+				listed = append(listed, &cloudprovider.Route{Name: cidr, DestinationCIDR: cidr, TargetNode: types.NodeName(node.Name)})
+			}
+		}
+	}
+	return listed, nil
 }
 
 func (c routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovider.Route) error {
+	destination, err := netip.ParsePrefix(route.DestinationCIDR)
+	if err != nil || c.skips(route.DestinationCIDR) {
+		return err
+	}
+	if destination.Addr().Is6() && !c.can(bulkheadv1.Capability_CAPABILITY_IPV6_ROUTES) {
+		return fmt.Errorf("the provider makes no IPv6 routes on %s; if something else routes %s, set SkipIPv6Routes", c.ProviderName(), destination)
+	}
 	nodes, err := c.currentNodes(ctx)
 	if err != nil {
 		return err
@@ -45,28 +64,55 @@ func (c routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovid
 		return fmt.Errorf("node %q has no providerID of this cloud", route.TargetNode)
 	}
 	wanted := &bulkheadv1.WantedRoute{Destination: route.DestinationCIDR, ProviderId: nodes[index].Spec.ProviderID}
-	return c.sync(ctx, route.DestinationCIDR, slices.Delete(nodes, index, index+1), wanted)
+	request := c.syncRequest([]netip.Prefix{destination}, slices.Delete(nodes, index, index+1), wanted)
+	return c.provider.Sync(ctx, request, func(result *bulkheadv1.SyncRoutesResponse) error {
+		return client.ItemErr(result.GetError())
+	})
 }
 
 func (c routes) DeleteRoute(ctx context.Context, _ string, route *cloudprovider.Route) error {
-	nodes, err := c.currentNodes(ctx)
-	if err != nil {
+	destination, err := netip.ParsePrefix(route.DestinationCIDR)
+	if err != nil || c.skips(route.DestinationCIDR) {
 		return err
 	}
-	return c.sync(ctx, route.DestinationCIDR, nodes)
+	return c.deletions.delete(ctx, destination, c.deleteAll)
 }
 
-// sync settles one destination. As a scope it covers narrower ones too, so it spares those of
-// the bystanders.
-func (c routes) sync(ctx context.Context, destination string, bystanders []*v1.Node, wanted ...*bulkheadv1.WantedRoute) error {
-	scope, err := netip.ParsePrefix(destination)
-	if err != nil {
-		return err
+// deleteAll charges a route's failure only to the destinations that cover it.
+func (c routes) deleteAll(ctx context.Context, destinations []netip.Prefix) map[netip.Prefix]error {
+	failures := map[netip.Prefix]error{}
+	nodes, err := c.currentNodes(ctx)
+	if err == nil {
+		err = c.provider.Sync(ctx, c.syncRequest(destinations, nodes), func(result *bulkheadv1.SyncRoutesResponse) error {
+			settled, err := netip.ParsePrefix(result.GetDestination())
+			for _, destination := range destinations {
+				if destination.Overlaps(settled) && destination.Bits() <= settled.Bits() {
+					failures[destination] = cmp.Or(failures[destination], client.ItemErr(result.GetError()))
+				}
+			}
+			return err
+		})
 	}
-	request := &bulkheadv1.SyncRoutesRequest{Scope: []string{scope.Masked().String()}, Routes: wanted}
+	for _, destination := range destinations {
+		failures[destination] = cmp.Or(failures[destination], err)
+	}
+	return failures
+}
+
+func (c routes) skips(cidr string) bool {
+	return c.skipsIPv6 && strings.Contains(cidr, ":")
+}
+
+// syncRequest settles these destinations. As a scope they cover narrower ones too, so it spares
+// those of the bystanders.
+func (c routes) syncRequest(scope []netip.Prefix, bystanders []*v1.Node, wanted ...*bulkheadv1.WantedRoute) *bulkheadv1.SyncRoutesRequest {
+	request := &bulkheadv1.SyncRoutesRequest{Routes: wanted}
+	for _, destination := range scope {
+		request.Scope = append(request.Scope, destination.Masked().String())
+	}
 	for _, node := range bystanders {
 		for _, cidr := range node.Spec.PodCIDRs {
-			if prefix, err := netip.ParsePrefix(cidr); err == nil && prefix.Overlaps(scope) {
+			if prefix, err := netip.ParsePrefix(cidr); err == nil && slices.ContainsFunc(scope, prefix.Overlaps) {
 				request.Keep = append(request.Keep, cidr)
 			}
 		}
@@ -75,9 +121,7 @@ func (c routes) sync(ctx context.Context, destination string, bystanders []*v1.N
 			request.KeepProviderIds = append(request.KeepProviderIds, id)
 		}
 	}
-	return c.provider.Sync(ctx, request, func(result *bulkheadv1.SyncRoutesResponse) error {
-		return client.ItemErr(result.GetError())
-	})
+	return request
 }
 
 // currentNodes are the Nodes that a change must spare.

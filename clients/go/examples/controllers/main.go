@@ -32,6 +32,7 @@ var (
 	grace         = flag.Duration("missing-instance-grace", 5*time.Minute, "how long an instance may be absent")
 	monitorPeriod = flag.Duration("node-monitor-period", 5*time.Second, "how often Nodes that are not Ready are checked")
 	routePeriod   = flag.Duration("route-reconciliation-period", 10*time.Second, "how often routes are checked")
+	skipIPv6      = flag.Bool("skip-ipv6-routes", false, "something else routes IPv6 pod CIDRs")
 )
 
 func main() {
@@ -61,7 +62,7 @@ func run(options client.Options) error {
 	if err != nil {
 		return err
 	}
-	bulkhead, err := cloud.New(ctx, provider, cloud.Options{MissingInstanceGrace: *grace, Kubernetes: kube})
+	bulkhead, err := cloud.New(ctx, provider, cloud.Options{MissingInstanceGrace: *grace, Kubernetes: kube, SkipIPv6Routes: *skipIPv6})
 	if err != nil {
 		return err
 	}

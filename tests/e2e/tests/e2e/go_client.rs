@@ -2,6 +2,7 @@
 
 mod controllers;
 mod lookup;
+mod oci;
 
 use std::time::Duration;
 

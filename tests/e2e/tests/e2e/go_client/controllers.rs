@@ -93,6 +93,7 @@ impl Scene {
             let seen = json!({
                 "providerID": node.provider_id(),
                 "labels": node.labels(),
+                "annotations": node.annotations(),
                 "addresses": node.addresses(),
                 "taints": node.taint_keys(),
                 "networkUnavailable": node.condition_status("NetworkUnavailable"),
