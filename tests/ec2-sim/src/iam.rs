@@ -16,8 +16,8 @@ pub(crate) use policy::Statement;
 impl Ec2 {
     /// From now on, every caller of EC2 may do only what these policy documents allow.
     ///
-    /// It knows `Action`, `Resource`, and the conditions `Null` and `StringEquals` on resource
-    /// tags. A document with anything else is an error, and changes nothing.
+    /// It knows `Action`, `Resource`, and the conditions that `deploy/iam` uses, on resource tags,
+    /// `aws:TagKeys` and `ec2:Attribute/NAME`. Anything else is an error, and changes nothing.
     pub fn enforce_policies(&self, documents: &[&str]) -> Result<()> {
         let mut statements = Vec::new();
         for (document, number) in documents.iter().zip(1..) {
@@ -60,12 +60,15 @@ pub(crate) fn denial(what: &str) -> ApiError {
 /// As in AWS's service authorization reference. A resource that does not exist has no tags.
 fn resources(account: &Account, request: &Request) -> Result<Vec<Resource>, ApiError> {
     let region = &account.region;
-    let resource = |kind: &str, id: &str, tags: Option<&BTreeMap<_, _>>| Resource {
+    let resource = |kind: &str, id: &str, tags: Option<&BTreeMap<String, String>>| Resource {
         arn: format!(
             "arn:{}:ec2:{region}:{ACCOUNT}:{kind}/{id}",
             partition(region)
         ),
-        tags: tags.cloned().unwrap_or_default(),
+        keys: (tags.into_iter().flatten())
+            .map(|(key, value)| (format!("aws:ResourceTag/{key}"), value.clone()))
+            .chain(request_keys(request, kind))
+            .collect(),
     };
     let instance = |id: &str| resource("instance", id, account.fleet.get(id).map(|it| &it.tags));
     let one = |name| request.param(name).ok_or_else(|| ApiError::missing(name));
@@ -80,7 +83,7 @@ fn resources(account: &Account, request: &Request) -> Result<Vec<Resource>, ApiE
         | "DescribeInstances"
         | "DescribeRouteTables" => Ok(vec![Resource {
             arn: "*".into(),
-            tags: BTreeMap::new(),
+            keys: Vec::new(),
         }]),
         // A route's target is not one of the resources.
         "CreateRoute" | "DeleteRoute" | "ReplaceRoute" => {
@@ -102,6 +105,24 @@ fn resources(account: &Account, request: &Request) -> Result<Vec<Resource>, ApiE
             "ec2:{other}, whose resources the simulator does not know"
         ))),
     }
+}
+
+/// The condition keys that the request's parameters give to a resource of this kind. An
+/// attribute belongs to the resource that is modified, and not to an interface's instance.
+fn request_keys(request: &Request, kind: &str) -> Vec<(String, String)> {
+    let is_modified = matches!(
+        (request.action.as_str(), kind),
+        ("ModifyInstanceAttribute", "instance")
+            | ("ModifyNetworkInterfaceAttribute", "network-interface")
+    );
+    let key = |name: &str| match Vec::from_iter(name.split('.'))[..] {
+        ["Tag", _, "Key"] => Some("aws:TagKeys".to_owned()),
+        [attribute, "Value"] if is_modified => Some(format!("ec2:Attribute/{attribute}")),
+        _ => None,
+    };
+    (request.params.iter())
+        .filter_map(|(name, value)| Some((key(name)?, value.clone())))
+        .collect()
 }
 
 fn partition(region: &str) -> &'static str {

@@ -3,6 +3,7 @@
 mod iam;
 mod managed;
 mod reads;
+mod shipped_policies;
 mod trouble;
 mod writes;
 

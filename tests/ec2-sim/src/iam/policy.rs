@@ -1,7 +1,5 @@
 //! The part of IAM's policy language that the simulator knows. The rest is refused.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
@@ -10,7 +8,8 @@ const ARN_PARTS: usize = 6;
 
 pub(super) struct Resource {
     pub(super) arn: String,
-    pub(super) tags: BTreeMap<String, String>,
+    /// Each condition key that has a value for this resource, once for each value.
+    pub(super) keys: Vec<(String, String)>,
 }
 
 pub(crate) struct Statement {
@@ -21,13 +20,15 @@ pub(crate) struct Statement {
 }
 
 struct Condition {
-    tag: String,
+    key: String,
     test: Test,
 }
 
 enum Test {
     Absent(bool),
     OneOf(Vec<String>),
+    NoneLike(Vec<String>),
+    NoneInAnyCase(Vec<String>),
 }
 
 pub(super) fn parse(document: &str) -> Result<Vec<Statement>> {
@@ -91,25 +92,36 @@ impl Statement {
 
 impl Condition {
     fn parse(operator: &str, key: &str, values: &Value) -> Result<Self> {
-        let tag = match key.to_lowercase().split_once('/') {
-            Some(("aws:resourcetag" | "ec2:resourcetag", tag)) => tag.to_owned(),
+        let lower = key.to_lowercase();
+        let known = match lower.split_once('/') {
+            Some(("aws:resourcetag" | "ec2:resourcetag", tag)) => format!("aws:resourcetag/{tag}"),
+            Some(("ec2:attribute", _)) => lower.clone(),
+            None if lower == "aws:tagkeys" => lower.clone(),
             _ => bail!("the condition key {key} is not known"),
         };
         let values = texts(values).context(key.to_owned())?;
         let test = match (operator, values.as_slice()) {
             ("StringEquals", _) => Test::OneOf(values),
+            ("ForAllValues:StringNotLike", _) => Test::NoneLike(values),
+            ("ForAllValues:StringNotEqualsIgnoreCase", _) => Test::NoneInAnyCase(values),
             ("Null", [value]) => Test::Absent(value.parse().context("Null")?),
             _ => bail!("the condition {operator} {values:?} is not known"),
         };
-        Ok(Self { tag, test })
+        Ok(Self { key: known, test })
     }
 
-    /// IAM ignores the case of a tag's key, but not of its value.
+    /// IAM ignores the case of a key, a tag's included, but not of a value. `ForAllValues` holds
+    /// when there are none.
     fn holds(&self, resource: &Resource) -> bool {
-        let mut tags = (resource.tags.iter()).filter(|(key, _)| key.to_lowercase() == self.tag);
+        let keys = (resource.keys.iter()).filter(|(key, _)| key.to_lowercase() == self.key);
+        let mut given = keys.map(|(_, value)| value);
         match &self.test {
-            Test::Absent(absent) => tags.next().is_none() == *absent,
-            Test::OneOf(values) => tags.any(|(_, value)| values.contains(value)),
+            Test::Absent(absent) => given.next().is_none() == *absent,
+            Test::OneOf(values) => given.any(|it| values.contains(it)),
+            Test::NoneLike(patterns) => !given.any(|it| patterns.iter().any(|like| glob(like, it))),
+            Test::NoneInAnyCase(values) => {
+                !given.any(|it| values.iter().any(|value| value.eq_ignore_ascii_case(it)))
+            }
         }
     }
 }
