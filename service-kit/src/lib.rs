@@ -7,6 +7,8 @@ pub mod backoff;
 pub mod flags;
 pub mod grpc;
 #[cfg(feature = "service")]
+pub mod kubectl_proxy;
+#[cfg(feature = "service")]
 pub mod metrics;
 #[cfg(feature = "service")]
 pub mod shutdown;

@@ -4,6 +4,7 @@ use std::{env, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow};
 use bulkhead_decisions::model::{Node, Versioned};
+use bulkhead_service_kit::kubectl_proxy;
 use kube::{
     Config,
     api::ListParams,
@@ -45,20 +46,27 @@ impl KubeArgs {
     }
 
     pub async fn connect(&self, timeout: Duration) -> anyhow::Result<Cluster> {
-        let config = if self.has_kubeconfig() {
+        let (mut config, proxy_url) = if self.has_kubeconfig() {
             let config = self.read().await;
             config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?
         } else {
-            Config::incluster().map_err(|_| anyhow!("no cluster is named: pass --kubeconfig"))?
+            let unnamed = |_| anyhow!("no cluster is named: pass --kubeconfig");
+            (Config::incluster().map_err(unnamed)?, None)
         };
+        config.proxy_url = kubectl_proxy::choose(&config.cluster_url, proxy_url.as_deref())?;
+        let mut url = config.cluster_url.to_string();
+        if let Some(proxy) = &config.proxy_url {
+            url += &format!(" through the proxy {}", kubectl_proxy::address(proxy));
+        }
         Ok(Cluster {
-            url: config.cluster_url.to_string(),
+            url,
             client: config.try_into().context("cannot use the kubeconfig")?,
             timeout,
         })
     }
 
-    async fn read(&self) -> Result<Config, kube::config::KubeconfigError> {
+    /// The settings, and the `proxy-url` of their cluster.
+    async fn read(&self) -> Result<(Config, Option<String>), kube::config::KubeconfigError> {
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path)?,
             None => match Kubeconfig::from_env()? {
@@ -70,7 +78,19 @@ impl KubeArgs {
             context: self.context.clone(),
             ..Default::default()
         };
-        Config::from_custom_kubeconfig(file, &options).await
+        let proxy_url = self.proxy_url(&file);
+        Ok((
+            Config::from_custom_kubeconfig(file, &options).await?,
+            proxy_url,
+        ))
+    }
+
+    fn proxy_url(&self, file: &Kubeconfig) -> Option<String> {
+        let chosen = self.context.as_ref().or(file.current_context.as_ref())?;
+        let context = file.contexts.iter().find(|it| it.name == *chosen)?;
+        let name = &context.context.as_ref()?.cluster;
+        let cluster = file.clusters.iter().find(|it| it.name == *name)?;
+        cluster.cluster.as_ref()?.proxy_url.clone()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The controller as a process: its flags, its outages, its Lease and its dry run.
 
 mod budget_loan;
+mod ca_rotation;
 mod dry_run;
 mod dry_run_summary;
 pub mod election;

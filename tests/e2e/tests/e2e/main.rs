@@ -20,6 +20,7 @@ mod every_cloud;
 mod go_client;
 mod instance_writes;
 mod isolation;
+mod kubectl_proxy;
 mod lifecycle;
 mod node_ipam;
 mod node_labels;
