@@ -3,9 +3,12 @@
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use bulkhead_provider_aws as aws;
-use bulkhead_provider_core::cloud::{Action, Cloud, Ticket, config::Overrides};
+use bulkhead_provider_core::cloud::{
+    Action, Cloud, Ticket,
+    config::{IpFamily, Overrides},
+};
 use bulkhead_provider_oci as oci;
-use clap::{Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum CloudName {
@@ -31,6 +34,15 @@ pub struct CloudArgs {
     #[arg(long, value_name = "ID")]
     vpc_id: Option<String>,
 
+    /// On AWS, take a missing cluster ID and VPC from the instance that the provider runs on
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
+          require_equals = true, default_value = "true", default_missing_value = "true")]
+    discover_cluster: bool,
+
+    /// The addresses of a dual-stack instance's Node, such as ipv6,ipv4; the file overrides it
+    #[arg(long, value_name = "LIST", action = ArgAction::Set, value_delimiter = ',')]
+    default_ip_families: Vec<IpFamily>,
+
     /// One URL for every call to the cloud, for simulators and private endpoints
     #[arg(long, value_name = "URL")]
     cloud_endpoint: Option<String>,
@@ -44,11 +56,19 @@ pub enum CloudSettings {
 impl CloudArgs {
     /// Reads and checks the settings, and calls nothing.
     pub fn load(&self) -> anyhow::Result<CloudSettings> {
+        let mut default_families = self.default_ip_families.clone();
+        default_families.dedup();
+        anyhow::ensure!(
+            default_families.len() <= 2,
+            "--default-ip-families: name each family once"
+        );
         let flags = Overrides {
             cloud_config: self.cloud_config.clone(),
             cluster_id: self.cluster_id.clone(),
             vpc_id: self.vpc_id.clone(),
             endpoint: self.cloud_endpoint.clone(),
+            default_families,
+            outside_cluster: !self.discover_cluster,
         };
         Ok(match self.cloud_provider {
             CloudName::Aws => CloudSettings::Aws(aws::Settings::load(flags)?),

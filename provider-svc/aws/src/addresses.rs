@@ -22,14 +22,20 @@ pub(crate) fn attached_interfaces(instance: &Instance) -> Vec<&InstanceNetworkIn
     interfaces
 }
 
-/// With no `families` they are IPv4, unless the instance has only IPv6.
-pub(crate) fn addresses(instance: &Instance, families: &[IpFamily]) -> Vec<Address> {
+/// With no `families`, an instance gets the family that it has. One that has both gets the
+/// `default` ones, or else IPv4.
+pub(crate) fn addresses(
+    instance: &Instance,
+    families: &[IpFamily],
+    default: &[IpFamily],
+) -> Vec<Address> {
     let interfaces = attached_interfaces(instance);
     let ipv4: Vec<_> = interfaces.iter().flat_map(|i| ipv4_of(i)).collect();
     let ipv6 = || interfaces.iter().filter_map(|i| ipv6_of(i, instance));
     let families = match families {
         [] if ipv4.is_empty() => &[IpFamily::V6, IpFamily::V4],
-        [] => &[IpFamily::V4][..],
+        [] if default.is_empty() || ipv6().next().is_none() => &[IpFamily::V4][..],
+        [] => default,
         given => given,
     };
     let mut addresses = Vec::new();
@@ -129,7 +135,7 @@ mod tests {
     }
 
     fn texts(instance: &Instance, families: &[IpFamily]) -> Vec<String> {
-        let all = addresses(instance, families).into_iter();
+        let all = addresses(instance, families, &[]).into_iter();
         all.map(|entry| entry.address).collect()
     }
 
@@ -148,9 +154,25 @@ mod tests {
             entry(AddressType::ExternalDns, "public"),
         ];
         let both = [IpFamily::V6, IpFamily::V4];
-        assert_eq!(addresses(&instance, &both), expected);
-        assert_eq!(addresses(&instance, &both[..1]), expected[..1]);
-        assert_eq!(addresses(&instance, &[]), expected[1..]);
+        assert_eq!(addresses(&instance, &both, &[]), expected);
+        assert_eq!(addresses(&instance, &both[..1], &[]), expected[..1]);
+        assert_eq!(addresses(&instance, &[], &[]), expected[1..]);
+        assert_eq!(addresses(&instance, &[], &both), expected);
+        assert_eq!(addresses(&instance, &[], &both[..1]), expected[..1]);
+        assert_eq!(addresses(&instance, &both[1..], &both), expected[1..]);
+    }
+
+    #[test]
+    fn the_default_families_take_nothing_from_an_instance_that_has_one() {
+        for address in ["10.0.0.5", "fd00::1"] {
+            let mut instance = instance(vec![interface(0, 0, &[address])]);
+            instance.private_dns_name = Some("private".into());
+            for default in [IpFamily::V4, IpFamily::V6] {
+                let all = addresses(&instance, &[], &[default]).into_iter();
+                let all = Vec::from_iter(all.map(|entry| entry.address));
+                assert_eq!(all, [address, "private", "private"]);
+            }
+        }
     }
 
     #[test]

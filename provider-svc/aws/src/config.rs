@@ -10,17 +10,21 @@ use std::path::PathBuf;
 
 use aws_config::{meta::region::ProvideRegion, profile::ProfileFileRegionProvider};
 use aws_smithy_http_client::tls::TlsContext;
-pub(crate) use bulkhead_provider_core::cloud::config::ConfigError;
+pub(crate) use bulkhead_provider_core::cloud::config::{ConfigError, IpFamily};
 use bulkhead_provider_core::cloud::config::{Given, Overrides, url};
 use regex::Regex;
 
 use self::file::CloudConfig;
-pub(crate) use self::values::{IpFamily, Role, Service, ServiceOverride};
+pub(crate) use self::values::{Role, Service, ServiceOverride};
 
 pub(crate) const METADATA_DISABLED: &str = "is turned off by AWS_EC2_METADATA_DISABLED";
 
 pub(crate) const NO_VPC: &str = "no VPC is known, so Node names match only instances that carry \
     the cluster's tag. Pass --vpc-id, or set VPC in the cloud-config";
+
+const CLUSTER_UNNAMED: &str = "with --discover-cluster=false, as in a hosted control plane, the \
+    cluster's ID and VPC must both be given. Pass --cluster-id and --vpc-id, or set \
+    KubernetesClusterID and VPC in the cloud-config";
 
 /// Everything that is known without a call. `Display` lists it for people, without secrets.
 #[derive(Clone, Debug)]
@@ -31,6 +35,7 @@ pub struct Settings {
     pub(crate) endpoint: Option<String>,
     /// Empty if the file names none.
     pub(crate) families: Vec<IpFamily>,
+    pub(crate) default_families: Vec<IpFamily>,
     pub(crate) route_table_ids: Vec<String>,
     pub(crate) topology_types: Regex,
     pub(crate) role: Option<Role>,
@@ -100,6 +105,7 @@ impl Settings {
             sdk_endpoint: Given::check(sdk_endpoint.filter(|_| endpoint.is_none()), url)?,
             endpoint,
             families: file.families,
+            default_families: flags.default_families,
             route_table_ids: file.route_table_ids,
             topology_types: topology_types(file.topology_types)?,
             role: file.role,
@@ -117,6 +123,9 @@ impl Settings {
             has_static_keys,
             warnings: file.warnings,
         };
+        if flags.outside_cluster && (settings.cluster_id.is_none() || settings.vpc_id.is_none()) {
+            return Err(ConfigError(CLUSTER_UNNAMED.to_owned()));
+        }
         settings.check_together()?;
         Ok(settings)
     }
@@ -132,6 +141,15 @@ impl Settings {
             if self.vpc_id.is_none() {
                 self.warnings.push(NO_VPC.to_owned());
             }
+        }
+        let (file, flag) = (&self.families, &self.default_families);
+        if !file.is_empty() && !flag.is_empty() && file != flag {
+            self.warnings.push(format!(
+                "NodeIPFamilies ({}) in the cloud-config overrides --default-ip-families ({}), \
+                 which is the chart's ipFamily. Make them agree",
+                IpFamily::list(file),
+                IpFamily::list(flag)
+            ));
         }
         if let Some(Given { value: region, .. }) = &self.region {
             let elsewhere = self.overrides_of(Service::Ec2).next();

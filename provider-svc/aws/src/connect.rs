@@ -62,6 +62,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
             region,
             cluster: cluster.clone(),
             families: settings.families,
+            default_families: settings.default_families,
             topology_types: settings.topology_types,
         },
         cluster,

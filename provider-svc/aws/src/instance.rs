@@ -21,6 +21,7 @@ pub(crate) struct Translator {
     pub(crate) region: String,
     pub(crate) cluster: ClusterTags,
     pub(crate) families: Vec<IpFamily>,
+    pub(crate) default_families: Vec<IpFamily>,
     pub(crate) topology_types: Regex,
 }
 
@@ -63,7 +64,7 @@ impl Translator {
             instance.short_names.extend(address.map(ip_name));
             let name = present(from.private_dns_name());
             instance.names.extend(name.map(|name| name.to_lowercase()));
-            instance.addresses = addresses(from, &self.families);
+            instance.addresses = addresses(from, &self.families, &self.default_families);
             instance.network_id = from.vpc_id.clone().unwrap_or_default();
             let interfaces = attached_interfaces(from).into_iter();
             instance.interfaces = interfaces.map(interface).collect();
@@ -134,6 +135,7 @@ mod tests {
             region: "us-east-1".into(),
             cluster: ClusterTags::new("prod"),
             families: Vec::new(),
+            default_families: Vec::new(),
             topology_types: default_topology_types().unwrap(),
         }
     }

@@ -8,7 +8,9 @@ use std::{
     sync::Arc,
 };
 
-use bulkhead_provider_core::cloud::config::{ConfigError, ConfigFile, Given, Overrides, url};
+use bulkhead_provider_core::cloud::config::{
+    ConfigError, ConfigFile, Given, IpFamily, Overrides, url,
+};
 
 use reqwest::Certificate;
 
@@ -42,6 +44,7 @@ pub struct Settings {
     pub(crate) authorities: Option<Vec<Certificate>>,
     pub(crate) endpoint: Option<String>,
     pub(crate) ipv6_cluster: bool,
+    pub(crate) families: Vec<IpFamily>,
     warnings: Vec<String>,
 }
 
@@ -128,8 +131,9 @@ impl Settings {
             authorities: (given(CA_FILE, variable(CA_FILE)).map(|path| authorities(&path.value)))
                 .transpose()?,
             endpoint: flags.checked_endpoint()?,
-            ipv6_cluster: variable("CLUSTER_IP_FAMILY")
-                .is_some_and(|it| it.eq_ignore_ascii_case("IPv6")),
+            ipv6_cluster: flags.default_families == [IpFamily::V6]
+                || variable("CLUSTER_IP_FAMILY").is_some_and(|it| it.eq_ignore_ascii_case("IPv6")),
+            families: flags.default_families,
             warnings,
         };
         if settings.vcn.is_none() && settings.vcn_subnet.is_none() {
@@ -274,6 +278,13 @@ impl Display for Settings {
             (
                 "cluster ID",
                 shown(&self.cluster_id, "none, so no terminating or tagging"),
+            ),
+            (
+                "IP families",
+                match &self.families[..] {
+                    [] => "ipv4, and ipv6 on a Node with Oracle's label".to_owned(),
+                    families => IpFamily::list(families),
+                },
             ),
             ("route tables", list(&self.route_table_ids)),
             (

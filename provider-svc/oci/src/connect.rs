@@ -10,6 +10,7 @@ use crate::{
     api::{Api, needs_policy},
     auth::{Auth, InstancePrincipal, Workload},
     config::{Identity, Settings},
+    families::Families,
     http::client_for,
     instance::Translator,
     metadata::Metadata,
@@ -33,6 +34,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
         translator: Translator {
             cluster_key: (settings.cluster_id.as_ref()).map(|id| tags::cluster_key(&id.value)),
             ipv6_cluster: settings.ipv6_cluster,
+            families: Families(settings.families),
         },
         route_table_ids: settings.route_table_ids,
         listing: Default::default(),

@@ -8,6 +8,7 @@ use bulkhead_proto::v1::{
 use bulkhead_provider_core::cloud::managers;
 
 use crate::{
+    families::Families,
     model::{Machine, Vnic},
     tags,
 };
@@ -23,6 +24,7 @@ pub(crate) struct Translator {
     pub(crate) cluster_key: Option<String>,
     /// Upstream's `CLUSTER_IP_FAMILY=IPv6`.
     pub(crate) ipv6_cluster: bool,
+    pub(crate) families: Families,
 }
 
 /// Where an instance is connected.
@@ -69,7 +71,7 @@ impl Translator {
         Instance {
             id: machine.id.clone(),
             provider_id: format!("oci://{}", machine.id),
-            addresses: addresses(machine, &vnics),
+            addresses: self.families.choose(addresses(machine, &vnics)),
             state: state(&machine.lifecycle_state).into(),
             instance_type: machine.shape.clone().unwrap_or_default(),
             zone: domain
@@ -293,6 +295,7 @@ mod tests {
         let translator = Translator {
             cluster_key: Some(tags::cluster_key("prod.example")),
             ipv6_cluster: true,
+            ..Translator::default()
         };
         let fields = json!({
             "availabilityDomain": "Uocm:PHX-AD-1",

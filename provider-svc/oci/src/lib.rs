@@ -6,6 +6,7 @@ mod auth;
 mod cloud;
 mod config;
 mod connect;
+mod families;
 mod http;
 mod instance;
 mod listing;

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::{Given, Service, Settings};
+use super::{Given, IpFamily, Service, Settings};
 
 impl Display for Settings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -15,17 +15,18 @@ impl Display for Settings {
             true => default.to_owned(),
             false => items.join(", "),
         };
-        let families = self.families.iter().map(ToString::to_string).collect();
+        let families = match (&self.families[..], &self.default_families[..]) {
+            ([], []) => "ipv4, or ipv6 on an instance with no IPv4".to_owned(),
+            ([], flag) => format!("{} on a dual-stack instance", IpFamily::list(flag)),
+            (file, _) => IpFamily::list(file),
+        };
         let role = self.role.as_ref();
         let source_arn = role.and_then(|role| role.source_arn.as_deref());
         let rows = [
             ("region", discovered(&self.region)),
             ("cluster ID", discovered(&self.cluster_id)),
             ("VPC", discovered(&self.vpc_id)),
-            (
-                "IP families",
-                list(families, "ipv4, or ipv6 on an instance with no IPv4"),
-            ),
+            ("IP families", families),
             (
                 "route tables",
                 list(self.route_table_ids.clone(), "those with the cluster's tag"),

@@ -6,9 +6,9 @@ use bulkhead_provider_core::cloud::config::{ConfigFile, unknown_name, url};
 use regex::Regex;
 
 use super::{
-    ConfigError,
+    ConfigError, IpFamily,
     gcfg::{self, Entry, Fault, Section},
-    values::{self, IpFamily, Role, Service, ServiceOverride},
+    values::{self, Role, Service, ServiceOverride},
 };
 
 const GLOBAL_KEYS: &[&str] = &[
@@ -95,7 +95,7 @@ impl CloudConfig {
             cluster_id: global.one("KubernetesClusterID", values::cluster_id)?,
             legacy_id: global.one("KubernetesClusterTag", values::cluster_id)?,
             route_table_ids: global.list("RouteTableID", values::route_table_id)?,
-            families: global.list("NodeIPFamilies", values::family)?,
+            families: global.list("NodeIPFamilies", str::parse)?,
             topology_types: global.one("SupportedTopologyInstanceTypePattern", values::pattern)?,
             role,
             ..Self::default()

@@ -4,12 +4,6 @@ use std::fmt::{self, Display};
 
 use regex::Regex;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum IpFamily {
-    V4,
-    V6,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Role {
     pub(crate) arn: String,
@@ -34,15 +28,6 @@ pub(crate) struct ServiceOverride {
     pub(crate) signing_name: Option<String>,
 }
 
-impl Display for IpFamily {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::V4 => "ipv4",
-            Self::V6 => "ipv6",
-        })
-    }
-}
-
 impl Service {
     pub(super) const ALL: [Self; 3] = [Self::Ec2, Self::Sts, Self::Metadata];
 
@@ -64,14 +49,6 @@ impl Display for ServiceOverride {
             Some(name) => write!(out, " as {name}"),
             None => Ok(()),
         }
-    }
-}
-
-pub(super) fn family(text: &str) -> Result<IpFamily, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "ipv4" => Ok(IpFamily::V4),
-        "ipv6" => Ok(IpFamily::V6),
-        _ => Err(format!("{text:?} is not an IP family; use ipv4 or ipv6")),
     }
 }
 

@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::Read,
     path::PathBuf,
+    str::FromStr,
 };
 
 use url::Url;
@@ -18,6 +19,16 @@ pub struct Overrides {
     pub cluster_id: Option<String>,
     pub vpc_id: Option<String>,
     pub endpoint: Option<String>,
+    /// The addresses of an instance that has both families, unless the file chooses them.
+    pub default_families: Vec<IpFamily>,
+    /// This machine may belong to another cluster, so its tags and network say nothing.
+    pub outside_cluster: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpFamily {
+    V4,
+    V6,
 }
 
 /// A setting that is missing or wrong. The text names it and the fix, and holds no secret.
@@ -64,6 +75,34 @@ impl Overrides {
     pub fn checked_endpoint(&self) -> Result<Option<String>, ConfigError> {
         let given = Given::new("--cloud-endpoint", self.endpoint.clone());
         Ok(Given::check(given, url)?.map(|given| given.value))
+    }
+}
+
+impl IpFamily {
+    /// As in `ipv6, ipv4`.
+    pub fn list(families: &[Self]) -> String {
+        Vec::from_iter(families.iter().map(Self::to_string)).join(", ")
+    }
+}
+
+impl FromStr for IpFamily {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "ipv4" => Ok(Self::V4),
+            "ipv6" => Ok(Self::V6),
+            _ => Err(format!("{text:?} is not an IP family; use ipv4 or ipv6")),
+        }
+    }
+}
+
+impl Display for IpFamily {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::V4 => "ipv4",
+            Self::V6 => "ipv6",
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The chart and what ships with it. No container engine is needed, so no image is tested.
 
+mod environments;
 pub mod iam;
 mod installed;
 mod pod;
