@@ -46,8 +46,8 @@ pub(crate) fn enabled(
         let make = cloud_node_lifecycle::build(flags, registry);
         enabled.push(Enabled::new(lineup.lifecycle, make));
     }
-    let has_work = !lineup.routes.scope.is_empty() || lineup.routes.forwards_everywhere;
-    if is_on(&*lineup.routes) && has_work {
+    // With routes off it still reopens the Nodes that it closed, and tells of those that seem unrouted.
+    if is_on(&*lineup.routes) {
         let make = route::build(lineup.routes.clone(), flags, registry);
         enabled.push(Enabled::new(lineup.routes, make));
     }

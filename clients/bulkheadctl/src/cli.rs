@@ -67,7 +67,7 @@ pub enum Command {
     Terminate(terminate::Args),
     /// Tell what each controller would do with a Node, and what blocks it
     Explain(explain::Args),
-    /// Check the connection, the cluster's tag, the route tables and each permission
+    /// Check the connection, the cluster's tag, the route tables, each permission and each Node
     Doctor(doctor::Args),
     /// Plan the switch from the upstream controller: Helm values, a dry run and the steps
     Migrate(migrate::Args),

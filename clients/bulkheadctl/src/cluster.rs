@@ -100,9 +100,10 @@ impl Cluster {
         self.list("/api/v1/nodes", ListParams::default()).await
     }
 
-    /// The Events about the Node of this name.
-    pub async fn events(&self, node: &str) -> anyhow::Result<Vec<Value>> {
-        let about = format!("involvedObject.kind=Node,involvedObject.name={node}");
+    /// The Events about the Node of this name, or about all.
+    pub async fn events(&self, node: Option<&str>) -> anyhow::Result<Vec<Value>> {
+        let named = node.map(|name| format!(",involvedObject.name={name}"));
+        let about = format!("involvedObject.kind=Node{}", named.unwrap_or_default());
         let params = ListParams::default().fields(&about);
         self.list("/api/v1/namespaces/default/events", params).await
     }

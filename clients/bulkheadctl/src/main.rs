@@ -6,6 +6,7 @@ mod commands;
 mod failure;
 mod instance_view;
 mod output;
+mod survey;
 mod trouble;
 
 use std::process::ExitCode;

@@ -2,120 +2,164 @@
 
 use std::sync::Arc;
 
-use bulkhead_proto::v1::{GetIdentityResponse, InstanceQuery};
+use bulkhead_proto::v1::{GetIdentityResponse, InstanceQuery, SyncRoutesRequest};
 
 use crate::{
-    facts::{Explanation, Facts, Policy},
+    controllers::route::routes_request,
+    facts::{Explanation, Facts, Observed, Policy},
     flags::Flags,
     lineup::Lineup,
-    model::{Answer, Claims, Class, Cloud, Node, is_live_member, query_for},
+    model::{
+        Answer, Claims, Class, Cloud, ForeignFault, Networks, Node, is_live_member, query_for,
+    },
 };
 
 /// An [`Explanation`], and whose it is.
 pub struct ControllerView {
     pub controller: &'static str,
-    /// Whether the controller's arguments turn it on.
+    /// Whether `--controllers` includes it. If not, the explanation is of what it could do.
+    pub runs: bool,
+    /// Whether the controller's arguments give it a duty.
     pub enabled: bool,
     pub explanation: Explanation,
 }
 
-/// A Node to explain.
-pub struct Subject {
-    node: Node,
-    cloud: Option<Cloud>,
+/// Every Node, as controllers with these flags would see it.
+pub struct Survey {
+    pub nodes: Vec<Arc<Node>>,
+    /// `None` if the provider cannot be asked.
+    pub cloud: Option<Cloud>,
     flags: Flags,
+    lineup: Lineup,
+    claims: Claims,
+    networks: Networks,
 }
 
-impl Subject {
-    /// `identity` is `None` if the provider cannot be asked.
+impl Survey {
     pub fn new(
-        mut node: Node,
+        nodes: Vec<Node>,
         identity: Option<GetIdentityResponse>,
         flags: Flags,
     ) -> anyhow::Result<Self> {
         let cloud = identity.map(Cloud::new).transpose()?;
-        node.classify(cloud.as_ref(), &flags.node_selector);
-        Ok(Self { node, cloud, flags })
-    }
-
-    /// `foreign`, `joining`, `unclaimed` or `ours`; `unknown` if only a provider could tell.
-    pub fn class(&self) -> &'static str {
-        self.node.class.label()
-    }
-
-    /// Why no controller touches the Node, if that is so.
-    pub fn why_foreign(&self) -> Option<String> {
-        match &self.node.class {
-            Class::Foreign(why) => Some(why.to_string()),
-            _ => None,
-        }
+        let mut claims = Claims::default();
+        let nodes = Vec::from_iter(nodes.into_iter().map(|mut node| {
+            node.classify(cloud.as_ref(), &flags.node_selector);
+            claims.add(&node);
+            Arc::new(node)
+        }));
+        Ok(Self {
+            networks: Networks::of(nodes.iter().map(Arc::as_ref)),
+            lineup: Lineup::new(&flags),
+            nodes,
+            cloud,
+            flags,
+            claims,
+        })
     }
 
     /// What to ask the provider. `None` for a Node that it must not be asked about.
-    pub fn query(&self) -> Option<InstanceQuery> {
-        (!self.node.is_foreign()).then(|| query_for(&self.node))
+    pub fn query(node: &Node) -> Option<InstanceQuery> {
+        (!node.is_foreign()).then(|| query_for(node))
     }
 
-    /// `answer` is to [`Self::query`], and `cluster` holds every Node. Without a provider's
-    /// identity the result is empty.
-    pub fn explain(&self, answer: Answer, cluster: Vec<Node>) -> Vec<ControllerView> {
+    /// The dry run that checks the routes of these Nodes. `None` if they are owed none.
+    pub fn route_check(&self, nodes: &[Arc<Node>]) -> Option<SyncRoutesRequest> {
+        let routes = &self.lineup.routes;
+        let routed = Vec::from_iter(
+            nodes
+                .iter()
+                .filter(|node| routes.syncs(node, self.networks)),
+        );
+        let request = routes_request(&routes.scope, &routed, &self.nodes);
+        (self.can_run(&**routes) && !request.routes.is_empty()).then_some(SyncRoutesRequest {
+            dry_run: true,
+            ..request
+        })
+    }
+
+    /// `answer` is to [`Self::query`]. Without a provider's identity the result is empty.
+    pub fn explain(&self, node: &Node, answer: Answer, observed: &Observed) -> Vec<ControllerView> {
         let Some(cloud) = &self.cloud else {
             return Vec::new();
         };
         // The controllers never ask about an Unclaimed Node, so they see only the inventory.
         let answer = match answer {
-            Answer::Found(it) if self.node.class == Class::Unclaimed && !is_live_member(&it) => {
+            Answer::Found(it) if node.class == Class::Unclaimed && !is_live_member(&it) => {
                 Answer::Absent
             }
             answer => answer,
         };
-        let mut claims = Claims::default();
-        let cluster = Vec::from_iter(cluster.into_iter().map(|mut node| {
-            node.classify(Some(cloud), &self.flags.node_selector);
-            claims.add(&node);
-            Arc::new(node)
-        }));
-        let all = Lineup::new(&self.flags).all();
-        let is_on = |policy: &dyn Policy| self.flags.controllers.includes(policy.name());
+        let all = self.lineup.all();
         let mut running = all.to_vec();
-        running.retain(|policy| is_on(&**policy) && cloud.lacks(policy.needs()).is_none());
-        let rivals = answer
-            .instance()
-            .map(|it| claims.rivals(it, &self.node.name));
+        running.retain(|policy| self.can_run(&**policy));
+        let rivals = (answer.instance()).map(|it| self.claims.rivals(it, &node.name));
         let facts = Facts {
-            node: &self.node,
+            node,
             answer,
             rivals: rivals.unwrap_or_default(),
+            networks: self.networks,
             cloud,
             running: &running,
         };
-        let views = all.iter().map(|policy| ControllerView {
-            controller: policy.name(),
-            enabled: is_on(&**policy),
-            explanation: match cloud.lacks(policy.needs()) {
-                Some(lacking) => Explanation::blocked_by(format!("the cloud lacks {lacking}")),
-                None => policy.explain(&facts, &cluster),
-            },
+        let views = all.iter().map(|policy| {
+            let runs = self.flags.controllers.includes(policy.name());
+            ControllerView {
+                controller: policy.name(),
+                runs,
+                enabled: runs && !policy.is_switched_off(),
+                explanation: match cloud.lacks(policy.needs()) {
+                    Some(lacking) => {
+                        Explanation::stuck("Unsupported", format!("the cloud lacks {lacking}"))
+                    }
+                    None => policy.explain(&facts, observed),
+                },
+            }
         });
         views.collect()
+    }
+
+    /// Why no controller will ever serve the Node, if that is a mistake.
+    pub fn fault_of(&self, node: &Node) -> Option<ForeignFault> {
+        node.foreign_fault(self.cloud.as_ref()?)
+    }
+
+    /// Why no controller serves any Node, if that is a mistake.
+    pub fn fault_of_all(&self) -> Option<ForeignFault> {
+        let fault = self
+            .cloud
+            .as_ref()?
+            .owns_no_node(self.nodes.iter().map(Arc::as_ref));
+        fault.filter(|fault| fault.reason != ForeignFault::OTHERS)
+    }
+
+    fn can_run(&self, policy: &dyn Policy) -> bool {
+        let is_served = |cloud: &Cloud| cloud.lacks(policy.needs()).is_none();
+        self.flags.controllers.includes(policy.name()) && self.cloud.as_ref().is_some_and(is_served)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use bulkhead_proto::v1::{Address, AddressType, Instance};
 
     use super::*;
 
-    fn subject(provider_id: &str) -> Subject {
+    fn survey(node: Node) -> Survey {
+        let identity = Cloud::for_tests().identity;
+        Survey::new(vec![node], Some(identity), Flags::of("").unwrap()).unwrap()
+    }
+
+    fn tainted(provider_id: &str) -> Survey {
         let mut node = Node::named("n").tainted();
         node.provider_id = Some(provider_id.into());
-        Subject::new(
-            node,
-            Some(Cloud::for_tests().identity),
-            Flags::of("").unwrap(),
-        )
-        .unwrap()
+        survey(node)
+    }
+
+    fn cloud_node(survey: &Survey, answer: Answer, observed: &Observed) -> Explanation {
+        (survey.explain(&survey.nodes[0], answer, observed).remove(0)).explanation
     }
 
     fn found(member: bool) -> Answer {
@@ -134,39 +178,39 @@ mod tests {
 
     #[test]
     fn it_tells_what_cloud_node_would_do_or_what_blocks_it() {
-        let cloud_node = |lookup| {
-            subject("test://m1")
-                .explain(lookup, Vec::new())
-                .remove(0)
-                .explanation
-        };
-        let would = cloud_node(found(false)).would;
+        let (survey, new) = (tainted("test://m1"), Observed::default());
+        let Explanation {
+            would, blocked_by, ..
+        } = cloud_node(&survey, found(false), &new);
         assert!(
             would[0].contains("10.0.0.1") && would[1].starts_with("remove taint"),
             "{would:?}"
         );
-        assert!(
-            cloud_node(Answer::Absent)
-                .blocked_by
-                .unwrap()
-                .contains("no instance")
+        assert_eq!(blocked_by, None);
+        let absent = cloud_node(&survey, Answer::Absent, &new);
+        assert!(absent.blocked_by.unwrap().contains("no instance"));
+        let old = Observed {
+            age: Duration::from_secs(300),
+            ..new
+        };
+        assert_eq!(
+            cloud_node(&survey, found(false), &old).reason,
+            Some("Pending")
         );
     }
 
     #[test]
     fn an_unclaimed_node_is_matched_only_to_a_member_of_the_cluster() {
-        let (identity, flags) = (Cloud::for_tests().identity, Flags::of("").unwrap());
-        let unclaimed = Subject::new(Node::named("host-1"), Some(identity), flags).unwrap();
+        let unclaimed = survey(Node::named("host-1"));
         for (member, changes) in [(true, 1), (false, 0)] {
-            let views = unclaimed.explain(found(member), Vec::new());
-            assert_eq!(views[0].explanation.would.len(), changes, "{member}");
+            let would = cloud_node(&unclaimed, found(member), &Observed::default()).would;
+            assert_eq!(would.len(), changes, "{member}");
         }
     }
 
     #[test]
     fn a_foreign_node_is_not_asked_about() {
-        let foreign = subject("test://there/m1");
-        assert_eq!((foreign.class(), foreign.query()), ("foreign", None));
-        assert!(foreign.why_foreign().unwrap().contains("another region"));
+        let node = &tainted("test://there/m1").nodes[0];
+        assert_eq!((node.class.label(), Survey::query(node)), ("foreign", None));
     }
 }

@@ -1,10 +1,11 @@
 //! What a controller decides on, and what every controller's policy offers the others.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use bulkhead_proto::v1::{Capability, Instance};
+use bulkhead_proto::v1::{Capability, Instance, SyncRoutesResponse};
+use tonic::Status;
 
-use crate::model::{Answer, Cloud, Node, Rival, describe};
+use crate::model::{Answer, Cloud, Networks, Node, Rival, describe};
 
 /// All that is known of one Node.
 pub struct Facts<'a> {
@@ -12,9 +13,23 @@ pub struct Facts<'a> {
     pub answer: Answer,
     /// The other Nodes that claim the instance of the answer.
     pub rivals: Vec<Rival>,
+    /// Of the whole cluster.
+    pub networks: Networks,
     pub cloud: &'a Cloud,
     /// The controllers that run, this one included.
     pub running: &'a [Arc<dyn Policy>],
+}
+
+/// What a running controller would remember of a Node, looked up for an explanation.
+#[derive(Clone, Default)]
+pub struct Observed {
+    pub age: Duration,
+    /// The reason and message of each of its Events, oldest first.
+    pub events: Vec<(String, String)>,
+    /// What a dry run says of its routes, or why that failed. `None` if none could be asked for.
+    pub routes: Option<Result<Vec<SyncRoutesResponse>, Status>>,
+    /// A write that routes need and the cloud denies, with the fix.
+    pub route_denial: Option<String>,
 }
 
 /// A controller's settings, with its `decide`. No controller names another: this is all that
@@ -28,6 +43,11 @@ pub trait Policy: Send + Sync {
         None
     }
 
+    /// Whether its own flags leave it no duty, though `--controllers` includes it.
+    fn is_switched_off(&self) -> bool {
+        false
+    }
+
     /// Whether it makes the write that initialises a Node.
     fn initializes_nodes(&self) -> bool {
         false
@@ -39,17 +59,30 @@ pub trait Policy: Send + Sync {
         None
     }
 
-    /// Its decision, in words. `cluster` holds every Node.
-    fn explain(&self, facts: &Facts, cluster: &[Arc<Node>]) -> Explanation;
+    /// Its decision, in words.
+    fn explain(&self, facts: &Facts, observed: &Observed) -> Explanation;
 }
 
-/// One controller's view of a Node. With neither field set, it has nothing to do.
+/// One controller's view of a Node. With no field set, it has nothing to do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Explanation {
     /// Each thing that it would do, for people.
     pub would: Vec<String>,
     /// What keeps it from doing more.
     pub blocked_by: Option<String>,
+    /// The reason of the Event that tells of the same, if the Node is stuck.
+    pub reason: Option<&'static str>,
+    /// Why it does nothing, where that is as it should be.
+    pub note: Option<String>,
+}
+
+impl Observed {
+    /// The latest Event that has one of these reasons.
+    pub(crate) fn last_event(&self, reasons: &[&'static str]) -> Option<(&'static str, &str)> {
+        self.events.iter().rev().find_map(|(reason, message)| {
+            Some((*reasons.iter().find(|one| *one == reason)?, &**message))
+        })
+    }
 }
 
 impl Facts<'_> {
@@ -77,7 +110,7 @@ impl Explanation {
     pub(crate) fn would(change: impl ToString) -> Self {
         Self {
             would: vec![change.to_string()],
-            blocked_by: None,
+            ..Self::default()
         }
     }
 
@@ -85,16 +118,33 @@ impl Explanation {
         let changes = describe(node, wanted).into_iter();
         Self {
             would: changes.map(|(_, change)| change).collect(),
-            blocked_by: None,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn note(why: impl ToString) -> Self {
+        Self {
+            note: Some(why.to_string()),
+            ..Self::default()
         }
     }
 
     pub(crate) fn blocked_by(why: impl ToString) -> Self {
-        Self::default().but(Some(why))
+        Self {
+            blocked_by: Some(why.to_string()),
+            ..Self::default()
+        }
     }
 
-    pub(crate) fn but(self, blocker: Option<impl ToString>) -> Self {
-        let blocked_by = blocker.map(|why| why.to_string());
-        Self { blocked_by, ..self }
+    pub(crate) fn stuck(reason: &'static str, why: impl ToString) -> Self {
+        Self::default().but_stuck(reason, why)
+    }
+
+    pub(crate) fn but_stuck(self, reason: &'static str, why: impl ToString) -> Self {
+        Self {
+            blocked_by: Some(why.to_string()),
+            reason: Some(reason),
+            ..self
+        }
     }
 }

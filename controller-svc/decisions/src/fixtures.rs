@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     facts::Facts,
-    model::{Answer, Class, Cloud, Node, Taint, UNINITIALIZED_TAINT},
+    model::{Answer, Class, Cloud, Networks, Node, Taint, UNINITIALIZED_TAINT},
 };
 
 impl Node {
@@ -62,6 +62,7 @@ impl<'a> Facts<'a> {
             node,
             answer,
             rivals: Vec::new(),
+            networks: Networks::default(),
             cloud: &CLOUD,
             running: &[],
         }

@@ -7,6 +7,7 @@ mod classify;
 mod decode;
 mod diff;
 mod label_authors;
+mod network;
 mod node;
 mod selector;
 mod text_map;
@@ -19,6 +20,7 @@ pub use self::{
     decode::Versioned,
     diff::{Impact, Part, compare, condition_status, describe, differences},
     label_authors::FIELD_MANAGER,
+    network::{Networks, ROUTE_CREATED},
     node::{Address, Condition, Node, TERMINATION_FINALIZER, Taint, UNINITIALIZED_TAINT},
     selector::NodeSelector,
     text_map::TextMap,

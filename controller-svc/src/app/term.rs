@@ -78,7 +78,8 @@ impl Term {
             let writer = write_path.writer(one.policy.name(), pace);
             (one.start)(view.clone(), writer, metrics.clone())
         }));
-        let names = Vec::from_iter(able.iter().map(|one| one.policy.name()));
+        let on = able.iter().filter(|one| !one.policy.is_switched_off());
+        let names = Vec::from_iter(on.map(|one| one.policy.name()));
         info!(controllers = names.join(","), "running");
         metrics.leader.set(1);
 

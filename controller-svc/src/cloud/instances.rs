@@ -67,6 +67,13 @@ impl Instances {
         self.mirror.get(id)
     }
 
+    /// Requests a second of the slowest of the provider's budgets for which anything waits.
+    pub async fn pace_of_backlog(&self) -> Option<f64> {
+        let budgets = self.provider.get_status().await.ok()?.budgets.into_iter();
+        let short = budgets.filter(|budget| budget.waiting > 0 && budget.rate > 0.0);
+        short.map(|budget| budget.rate).min_by(f64::total_cmp)
+    }
+
     /// Whether the mirror has held a whole snapshot.
     pub fn is_synced(&self) -> bool {
         self.synced.get()

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use bulkhead_decisions::model::{Claims, Cloud, Node, NodeSelector, Rival, Versioned};
+use bulkhead_decisions::model::{Claims, Cloud, Networks, Node, NodeSelector, Rival, Versioned};
 use bulkhead_proto::v1::Instance;
 use kube::runtime::{
     reflector::{self, ObjectRef, Store, store},
@@ -56,6 +56,7 @@ pub(crate) struct Listing {
 struct State {
     writer: store::Writer<Stored>,
     claims: Claims,
+    networks: Networks,
     /// Only the listing of this number may make the view current.
     serial: u64,
     /// The names of Nodes that were deleted lately, and their [`routes_of`]. Hashes suffice, since
@@ -77,6 +78,7 @@ impl Nodes {
             state: Mutex::new(State {
                 writer,
                 claims: Claims::default(),
+                networks: Networks::default(),
                 serial: 0,
                 deleted: BTreeMap::new(),
                 swept_at: Instant::now(),
@@ -114,6 +116,10 @@ impl Nodes {
     /// Every Node that claims the instance in any way, but for the one of this name.
     pub fn rivals(&self, instance: &Instance, except: &str) -> Vec<Rival> {
         self.state.lock().claims.rivals(instance, except)
+    }
+
+    pub fn networks(&self) -> Networks {
+        self.state.lock().networks
     }
 
     pub fn was_deleted_lately(&self, name: &str) -> bool {
@@ -254,8 +260,14 @@ impl Nodes {
             }
             _ => {}
         }
-        old.iter().for_each(|node| state.claims.remove(node));
-        new.iter().for_each(|node| state.claims.add(node));
+        if let Some(old) = &old {
+            state.claims.remove(old);
+            state.networks.remove(old);
+        }
+        if let Some(new) = &new {
+            state.claims.add(new);
+            state.networks.add(new);
+        }
         self.changed.notify_waiters();
         state.tell(Change::Node { old, new });
     }

@@ -38,6 +38,7 @@ impl View {
             node,
             answer,
             rivals: rivals.unwrap_or_default(),
+            networks: self.nodes.networks(),
             cloud: &self.cloud,
             running: &self.running,
         }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bulkhead_decisions::{
-    controllers::cloud_node::{Blocker, Decision, decide},
+    controllers::cloud_node::{Blocker, Decision, decide, family_change},
     flags::Flags,
     model::{Address, Answer, Node},
 };
@@ -31,6 +31,7 @@ pub(super) struct Initializer {
     /// By UID: the last correction of a Node's addresses, as what they were and what they became.
     corrections: Mutex<HashMap<String, [Vec<Address>; 2]>>,
     initialized: Counter,
+    family_changes: Counter,
     delay: Histogram,
 }
 
@@ -42,6 +43,8 @@ pub(super) fn build(
     let (workers, blockers) = (flags.concurrent_node_syncs.get(), blockers.clone());
     let help = "Nodes whose taint was removed";
     let initialized = register(registry, "nodes_initialized", help, Counter::default());
+    let help = "Nodes whose first InternalIP was changed to another IP family";
+    let family_changes = register(registry, "address_family_changes", help, Counter::default());
     let delay = Histogram::new([1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 256.0, 1024.0]);
     let help = "The age of a Node when its taint was removed";
     let delay = register(registry, "node_initialization_delay_seconds", help, delay);
@@ -52,6 +55,7 @@ pub(super) fn build(
             blockers: blockers.clone(),
             corrections: Mutex::default(),
             initialized: initialized.clone(),
+            family_changes: family_changes.clone(),
             delay: delay.clone(),
         })
     }
@@ -107,6 +111,7 @@ impl NodeController for Initializer {
                 }
                 written?;
                 if !cx.writer.is_dry_run() {
+                    self.tell_of_family(cx, &node, &wanted);
                     self.blockers.lock().remove(&node.uid);
                     self.initialized.inc();
                     self.delay.observe(node.age((view.clock)()).as_secs_f64());
@@ -144,8 +149,21 @@ impl Initializer {
         cx.writer.update_node(node, &wanted).await?;
         if wanted.addresses != node.addresses && !cx.writer.is_dry_run() {
             self.corrections.lock().insert(node.uid.clone(), correction);
+            self.tell_of_family(cx, node, &wanted);
         }
         Ok(())
+    }
+
+    fn tell_of_family(&self, cx: &Context, node: &Node, wanted: &Node) {
+        let Some((old, new)) = family_change(node, wanted) else {
+            return;
+        };
+        let fix = "if that is not meant, correct the provider's IP families (the chart's ipFamily)";
+        warn!(%old, %new, "changed the IP family of the Node's first address; {fix}");
+        let message =
+            format!("The first InternalIP changed from {old} to {new}, of another family; {fix}");
+        cx.writer.warn(node, "AddressFamilyChanged", message);
+        self.family_changes.inc();
     }
 
     fn announce(&self, cx: &Context, node: &Node, blocker: &Blocker) {

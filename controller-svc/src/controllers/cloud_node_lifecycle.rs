@@ -1,6 +1,7 @@
 //! `cloud-node-lifecycle`: a pass asks the provider about the Nodes that are not Ready, and each
 //! Node whose verdict calls for a write gets a job of its own.
 
+mod kept;
 mod schedule;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -8,7 +9,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bulkhead_decisions::{
     absence::{Evidence, Hold, Verdict, can_be_gone},
-    controllers::cloud_node_lifecycle::{Decision, decide, is_in_doubt},
+    controllers::cloud_node_lifecycle::{Decision, Kept, decide, is_in_doubt},
     flags::Flags,
     model::{Class, Impact, Node},
 };
@@ -18,7 +19,10 @@ use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, Span, error, info, info_span, warn};
 
-use self::schedule::{Finding, NotReady, Schedule, is_down};
+use self::{
+    kept::KeptNodes,
+    schedule::{Finding, NotReady, Schedule, is_down},
+};
 use crate::{
     change::Change,
     cloud::Reading,
@@ -33,6 +37,7 @@ pub(super) struct Examiner {
     schedule: Mutex<Schedule>,
     /// By UID: the verdicts that wait for their Node's job, and when they were reached.
     verdicts: Mutex<HashMap<String, (Verdict, Instant)>>,
+    kept: Mutex<KeptNodes>,
     deletions: Counters,
     held: LeaderGauges,
 }
@@ -41,14 +46,16 @@ pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Exam
     let help = "Nodes deleted because their instances were gone";
     let label = ("evidence", &Evidence::LABELS[..]);
     let deletions = Counters::new(registry, "node_deletions", help, label);
-    let help = "Nodes that are not Ready and are kept although no instance was found";
-    let label = ("reason", &Hold::LABELS[..]);
+    let help = "Nodes that are kept although their instance is down, unseen or claimed twice";
+    let labels = [&Hold::LABELS[..], &Kept::LABELS].concat();
+    let label = ("reason", &labels[..]);
     let held = LeaderGauges::new(registry, "node_deletions_held", help, label);
     let period = flags.unless_once(flags.node_monitor_period);
     move || Examiner {
         period,
         schedule: Mutex::new(Schedule::new(period)),
         verdicts: Mutex::default(),
+        kept: Mutex::default(),
         deletions: deletions.clone(),
         held: held.clone(),
     }
@@ -143,8 +150,10 @@ impl Examiner {
             let answered = due.iter().zip(&readings);
             join_all(answered.map(|(node, reading)| self.weigh(cx, node, reading))).await;
         }
+        let kept = self.kept.lock().review(cx);
         let mut schedule = self.schedule.lock();
-        self.held.count(schedule.holds().filter_map(Hold::label));
+        self.held
+            .count(schedule.holds().filter_map(Hold::label).chain(kept));
         if let Some(nodes) = schedule.alarm_due() {
             let why = Hold::NoClusterInstance;
             error!(nodes, "keeping Nodes that are not Ready: {why}");

@@ -4,6 +4,7 @@
 mod forwarding;
 mod results;
 mod sync;
+mod unrouted;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -17,6 +18,7 @@ use bulkhead_decisions::{
         Routes, by_urgency,
         condition::{self, PROBLEM_LABELS, RouteOutcome},
     },
+    facts::Policy,
     flags::Flags,
     model::{Class, Node},
 };
@@ -25,7 +27,9 @@ use bulkhead_service_kit::backoff::Backoff;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep_until};
+use tracing::Span;
 
+use self::unrouted::Cause;
 use crate::{
     change::Change,
     context::{Context, Controller, Job},
@@ -46,6 +50,7 @@ pub(super) struct Router {
     changes: Counters,
     problems: LeaderGauges,
     failing: LeaderGauges,
+    unrouted: LeaderGauges,
 }
 
 #[derive(Default)]
@@ -60,6 +65,10 @@ struct Memory {
     /// By name, until its condition is written: the Node as it was when its routes were asked for,
     /// and what came of them.
     outcomes: HashMap<Arc<str>, (Arc<Node>, RouteOutcome)>,
+    /// By UID: why a Node was last told that it has no route, and when it may be told so again.
+    told: HashMap<String, (Cause, Instant)>,
+    /// How many tables the last route that was made went into.
+    tables: usize,
 }
 
 pub(super) fn build(
@@ -75,6 +84,9 @@ pub(super) fn build(
     let problems = LeaderGauges::new(registry, "route_problems", help, ("problem", &labels));
     let help = "1 while the provider cannot sync routes at all";
     let failing = LeaderGauges::single(registry, "route_sync_failing", help);
+    let help = "Nodes with a pod CIDR that have no route and no other network";
+    let labels = Cause::ALL.map(Cause::label);
+    let unrouted = LeaderGauges::new(registry, "unrouted_nodes", help, ("reason", &labels));
     let period = flags.unless_once(flags.route.route_reconciliation_period);
     move || Router {
         policy: policy.clone(),
@@ -84,6 +96,7 @@ pub(super) fn build(
         changes: changes.clone(),
         problems: problems.clone(),
         failing: failing.clone(),
+        unrouted: unrouted.clone(),
     }
 }
 
@@ -104,15 +117,20 @@ impl Controller for Router {
 
     fn notice(&self, cx: &Context, change: &Change) {
         let needs_a_pass = match change {
-            Change::Node { old, new } => self.node_changed(old.as_deref(), new.as_deref()),
+            Change::Node { old, new } => {
+                if let (Some(old), Some(new)) = (old, new) {
+                    self.close_if_newly_owed(cx, old, new);
+                }
+                self.node_changed(old.as_deref(), new.as_deref())
+            }
             Change::Instance {
                 old: Some(old),
                 new: Some(new),
             } => bears_on_routes(old, new),
             Change::Instance { .. } | Change::Around(_) | Change::Answered { .. } => false,
-            Change::Resumed { .. } => true,
+            Change::Resumed { .. } => return cx.wake(Job::Pass),
         };
-        if needs_a_pass {
+        if needs_a_pass && !self.policy.is_switched_off() {
             cx.wake(Job::Pass);
         }
     }
@@ -131,19 +149,46 @@ impl Router {
         if let (Some(deleted), None) = (old, new) {
             let mut memory = self.memory.lock();
             memory.failed.remove(&deleted.uid);
+            memory.told.remove(&deleted.uid);
             memory.outcomes.remove(&deleted.name);
         }
         let matters = |node: &&Node| self.policy.forwards_everywhere || !node.pod_cidrs.is_empty();
         let (old, new) = (old.filter(matters), new.filter(matters));
         // The end of its wait for cloud-node shows that the cloud now knows the instance.
         let has_joined = old.zip(new).is_some_and(|(old, new)| {
-            old.is_uninitialized() && !new.is_uninitialized() && new.network_unavailable.is_none()
+            old.is_uninitialized() && !new.is_uninitialized() && !new.has_network()
         });
         let changed = has_joined || old.map(what_routes_rest_on) != new.map(what_routes_rest_on);
         if changed {
             self.outdated.set(true);
         }
         changed && old.into_iter().chain(new).any(|node| !node.is_foreign())
+    }
+
+    /// A pod CIDR may come only after the write that initialises the Node.
+    fn close_if_newly_owed(&self, cx: &Context, old: &Node, new: &Arc<Node>) {
+        let (instances, nodes) = (&cx.view.instances, &cx.view.nodes);
+        if old.pod_cidrs.is_empty()
+            && !new.pod_cidrs.is_empty()
+            && (self.policy).owes_a_route(new, instances.of(new).as_deref(), nodes.networks())
+            && !self.memory.lock().outcomes.contains_key(&new.name)
+        {
+            self.conclude(cx, new, RouteOutcome::Pending);
+        }
+    }
+
+    /// Has the condition put right. `node` is as it was when its routes were asked for.
+    fn conclude(&self, cx: &Context, node: &Arc<Node>, outcome: RouteOutcome) {
+        let latest = cx.view.nodes.get(&node.name);
+        let Some(latest) = latest.filter(|now| now.uid == node.uid) else {
+            return;
+        };
+        let outcomes = &mut self.memory.lock().outcomes;
+        // A write that is under way may be about to change the Node.
+        if condition::change(&latest, outcome).is_some() || outcomes.contains_key(&node.name) {
+            outcomes.insert(node.name.clone(), (node.clone(), outcome));
+            cx.wake_within(Job::Node(node.name.clone()), Span::current());
+        }
     }
 
     async fn pass(&self, cx: &Context) -> anyhow::Result<Next> {
@@ -173,12 +218,8 @@ impl Router {
             return Ok(());
         };
         if what_routes_rest_on(&node) == what_routes_rest_on(&asked_for)
-            && let Some(condition) = condition::change(&node, outcome)
+            && let Some(wanted) = condition::change(&node, outcome)
         {
-            let wanted = Node {
-                network_unavailable: Some(condition),
-                ..Node::clone(&node)
-            };
             cx.writer.update_node(&node, &wanted).await?;
         }
         // A later pass may have found something else meanwhile, and has woken this job again.

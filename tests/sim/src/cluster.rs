@@ -184,7 +184,9 @@ fn spell_out_lists(patch: &mut Value, old: &Value) {
         let times = json!({"lastHeartbeatTime": null, "lastTransitionTime": null});
         json_patch::merge(&mut new, &times);
         conditions.retain(|old| old["type"] != new["type"]);
-        conditions.push(new);
+        if new["$patch"] != "delete" {
+            conditions.push(new);
+        }
     }
     patch["conditions"] = conditions.into();
 }

@@ -1,4 +1,4 @@
-//! `doctor`: what is wrong with the provider's set-up, and the fix for each fault.
+//! `doctor`: what is wrong with the provider's set-up or with any Node, and the fix for each fault.
 //!
 //! Each check is a file, and a line in [`examine`].
 
@@ -7,12 +7,14 @@ mod cluster_tag;
 mod connection;
 mod exam;
 mod finding;
+mod nodes;
 mod permissions;
 mod route_tables;
 
 use std::time::Duration;
 
 use bulkhead_client::Client;
+use bulkhead_decisions::flags::Flags;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -20,6 +22,7 @@ use self::{exam::Exam, finding::Finding};
 use crate::{
     failure::{Exit, Failure},
     output::{Output, cell, items},
+    survey::ClusterArgs,
 };
 
 /// Leaves a second of the 15 that are promised for starting and printing.
@@ -30,10 +33,13 @@ const LONGEST_TIME: Duration = Duration::from_secs(86_400);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "It answers within 15 s, or within --timeout if that is given.")]
 pub struct Args {
-    /// Leave out the checks for duties that you do not use, such as routes,tagging,node-termination
+    /// Leave out the checks for duties that you do not use, such as routes,tagging,node-termination,nodes
     #[arg(long, value_name = "DUTY", value_delimiter = ',',
           value_parser = clap::builder::NonEmptyStringValueParser::new())]
     skip: Vec<String>,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
 }
 
 pub async fn run(
@@ -43,7 +49,7 @@ pub async fn run(
     timeout: Option<Duration>,
 ) -> Result<Exit, Failure> {
     let time = timeout.unwrap_or(DEFAULT_TIME).min(LONGEST_TIME);
-    let findings = examine(provider, &args, time).await;
+    let findings = examine(provider, &args, args.cluster.controller_flags()?, time).await;
     let checks = Value::from_iter(findings.iter().map(Finding::json));
     output.show(&json!({ "checks": checks }), |json| {
         Vec::from_iter(items(json, "checks").map(lines)).join("\n")
@@ -60,7 +66,7 @@ fn lines(check: &Value) -> String {
     }
 }
 
-async fn examine(provider: &Client, args: &Args, time: Duration) -> Vec<Finding> {
+async fn examine(provider: &Client, args: &Args, flags: Flags, time: Duration) -> Vec<Finding> {
     let end = Instant::now() + time;
     // The last seventh is for asking the provider why some check got no answer.
     let deadline = end - time / 7;
@@ -74,6 +80,7 @@ async fn examine(provider: &Client, args: &Args, time: Duration) -> Vec<Finding>
         exam.in_time(cluster_tag::NAME, cluster_tag::check(exam)),
         exam.in_time(route_tables::NAME, route_tables::check(exam)),
         exam.in_time(permissions::NAME, permissions::check(exam)),
+        exam.in_time(nodes::NAME, nodes::check(exam, &args.cluster.kube, flags)),
     );
     let checks = <[_; _]>::from(checks).concat();
     let cloud = cloud::check(exam, &checks, end).await;

@@ -1,31 +1,34 @@
 //! `explain`: why a Node is as it is, by the controllers' own decision functions.
 
-use std::{env, time::Duration};
+use std::{slice, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use bulkhead_client::{Client, Lookup};
-use bulkhead_decisions::{explain::Subject, flags::Flags, model::UNINITIALIZED_TAINT};
-use bulkhead_proto::v1::BatchGetInstancesRequest;
+use bulkhead_decisions::{
+    explain::{ControllerView, Survey},
+    model::{Class, UNINITIALIZED_TAINT},
+};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{KubeArgs, trimmed},
+    cluster::trimmed,
     failure::{Exit, Failure},
     instance_view,
     output::{Output, cell, fields, items, note, table},
+    survey::{ClusterArgs, Depth, examine, last_seen},
 };
 
-/// The chart sets it in the controller's container, as a JSON array.
-const FLAGS_VARIABLE: &str = "BULKHEAD_CONTROLLER_FLAGS";
-
-const SUMMARY: [(&str, &str); 10] = [
+const SUMMARY: [(&str, &str); 13] = [
     ("Node", "/node/name"),
     ("Class", "/class"),
     ("Foreign because", "/foreignBecause"),
+    ("Blocked", "/blockedBy"),
     ("ProviderID", "/node/providerId"),
     ("Ready", "/node/ready"),
     ("Taints", "/node/taints"),
-    ("Addresses", "/node/addresses"),
+    ("Addresses", "/node/typedAddresses"),
+    ("NetworkUnavailable", "/node/networkUnavailable"),
+    ("Finalizers", "/node/finalizers"),
     ("Being deleted since", "/node/deletedAt"),
     ("Instance", "/answer"),
     ("Error", "/error"),
@@ -43,11 +46,7 @@ pub struct Args {
     node: String,
 
     #[command(flatten)]
-    kube: KubeArgs,
-
-    /// The flags that controller-svc runs with. By default, the JSON array in BULKHEAD_CONTROLLER_FLAGS
-    #[arg(last = true)]
-    controller_flags: Vec<String>,
+    cluster: ClusterArgs,
 }
 
 pub async fn run(
@@ -56,48 +55,61 @@ pub async fn run(
     args: Args,
     timeout: Duration,
 ) -> Result<Exit, Failure> {
-    let cluster = args.kube.connect(timeout).await?;
+    let flags = args.cluster.controller_flags()?;
+    let cluster = args.cluster.kube.connect(timeout).await?;
     let nodes = cluster.nodes().await?;
-    let node = nodes
-        .iter()
-        .find(|node| node["metadata"]["name"] == *args.node)
+    let at = (nodes.iter())
+        .position(|node| node["metadata"]["name"] == *args.node)
         .ok_or_else(|| Failure::new(Exit::Absent, format!("there is no Node {}", args.node)))?;
-    let events = cluster.events(&args.node).await.unwrap_or_else(|error| {
-        note(format!("warning: {error}"));
-        Vec::new()
-    });
+    let events = cluster
+        .events(Some(&args.node))
+        .await
+        .unwrap_or_else(|error| {
+            note(format!("warning: {error}"));
+            Vec::new()
+        });
 
     let identity = provider.get_identity().await;
-    let flags = controller_flags(args.controller_flags).map_err(|error| {
-        let message = format!("{error:#}");
-        let first_line = message.lines().next().unwrap_or_default();
-        Failure::new(Exit::Usage, first_line.trim_start_matches("error: "))
-    })?;
-    let subject = Subject::new(trimmed(node)?, identity.clone().ok(), flags)?;
-    let lookup = match (subject.query(), identity) {
-        (None, _) => None,
-        (Some(_), Err(error)) => Some(Lookup::Unknown(error)),
-        (Some(query), Ok(_)) => {
-            let afresh = BatchGetInstancesRequest {
-                queries: vec![query],
-                max_age: Some(Default::default()),
-                ..Default::default()
-            };
-            let mut lookups = provider.batch_get_instances(afresh).await;
-            Some(
-                lookups
-                    .pop()
-                    .ok_or_else(|| anyhow!("the provider gave no result"))?,
+    let trimmed = nodes.iter().map(trimmed).collect::<Result<_, _>>()?;
+    let survey = Survey::new(trimmed, identity.clone().ok(), flags)?;
+    let node = &survey.nodes[at];
+    let (lookup, views) = match identity {
+        Ok(_) if node.is_foreign() => (None, Vec::new()),
+        Err(error) => (
+            Survey::query(node).map(|_| Lookup::Unknown(error)),
+            Vec::new(),
+        ),
+        Ok(_) => {
+            let mut found = examine(
+                provider,
+                &survey,
+                slice::from_ref(node),
+                &events,
+                Depth::Thorough,
             )
+            .await;
+            let found = found
+                .pop()
+                .ok_or_else(|| anyhow!("the provider gave no result"))?;
+            (Some(found.lookup), found.views)
         }
+    };
+    let (foreign_because, fault) = match &node.class {
+        Class::Foreign(why) => (
+            Some(why.to_string()),
+            survey.fault_of(node).or_else(|| survey.fault_of_all()),
+        ),
+        _ => (None, None),
     };
 
     let mut report = json!({
-        "node": node_facts(node),
-        "class": subject.class(),
-        "foreignBecause": subject.why_foreign(),
+        "node": node_facts(&nodes[at]),
+        "class": node.class.label(),
+        "foreignBecause": foreign_because,
+        "blockedBy": fault.as_ref().map(|fault| fault.message()),
+        "reason": fault.map(|fault| fault.reason),
         "events": event_facts(&events),
-        "controllers": [],
+        "controllers": Value::from_iter(views.iter().map(view_facts)),
     });
     match &lookup {
         None => report["answer"] = "not-asked".into(),
@@ -111,9 +123,6 @@ pub async fn run(
             report["error"] = error.to_string().into();
         }
     }
-    if let Some(lookup) = lookup {
-        report["controllers"] = views(&subject, lookup, &nodes)?;
-    }
     output.show(&report, text)?;
     Ok(if is_blocked(&report) {
         Exit::NeedsAttention
@@ -122,39 +131,35 @@ pub async fn run(
     })
 }
 
-fn controller_flags(given: Vec<String>) -> anyhow::Result<Flags> {
-    let flags = match env::var(FLAGS_VARIABLE) {
-        Ok(json) if given.is_empty() => serde_json::from_str(&json)
-            .with_context(|| format!("{FLAGS_VARIABLE} is not a JSON array of strings"))?,
-        _ => given,
-    };
-    Flags::from_arguments(flags.iter().map(String::as_str))
-}
-
-fn views(subject: &Subject, lookup: Lookup, nodes: &[Value]) -> anyhow::Result<Value> {
-    let cluster = nodes.iter().map(trimmed).collect::<Result<_, _>>()?;
-    let views = subject.explain(lookup.into(), cluster);
-    Ok(Value::from_iter(views.into_iter().map(|view| {
-        json!({
-            "controller": view.controller,
-            "enabled": view.enabled,
-            "would": view.explanation.would,
-            "blockedBy": view.explanation.blocked_by,
-        })
-    })))
+fn view_facts(view: &ControllerView) -> Value {
+    let explanation = &view.explanation;
+    json!({
+        "controller": view.controller,
+        "enabled": view.enabled,
+        "would": explanation.would,
+        "blockedBy": explanation.blocked_by,
+        "blocked": view.runs && explanation.blocked_by.is_some(),
+        "reason": explanation.reason,
+        "note": explanation.note,
+    })
 }
 
 fn node_facts(node: &Value) -> Value {
     let (spec, status) = (&node["spec"], &node["status"]);
-    let ready = items(status, "conditions").find(|condition| condition["type"] == "Ready");
+    let condition = |kind| items(status, "conditions").find(|condition| condition["type"] == kind);
+    let typed =
+        |address: &Value| format!("{} {}", cell(address, "/type"), cell(address, "/address"));
     let each =
         |parent, list, key: &str| Value::from_iter(items(parent, list).map(|it| it[key].clone()));
     json!({
         "name": node["metadata"]["name"],
         "providerId": spec["providerID"],
-        "ready": ready.map(|condition| &condition["status"]),
+        "ready": condition("Ready").map(|it| &it["status"]),
+        "networkUnavailable": condition("NetworkUnavailable").map(|it| &it["status"]),
         "taints": each(spec, "taints", "key"),
         "addresses": each(status, "addresses", "address"),
+        "typedAddresses": Value::from_iter(items(status, "addresses").map(typed)),
+        "finalizers": Value::from_iter(items(&node["metadata"], "finalizers").cloned()),
         "deletedAt": node["metadata"]["deletionTimestamp"],
     })
 }
@@ -162,14 +167,8 @@ fn node_facts(node: &Value) -> Value {
 /// Oldest first.
 fn event_facts(events: &[Value]) -> Vec<Value> {
     let fact = |event: &Value| {
-        let times = [
-            "/series/lastObservedTime",
-            "/lastTimestamp",
-            "/metadata/creationTimestamp",
-        ];
-        let last_seen = times.iter().find_map(|at| event.pointer(at)?.as_str());
         json!({
-            "lastSeen": last_seen,
+            "lastSeen": last_seen(event),
             "type": event["type"],
             "reason": event["reason"],
             "message": event["message"],
@@ -180,12 +179,16 @@ fn event_facts(events: &[Value]) -> Vec<Value> {
     facts
 }
 
-/// A running controller is blocked, or the Node is uninitialised and none would mend that.
+/// Something blocks the Node or is unknown of it, or it is uninitialised and nothing would mend that.
 fn is_blocked(report: &Value) -> bool {
-    let running = || items(report, "controllers").filter(|view| view["enabled"] == true);
+    let views = || items(report, "controllers");
     let tainted = items(&report["node"], "taints").any(|key| key == UNINITIALIZED_TAINT);
-    running().any(|view| !view["blockedBy"].is_null())
-        || (tainted && !running().any(|view| view["controller"] == "cloud-node"))
+    let initializes = |view: &Value| view["controller"] == "cloud-node" && view["enabled"] == true;
+    !report["blockedBy"].is_null()
+        || report["answer"] == "unknown"
+        || report["class"] == "unknown"
+        || views().any(|view| view["blocked"] == true)
+        || (tainted && !views().any(initializes))
 }
 
 fn text(report: &Value) -> String {
@@ -205,17 +208,19 @@ fn text(report: &Value) -> String {
 }
 
 fn view_text(view: &Value) -> String {
-    let name = cell(view, "/controller");
-    if view["enabled"] == false {
-        return format!("{name}: off");
+    let (name, is_on) = (cell(view, "/controller"), view["enabled"] == true);
+    let would = items(view, "would").filter(|_| is_on);
+    let mut lines = Vec::from_iter(would.map(|it| format!("\n  would: {}", cell(it, ""))));
+    if view["blocked"] == true {
+        lines.push(format!("\n  blocked: {}", cell(view, "/blockedBy")));
     }
-    let mut lines =
-        Vec::from_iter(items(view, "would").map(|it| format!("  would: {}", cell(it, ""))));
-    if !view["blockedBy"].is_null() {
-        lines.push(format!("  blocked: {}", cell(view, "/blockedBy")));
+    let heading = match is_on {
+        false => " off",
+        true if lines.is_empty() => " nothing to do",
+        true => "",
+    };
+    if is_on && !view["note"].is_null() {
+        lines.push(format!("\n  note: {}", cell(view, "/note")));
     }
-    if lines.is_empty() {
-        return format!("{name}: nothing to do");
-    }
-    format!("{name}:\n{}", lines.join("\n"))
+    format!("{name}:{heading}{}", lines.concat())
 }

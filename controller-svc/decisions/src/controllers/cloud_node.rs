@@ -3,14 +3,14 @@
 mod addresses;
 mod blocker;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bulkhead_proto::v1::Instance;
 use tonic::Code;
 
-pub use self::blocker::Blocker;
+pub use self::{addresses::family_change, blocker::Blocker};
 use crate::{
-    facts::{Explanation, Facts, Policy},
+    facts::{Explanation, Facts, Observed, Policy},
     model::{Answer, Class, Node, UNINITIALIZED_TAINT},
 };
 
@@ -29,6 +29,12 @@ const REGION: Twins = (
     "topology.kubernetes.io/region",
     "failure-domain.beta.kubernetes.io/region",
 );
+
+/// The reasons of the Events that tell of a failed write to a Node.
+const WRITE_FAILURES: [&str; 3] = ["NodeWriteRefused", "NodeWriteSlow", "NodeWriteUndone"];
+const JOINS_WITHIN: Duration = Duration::from_secs(60);
+const NOBODY_ACTS: &str = "the Node could join, but no controller has initialised it. Check that one \
+                           runs with these flags, is ready and holds the Lease";
 
 pub struct CloudNode;
 
@@ -75,13 +81,26 @@ impl Policy for CloudNode {
         true
     }
 
-    fn explain(&self, facts: &Facts, _: &[Arc<Node>]) -> Explanation {
+    fn explain(&self, facts: &Facts, observed: &Observed) -> Explanation {
         match decide(facts) {
             Decision::Nothing => Explanation::default(),
-            Decision::Initialize(wanted, _) => Explanation::changing(facts.node, &wanted),
-            Decision::Wait(blocker) => Explanation::blocked_by(blocker),
+            Decision::Initialize(wanted, _) => {
+                let changes = Explanation::changing(facts.node, &wanted);
+                match observed.last_event(&WRITE_FAILURES) {
+                    Some((reason, message)) => changes.but_stuck(reason, message),
+                    None if observed.age > JOINS_WITHIN => {
+                        changes.but_stuck("Pending", NOBODY_ACTS)
+                    }
+                    None => changes,
+                }
+            }
+            Decision::Wait(blocker) => Explanation::stuck(blocker.reason(), blocker),
             Decision::Maintain(wanted, blocker) => {
-                Explanation::changing(facts.node, &wanted).but(blocker)
+                let changes = Explanation::changing(facts.node, &wanted);
+                match blocker {
+                    Some(blocker) => changes.but_stuck(blocker.reason(), blocker),
+                    None => changes,
+                }
             }
         }
     }

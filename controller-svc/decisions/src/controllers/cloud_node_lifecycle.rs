@@ -1,16 +1,22 @@
 //! `cloud-node-lifecycle`: deletes Nodes whose machines are gone, and taints those that are stopped.
 
-use std::{sync::Arc, time::Duration};
+mod kept;
+
+use std::time::Duration;
 
 use bulkhead_proto::v1::InstanceState;
 
+pub use self::kept::Kept;
 use crate::{
     absence::{Evidence, Hold, Verdict, first_sight},
-    facts::{Explanation, Facts, Policy},
-    model::{Node, Taint},
+    facts::{Explanation, Facts, Observed, Policy},
+    model::{Answer, Node, Taint},
 };
 
 const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
+const READY_BUT_ABSENT: &str = "the Node is kept: it is Ready, but the cloud does not show its \
+    instance. Check the provider's account and region. If another machine has taken the Node's \
+    name, delete the Node and restart that machine's kubelet";
 
 pub struct Lifecycle {
     pub grace: Duration,
@@ -64,17 +70,68 @@ impl Policy for Lifecycle {
         "cloud-node-lifecycle"
     }
 
-    fn explain(&self, facts: &Facts, _: &[Arc<Node>]) -> Explanation {
-        let verdict = first_sight(facts.node, &facts.answer, &facts.cloud.naming, self.grace);
-        match decide(facts.node, Some(&verdict)) {
+    fn explain(&self, facts: &Facts, _: &Observed) -> Explanation {
+        let node = facts.node;
+        let verdict = first_sight(node, &facts.answer, &facts.cloud.naming, self.grace);
+        let changes = match decide(node, Some(&verdict)) {
             Decision::Nothing => Explanation::default(),
-            Decision::Retaint(wanted) => Explanation::changing(facts.node, &wanted),
+            Decision::Retaint(wanted) => Explanation::changing(node, &wanted),
             Decision::Delete(evidence) => {
-                Explanation::would(format!("delete the Node: {evidence}"))
+                return Explanation::would(format!("delete the Node: {evidence}"));
             }
             Decision::Keep(hold) => {
-                Explanation::blocked_by(format!("the Node is not Ready, and is kept: {hold}"))
+                let why = format!("the Node is not Ready, and is kept: {hold}");
+                return match hold {
+                    Hold::Grace(_) => Explanation::stuck("NodeDeletionDelayed", why),
+                    Hold::NoClusterInstance => Explanation::stuck("NodeDeletionBlocked", why),
+                    Hold::Unknown => Explanation::stuck("InstanceLookupFailed", why),
+                    Hold::NotJudged => Explanation::blocked_by(why),
+                };
             }
+        };
+        let rivals = facts.rivals.iter().filter(|rival| rival.by_provider_id);
+        let rivals = rivals.map(|rival| rival.name.clone());
+        let why = match (facts.instance()).and_then(|it| Kept::of(node, it, rivals)) {
+            Some(kept @ Kept::Stopped(_)) => kept.to_string(),
+            Some(kept) => {
+                return changes.but_stuck(kept.reason(), format!("the Node is kept: {kept}"));
+            }
+            None if node.deleted.is_some() && matches!(facts.answer, Answer::Absent) => {
+                let kept = Kept::Finalizer(node.finalizers.clone());
+                return changes.but_stuck(kept.reason(), format!("the Node is kept: {kept}"));
+            }
+            None if node.is_ours() && matches!(facts.answer, Answer::Absent) => {
+                return changes.but_stuck("InstanceNotFound", READY_BUT_ABSENT);
+            }
+            None => match plain_cause(node, &facts.answer) {
+                Some(why) => why,
+                None => return changes,
+            },
+        };
+        Explanation {
+            would: changes.would,
+            ..Explanation::note(format!("the Node is kept: {why}"))
         }
     }
+}
+
+/// Why a Node stays, when nothing is wrong with that.
+fn plain_cause(node: &Node, answer: &Answer) -> Option<String> {
+    Some(match answer {
+        _ if node.is_foreign() => return None,
+        _ if node.deleted.is_some() => format!(
+            "it is being deleted, and is held by the finalizer {}",
+            node.finalizers.join(", ")
+        ),
+        _ if node.is_ready() => "it is Ready".into(),
+        Answer::Found(it) if it.is_ending() => format!(
+            "instance {} is shutting down, and the Node goes once that is terminated",
+            it.id
+        ),
+        Answer::Found(it) => format!(
+            "it is not Ready, but instance {} is alive; look at its kubelet",
+            it.id
+        ),
+        Answer::Absent | Answer::Unknown(_) => return None,
+    })
 }

@@ -6,7 +6,7 @@ use bulkhead_proto::v1::{Capability, Instance};
 use ipnet::{IpNet, Ipv6Net};
 
 use crate::{
-    facts::{Explanation, Facts, Policy},
+    facts::{Explanation, Facts, Observed, Policy},
     model::{Node, may_take_over},
 };
 
@@ -74,13 +74,13 @@ impl Policy for NodeIpam {
         }
     }
 
-    fn explain(&self, facts: &Facts, _: &[Arc<Node>]) -> Explanation {
+    fn explain(&self, facts: &Facts, _: &Observed) -> Explanation {
         match decide(facts) {
             Decision::Nothing => Explanation::default(),
             Decision::Assign(wanted, _) => {
                 Explanation::would(format!("set the pod CIDR {}", wanted.pod_cidrs.concat()))
             }
-            Decision::Wait(wait) => Explanation::blocked_by(wait),
+            Decision::Wait(wait) => Explanation::stuck("CIDRNotAvailable", wait),
         }
     }
 }

@@ -2,13 +2,11 @@
 
 mod plan;
 
-use std::sync::Arc;
-
 use clap::builder::NonEmptyStringValueParser;
 
 pub use self::plan::Skipped;
 use crate::{
-    facts::{Explanation, Facts, Policy},
+    facts::{Explanation, Facts, Observed, Policy},
     model::{IdentityError, Node, verify_identity},
 };
 
@@ -67,10 +65,10 @@ impl Policy for NodeLabels {
         }
     }
 
-    fn explain(&self, facts: &Facts, _: &[Arc<Node>]) -> Explanation {
+    fn explain(&self, facts: &Facts, _: &Observed) -> Explanation {
         match self.decide(facts) {
             Decision::Nothing => Explanation::default(),
-            Decision::Withhold(why) => Explanation::blocked_by(why),
+            Decision::Withhold(why) => Explanation::stuck("LabelsWithheld", why),
             Decision::Label(wanted, skipped) => {
                 let mut explanation = Explanation::changing(facts.node, &wanted);
                 let skips = skipped.iter().map(|tag| format!("skip {tag}"));

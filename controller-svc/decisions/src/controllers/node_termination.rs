@@ -11,7 +11,7 @@ use bulkhead_service_kit::flags::duration;
 use self::claim::Exemption;
 use crate::{
     absence::{Evidence, Verdict, first_sight},
-    facts::{Explanation, Facts, Policy},
+    facts::{Explanation, Facts, Observed, Policy},
     model::{Class, Foreign, Node, TERMINATION_FINALIZER, verify_identity},
 };
 
@@ -142,7 +142,7 @@ impl Policy for NodeTermination {
         }
     }
 
-    fn explain(&self, facts: &Facts, _: &[Arc<Node>]) -> Explanation {
+    fn explain(&self, facts: &Facts, _: &Observed) -> Explanation {
         let verdict = first_sight(facts.node, &facts.answer, &facts.cloud.naming, self.grace);
         let release = |why: &dyn std::fmt::Display| format!("release the finalizer: {why}");
         match decide(facts, Some(&verdict)) {
@@ -158,7 +158,8 @@ impl Policy for NodeTermination {
             Decision::AwaitShutdown(_) => {
                 Explanation::would("release the finalizer once the instance is terminated")
             }
-            Decision::AwaitProof(why) | Decision::Withhold(why) => Explanation::blocked_by(why),
+            Decision::AwaitProof(why) => Explanation::blocked_by(why),
+            Decision::Withhold(why) => Explanation::stuck("TerminationWithheld", why),
             Decision::DrainAndTerminate(_) => {
                 Explanation::would("drain the Node and terminate its instance")
             }
@@ -189,7 +190,7 @@ mod tests {
         change(&mut node, &mut instance, &mut rivals);
         let facts = Facts::for_tests(&node, Answer::Found(instance.into()));
         let grace = Duration::ZERO;
-        NodeTermination { grace }.explain(&Facts { rivals, ..facts }, &[])
+        NodeTermination { grace }.explain(&Facts { rivals, ..facts }, &Observed::default())
     }
 
     #[test]

@@ -2,13 +2,11 @@
 
 mod flags;
 
-use std::sync::Arc;
-
 use bulkhead_proto::v1::Capability;
 
 pub use self::flags::{TaggingFlags, Tags};
 use crate::{
-    facts::{Explanation, Facts, Policy},
+    facts::{Explanation, Facts, Observed, Policy},
     model::Node,
 };
 
@@ -73,10 +71,11 @@ impl Policy for Tagging {
         Some(Capability::Tags)
     }
 
-    fn explain(&self, facts: &Facts, _: &[Arc<Node>]) -> Explanation {
+    fn explain(&self, facts: &Facts, _: &Observed) -> Explanation {
         let mut explanation = match self.decide(facts, false) {
             Decision::NotOurs(id) => {
-                return Explanation::blocked_by(format!("instance {id} lacks the cluster's tag"));
+                let why = format!("instance {id} lacks the cluster's tag");
+                return Explanation::stuck("TaggingFailed", why);
             }
             Decision::Tag(missing) => Explanation::would(format!("set the tags {missing:?}")),
             Decision::Nothing | Decision::Mark(_) => Explanation::default(),

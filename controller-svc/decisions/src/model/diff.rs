@@ -49,6 +49,9 @@ pub fn compare<'a>(node: &'a Node, wanted: &'a Node) -> Vec<(Part<'a>, Impact, S
             format!("set NetworkUnavailable to {status} ({reason})"),
         );
     }
+    if node.network_unavailable.is_some() && wanted.network_unavailable.is_none() {
+        change(Part::NetworkUnavailable, "remove NetworkUnavailable".into());
+    }
     if let (None, Some(provider_id)) = (&node.provider_id, &wanted.provider_id) {
         change(Part::ProviderId, format!("set providerID to {provider_id}"));
     }

@@ -127,9 +127,9 @@ fn why_unchecked(survey: &Survey, duty: &str, node: &Node, sight: &Sight) -> Opt
         },
         _ if !node.is_ours() => Some("it has no providerID"),
         _ if is_routed && survey.record.no_routes.is_some() => Some("routes cannot be synced"),
-        _ if is_routed => match survey.routes.decide(node, None) {
+        _ if is_routed => match survey.routes.decide(node, survey.networks) {
             Decision::AwaitPodCidr => Some("it has no pod CIDR"),
-            Decision::LeaveToCni(_) => Some("a CNI runs its network"),
+            Decision::LeaveToCni => Some("a CNI runs its network"),
             _ => unseen,
         },
         _ => unseen,

@@ -1,6 +1,6 @@
 //! The report, as its JSON has it.
 
-use bulkhead_decisions::{controllers::route::condition::is_routed_by_us, model::Impact};
+use bulkhead_decisions::model::Impact;
 use serde::Serialize;
 
 use super::{
@@ -84,9 +84,7 @@ fn untagged_instances(survey: &Survey) -> impl Iterator<Item = Warning> {
 /// Routes are off, although the controller that runs today makes them.
 fn abandoned_routes(survey: &Survey) -> Option<Warning> {
     let nodes = survey.nodes.iter().map(|(node, _)| node);
-    let routed = nodes
-        .filter(|it| it.is_ours() && is_routed_by_us(it))
-        .count();
+    let routed = nodes.filter(|it| it.is_ours() && it.is_routed()).count();
     (routed > 0 && !survey.makes_routes).then(|| Warning {
         reason: "RoutesOff",
         controller: Some("route"),

@@ -10,7 +10,7 @@ use bulkhead_decisions::{
     controllers::route::Routes,
     flags::Flags,
     lineup::Lineup,
-    model::{Class, Cloud, Node},
+    model::{Class, Cloud, Networks, Node},
 };
 use bulkhead_proto::v1::{Instance, PermissionCheck};
 
@@ -22,6 +22,7 @@ pub(super) struct Survey {
     pub nodes: Vec<(Arc<Node>, Sight)>,
     pub duties: Vec<(&'static str, State)>,
     pub routes: Arc<Routes>,
+    pub networks: Networks,
     /// `routes` has a scope, and no CNI runs the cluster's network.
     pub makes_routes: bool,
     pub record: Record,
@@ -78,12 +79,14 @@ impl Survey {
     pub fn new(flags: &Flags, cloud: Arc<Cloud>, nodes: &[Arc<Node>], record: Record) -> Self {
         let lineup = Lineup::new(flags);
         let routes = lineup.routes.clone();
-        let no_routes = match routes.cni_of_cluster(nodes) {
+        let networks = Networks::of(nodes.iter().map(Arc::as_ref));
+        let cni = nodes.iter().find_map(|node| node.cni_reason());
+        let no_routes = match cni.filter(|_| routes.leaves_all_to_a_cni(networks)) {
             _ if flags.route.configure_cloud_routes == Some(false) => {
                 Some("--configure-cloud-routes is false".to_owned())
             }
             _ if routes.scope.is_empty() => Some("--cluster-cidr is not given".to_owned()),
-            cni => cni.map(|(_, reason)| format!("a CNI runs the pod network ({reason})")),
+            cni => cni.map(|reason| format!("a CNI runs the pod network ({reason})")),
         };
         let duties = lineup.all().map(|policy| {
             let name = policy.name();
@@ -109,6 +112,7 @@ impl Survey {
             duties: duties.into(),
             makes_routes: no_routes.is_none() && flags.controllers.includes("route"),
             routes,
+            networks,
             cloud,
             record,
             unlisted: None,

@@ -1,15 +1,15 @@
 //! Writes to the cloud, through the provider. In a dry run it is asked what they would do.
 
-use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use bulkhead_client::{Client, Error};
 use bulkhead_decisions::{
-    controllers::{node_termination::claim::OPT_IN_TAG, route::is_inside, tagging::Tags},
+    controllers::{node_termination::claim::OPT_IN_TAG, route::routes_request, tagging::Tags},
     model::Node,
 };
 use bulkhead_proto::v1::{
-    Authority, EnableForwardingRequest, Instance, SyncRoutesRequest, SyncRoutesResponse,
-    TagInstancesRequest, TerminateInstancesRequest, WantedRoute, WriteResult,
+    Authority, EnableForwardingRequest, Instance, SyncRoutesResponse, TagInstancesRequest,
+    TerminateInstancesRequest, WriteResult,
 };
 use ipnet::IpNet;
 use tokio::time::timeout;
@@ -136,69 +136,5 @@ impl Writer {
         let result = self.guarded(act, async { Ok(lent.await?) }).await;
         self.count("cloud", &result);
         result
-    }
-}
-
-fn routes_request(scope: &[IpNet], routed: &[&Arc<Node>], all: &[Arc<Node>]) -> SyncRoutesRequest {
-    let routes = routed.iter().flat_map(|node| {
-        node.pod_cidrs.iter().map(|cidr| WantedRoute {
-            destination: cidr.clone(),
-            provider_id: node.provider_id.clone().unwrap_or_default(),
-        })
-    });
-    // A Node that has changed since the caller chose is one of the others.
-    let chosen = HashSet::<_>::from_iter(routed.iter().map(|node| (&node.uid, &node.pod_cidrs)));
-    let is_chosen = |node: &Node| chosen.contains(&(&node.uid, &node.pod_cidrs));
-    let others = || all.iter().filter(|node| !is_chosen(node));
-    let cidrs = others().flat_map(|node| node.pod_cidrs.iter().cloned());
-    let claims = others().filter_map(|node| node.claim.as_deref());
-    SyncRoutesRequest {
-        scope: scope.iter().map(IpNet::to_string).collect(),
-        routes: routes.collect(),
-        keep: cidrs.filter(|cidr| is_inside(scope, cidr)).collect(),
-        keep_provider_ids: claims.map(str::to_owned).collect(),
-        ..SyncRoutesRequest::default()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use bulkhead_decisions::model::{Class, Foreign};
-
-    use super::*;
-
-    #[test]
-    fn every_node_that_is_not_routed_keeps_what_it_has() {
-        let node = |node: Node, cidr: &str| {
-            Arc::new(Node {
-                pod_cidrs: vec![cidr.into()],
-                ..node
-            })
-        };
-        let class = Class::Foreign(Foreign::Unreadable);
-        let all = [
-            node(Node::named("routed").claiming("m1"), "10.128.1.0/24"),
-            node(Node::named("joining").tainted(), "10.128.2.0/24"),
-            node(
-                Node {
-                    class,
-                    ..Node::named("unreadable").claiming("m3")
-                },
-                "10.128.3.0/24",
-            ),
-            node(Node::named("forgotten").claiming("m4"), "10.128.4.0/24"),
-            node(Node::named("elsewhere"), "192.168.0.0/24"),
-        ];
-        let request = routes_request(&["10.128.0.0/9".parse().unwrap()], &[&all[0]], &all);
-        let route = WantedRoute {
-            destination: "10.128.1.0/24".into(),
-            provider_id: "test://m1".into(),
-        };
-        assert_eq!(request.routes, [route]);
-        assert_eq!(
-            request.keep,
-            ["10.128.2.0/24", "10.128.3.0/24", "10.128.4.0/24"]
-        );
-        assert_eq!(request.keep_provider_ids, ["m3", "m4"]);
     }
 }

@@ -23,18 +23,19 @@ fn status_patch(node: &Node, wanted: &Node) -> Option<Patch> {
     let mut body = Value::Null;
     let mut addresses: Vec<_> = wanted.addresses.iter().map(|one| json!(one)).collect();
     let mut content_type = MERGE;
-    if let Some(condition) = &wanted.network_unavailable
-        && wanted.network_unavailable != node.network_unavailable
-    {
+    if wanted.network_unavailable != node.network_unavailable {
         let now = format!("{:.0}", Timestamp::now());
-        body["status"]["conditions"] = json!([{
-            "type": "NetworkUnavailable",
-            "status": condition_status(condition.status),
-            "reason": condition.reason,
-            "message": condition.message,
-            "lastHeartbeatTime": now,
-            "lastTransitionTime": now,
-        }]);
+        body["status"]["conditions"] = match &wanted.network_unavailable {
+            Some(condition) => json!([{
+                "type": "NetworkUnavailable",
+                "status": condition_status(condition.status),
+                "reason": condition.reason,
+                "message": condition.message,
+                "lastHeartbeatTime": now,
+                "lastTransitionTime": now,
+            }]),
+            None => json!([{"type": "NetworkUnavailable", "$patch": "delete"}]),
+        };
         // A strategic merge spares the other conditions, but would merge addresses by type.
         content_type = STRATEGIC;
         if !node.addresses.is_empty() {

@@ -6,14 +6,17 @@ use std::{
 };
 
 use bulkhead_decisions::{
-    controllers::route::condition::{self, RouteOutcome},
+    controllers::route::{
+        condition::{self, RouteOutcome},
+        words,
+    },
     model::Node,
 };
 use bulkhead_proto::v1::{RouteAction, RouteProblem, SyncRoutesResponse};
-use tracing::{Span, info, info_span, warn};
+use tracing::{info, info_span, warn};
 
 use super::Router;
-use crate::context::{Context, Job};
+use crate::context::Context;
 
 pub(super) const ACTION_LABELS: [(RouteAction, &str); 3] = [
     (RouteAction::Create, "create"),
@@ -74,18 +77,21 @@ impl<'a> Results<'a> {
             }
             return;
         };
-        let outcome = RouteOutcome::of(problem);
+        let mut outcome = RouteOutcome::of(problem);
+        let is_dead = || (self.cx.view.instances.of(node)).is_some_and(|it| it.is_terminated());
         if outcome >= RouteOutcome::Refused {
-            let advice = match problem {
-                Some(RouteProblem::Contested) => "; no two Nodes may have overlapping pod CIDRs",
-                Some(RouteProblem::NotAllowed) => "; check the Node, and --cluster-cidr",
-                _ => "",
-            };
-            let (uid, name) = (&node.uid, &node.name);
-            let message = format!(
-                "Could not create route {uid} {destination} for node {name}: {cause}{advice}"
-            );
-            self.cx.writer.warn(node, "FailedToCreateRoute", message);
+            let (name, why) = (&node.name, words::problem(result));
+            let message = format!("Could not create route {destination} for node {name}: {why}");
+            self.cx.writer.warn(node, words::FAILED, message);
+        } else if problem == Some(RouteProblem::TargetDown) && node.is_ready() && is_dead() {
+            // Its routes go. One that is not Ready is about to be deleted, and needs no condition.
+            outcome = RouteOutcome::Missing;
+        } else if problem.is_some() && condition::is_closed_by_us(node) {
+            let message = format!("The route {destination} is not made yet: {cause}");
+            self.cx.writer.inform(node, words::WAITING, message);
+        }
+        if problem.is_none() && !result.changes.is_empty() {
+            self.router.memory.lock().tables = result.changes.len();
         }
         if let Some((worst, left)) = self.open.get_mut(node.uid.as_str()) {
             (*worst, *left) = (outcome.max(*worst), left.saturating_sub(1));
@@ -96,17 +102,11 @@ impl<'a> Results<'a> {
     }
 
     fn settle(&self, node: &Arc<Node>, outcome: RouteOutcome) {
-        let (cx, router) = (self.cx, self.router);
-        let latest = cx.view.nodes.get(&node.name);
-        let Some(latest) = latest.filter(|now| now.uid == node.uid) else {
-            return;
-        };
-        router.note_write(node, outcome >= RouteOutcome::Refused);
-        let outcomes = &mut router.memory.lock().outcomes;
-        // A write that is under way may be about to change the Node.
-        if condition::change(&latest, outcome).is_some() || outcomes.contains_key(&node.name) {
-            outcomes.insert(node.name.clone(), (node.clone(), outcome));
-            cx.wake_within(Job::Node(node.name.clone()), Span::current());
+        let latest = self.cx.view.nodes.get(&node.name);
+        if latest.is_some_and(|now| now.uid == node.uid) {
+            self.router
+                .note_write(node, outcome >= RouteOutcome::Refused);
+            self.router.conclude(self.cx, node, outcome);
         }
     }
 

@@ -1,17 +1,24 @@
-//! One `SyncRoutes` call, and what is said when there can be none.
+//! One `SyncRoutes` call, or what is done in its place.
 
 use std::{sync::Arc, time::Duration};
 
 use bulkhead_client::Error;
 use bulkhead_decisions::{
-    controllers::route::{Decision, condition::PROBLEM_LABELS},
-    model::Node,
+    controllers::route::{
+        Decision,
+        condition::{PROBLEM_LABELS, RouteOutcome, is_closed_by_us},
+        words,
+    },
+    model::{Networks, Node},
 };
 use tokio::time::{sleep, timeout};
-use tonic::Code::{FailedPrecondition, PermissionDenied, Unimplemented};
 use tracing::{info, warn};
 
-use super::{Router, results::Results};
+use super::{
+    Router,
+    results::Results,
+    unrouted::{Cause, RETOLD_AFTER},
+};
 use crate::{cluster::WriteError, context::Context};
 
 /// Once results flow, a sync is left to write for this long, however fast Nodes change.
@@ -22,13 +29,18 @@ const LONGEST_RUN: Duration = Duration::from_secs(30);
 impl Router {
     /// `Ok(false)` if it was cut short, so that a new one can take in what has changed.
     pub(super) async fn sync(&self, cx: &Context, nodes: &[Arc<Node>]) -> anyhow::Result<bool> {
-        if self.policy.scope.is_empty() || self.leaves_routes_to_a_cni(nodes) {
+        let networks = cx.view.nodes.networks();
+        self.reopen_those_left_alone(cx, nodes, networks);
+        if self.policy.scope.is_empty() {
+            self.tell_of_overlooked(cx, nodes, networks);
+            return Ok(true);
+        }
+        if self.policy.leaves_all_to_a_cni(networks) {
+            self.stand_down(nodes);
             return Ok(true);
         }
         let mut routed = self.by_urgency(nodes);
-        // One that has no pod CIDR wants no route, so any that its instance has are left over.
-        let decide = |node| self.policy.decide(node, None);
-        routed.retain(|&node| matches!(decide(node), Decision::Route | Decision::AwaitPodCidr));
+        routed.retain(|node| self.policy.syncs(node, networks));
         let mut results = Results::new(self, cx, &routed);
         let enough = async {
             sleep(SHORTEST_RUN).await;
@@ -36,7 +48,11 @@ impl Router {
             let _ = timeout(LONGEST_RUN - SHORTEST_RUN, outdated).await;
         };
         let (scope, take_in) = (&self.policy.scope, |result| results.take_in(&result));
-        let finished = cx.writer.sync_routes(scope, &routed, enough, take_in).await;
+        let finished = tokio::select! {
+            biased;
+            finished = cx.writer.sync_routes(scope, &routed, enough, take_in) => finished,
+            never = self.keep_telling_of_waits(cx, &routed) => match never {},
+        };
 
         self.failing.set(|_| finished.is_err().into());
         if finished.is_ok() && self.memory.lock().warned_of.take().is_some() {
@@ -51,14 +67,43 @@ impl Router {
         if let Ok(true) = finished {
             self.memory.lock().stuck = results.stuck;
         }
-        finished.or_else(|error| self.warn_once_or(error))
+        // What only a person can mend is tried again at the usual pace.
+        if let Err(WriteError::Provider(Error::Provider(error))) = &finished
+            && words::is_lasting(error)
+        {
+            self.tell_of_no_tables(cx, &routed, error.message());
+            return Ok(true);
+        }
+        let waiting = self.count_waiting(cx, &routed);
+        if let Err(WriteError::Provider(error)) = &finished {
+            for node in waiting
+                .iter()
+                .filter(|node| self.is_news(node, Cause::Waiting, RETOLD_AFTER))
+            {
+                let message = format!("The Node's routes are not made yet: {error}");
+                cx.writer.inform(node, words::WAITING, message);
+            }
+        }
+        Ok(finished?)
     }
 
-    fn leaves_routes_to_a_cni(&self, nodes: &[Arc<Node>]) -> bool {
-        let Some((node, reason)) = self.policy.cni_of_cluster(nodes) else {
-            return false;
-        };
-        if self.is_new_warning("cni") {
+    /// Nothing else would open them, once routes are switched off or left to a CNI.
+    fn reopen_those_left_alone(&self, cx: &Context, nodes: &[Arc<Node>], networks: Networks) {
+        for node in nodes
+            .iter()
+            .filter(|node| node.is_ours() && is_closed_by_us(node))
+        {
+            if self.policy.decide(node, networks) != Decision::Route {
+                self.conclude(cx, node, RouteOutcome::Unneeded);
+            }
+        }
+    }
+
+    fn stand_down(&self, nodes: &[Arc<Node>]) {
+        let marked = nodes
+            .iter()
+            .find_map(|node| Some((node, node.cni_reason()?)));
+        if let Some((node, reason)) = marked.filter(|_| self.is_new_warning("cni")) {
             warn!(
                 node = &*node.name,
                 reason,
@@ -66,32 +111,8 @@ impl Router {
                  --configure-cloud-routes=false or --configure-cloud-routes=true"
             );
         }
-        self.problems.set(|_| 0);
-        self.failing.set(|_| 0);
-        true
-    }
-
-    /// What only a person can mend is said once, and tried again at the usual pace.
-    fn warn_once_or(&self, error: WriteError) -> anyhow::Result<bool> {
-        let lasting = [FailedPrecondition, PermissionDenied, Unimplemented];
-        let cause = match &error {
-            WriteError::Provider(Error::Provider(it)) if lasting.contains(&it.code()) => {
-                it.message()
-            }
-            _ => return Err(error.into()),
-        };
-        // The rest is the cloud's own text, which may differ every time.
-        if self.is_new_warning(cause.split(':').next().unwrap_or(cause)) {
-            warn!(
-                cause,
-                "cannot make routes; if the pod network needs none, pass --configure-cloud-routes=false"
-            );
+        for gauges in [&self.problems, &self.failing, &self.unrouted] {
+            gauges.set(|_| 0);
         }
-        Ok(true)
-    }
-
-    fn is_new_warning(&self, kind: &str) -> bool {
-        let warned_of = &mut self.memory.lock().warned_of;
-        warned_of.replace(kind.to_owned()).as_deref() != Some(kind)
     }
 }

@@ -12,13 +12,13 @@ use bulkhead_lab::{Launch, Output, Service};
 use serde_json::Value;
 
 /// The endpoint comes after the command, as only a global flag may.
-fn ctl(provider: &Service, words: &str) -> Launch {
+pub fn ctl(provider: &Service, words: &str) -> Launch {
     let command = Launch::bare("bulkheadctl").args(words.split_whitespace());
     command.arg(format!("--provider-endpoint={}", provider.endpoint()))
 }
 
 /// Runs with `-o json`, and returns the exit code and the document.
-async fn json(command: Launch) -> Result<(i32, Value)> {
+pub async fn json(command: Launch) -> Result<(i32, Value)> {
     let output = command.args(["-o", "json"]).run().await?;
     let document = serde_json::from_str(&output.stdout);
     let document = document.map_err(|error| anyhow::anyhow!("{error}: {output:?}"))?;

@@ -32,5 +32,6 @@ mod server;
 mod side_by_side;
 mod soak;
 mod stale_answers;
+mod stuck_nodes;
 mod tagging;
 mod traces;

@@ -2,6 +2,7 @@
 
 mod controller;
 mod failures;
+mod gate;
 mod guards;
 mod moto;
 mod switches;

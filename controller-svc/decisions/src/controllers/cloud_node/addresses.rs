@@ -37,6 +37,16 @@ pub(super) fn wanted(node: &Node, instance: &Instance) -> Result<Vec<Address>, B
     Ok(distinct)
 }
 
+/// The first InternalIP before and after, if they are of different families. Pods take their
+/// primary family from it.
+pub fn family_change(node: &Node, wanted: &Node) -> Option<(IpAddr, IpAddr)> {
+    let first = |node: &Node| {
+        let internal = node.addresses.iter().find(|one| one.kind == "InternalIP");
+        parse_ip(&internal?.address)
+    };
+    (first(node).zip(first(wanted))).filter(|(old, new)| old.is_ipv4() != new.is_ipv4())
+}
+
 fn kind(address_type: AddressType) -> Option<&'static str> {
     match address_type {
         AddressType::InternalIp => Some("InternalIP"),

@@ -21,7 +21,8 @@ pub enum Blocker {
     NoSuchId(String),
     #[error(
         "no instance of the cluster is named as this Node is. A new instance can take a while to appear. \
-         If this lasts, name the Node after its instance, or set the kubelet's --provider-id"
+         If this lasts, check the provider's account and region, and then name the Node after its \
+         instance or set the kubelet's --provider-id"
     )]
     NoSuchName,
     #[error("the provider could not look up its instance: {cause}. {}", advice(*lasting))]

@@ -2,16 +2,10 @@
 
 use bulkhead_proto::v1::RouteProblem;
 
-use crate::model::{Condition, Node};
+use crate::model::{Condition, Node, ROUTE_CREATED};
 
-const ROUTE_CREATED: &str = "RouteCreated";
-const CNI_REASONS: [&str; 5] = [
-    "CalicoIsDown",
-    "CalicoIsUp",
-    "CiliumIsUp",
-    "FlannelIsUp",
-    "WeaveIsUp",
-];
+/// By this, a True of ours is told from that of another route controller.
+const NO_ROUTE: &str = "Bulkhead has no route in place for this Node; its Events say why";
 
 pub const PROBLEM_LABELS: [(RouteProblem, &str); 8] = [
     (RouteProblem::TableFull, "table_full"),
@@ -27,6 +21,10 @@ pub const PROBLEM_LABELS: [(RouteProblem, &str); 8] = [
 /// What a Node's routes add up to. The worst of them counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RouteOutcome {
+    /// Nothing shows that its network rests on routes of ours.
+    Unneeded,
+    /// It needs routes, and they have yet to be asked for.
+    Pending,
     Routed,
     Unknown,
     /// We will not make the route, but one that works may be there from before.
@@ -46,17 +44,11 @@ impl RouteOutcome {
     }
 }
 
-pub fn cni_reason(node: &Node) -> Option<&str> {
-    let reason = node.network_unavailable.as_ref()?.reason.as_str();
-    CNI_REASONS.contains(&reason).then_some(reason)
-}
-
-pub fn is_available(node: &Node) -> bool {
-    (node.network_unavailable.as_ref()).is_some_and(|condition| condition.status == Some(false))
-}
-
-pub fn is_routed_by_us(node: &Node) -> bool {
-    (node.network_unavailable.as_ref()).is_some_and(|condition| condition.reason == ROUTE_CREATED)
+/// Whether it is we who keep Pods off the Node.
+pub fn is_closed_by_us(node: &Node) -> bool {
+    node.network_unavailable
+        .as_ref()
+        .is_some_and(|it| it.status == Some(true) && it.message == NO_ROUTE)
 }
 
 pub fn available() -> Condition {
@@ -71,21 +63,27 @@ fn unavailable() -> Condition {
     Condition {
         status: Some(true),
         reason: "NoRouteCreated".into(),
-        message: "RouteController failed to create a route".into(),
+        message: NO_ROUTE.into(),
     }
 }
 
-/// The condition to write, if any. A False that someone else set always stands.
-pub fn change(node: &Node, outcome: RouteOutcome) -> Option<Condition> {
+/// The Node with its condition put right, if it is not. A False that someone else set always stands.
+pub fn change(node: &Node, outcome: RouteOutcome) -> Option<Node> {
+    use RouteOutcome::*;
     let current = node.network_unavailable.as_ref();
     let wanted = match outcome {
-        _ if cni_reason(node).is_some() => return None,
-        RouteOutcome::Routed => available(),
-        RouteOutcome::Missing if is_routed_by_us(node) => unavailable(),
-        RouteOutcome::Missing | RouteOutcome::Refused if !is_available(node) => unavailable(),
-        RouteOutcome::Missing | RouteOutcome::Refused | RouteOutcome::Unknown => return None,
+        _ if node.cni_reason().is_some() => return None,
+        Unneeded if is_closed_by_us(node) => None,
+        Pending if current.is_none() => Some(unavailable()),
+        Routed => Some(available()),
+        Missing if node.is_routed() => Some(unavailable()),
+        Missing | Refused if !node.has_network() => Some(unavailable()),
+        Unneeded | Pending | Missing | Refused | Unknown => return None,
     };
-    (current.map(|condition| condition.status) != Some(wanted.status)).then_some(wanted)
+    (current.map(|it| it.status) != wanted.as_ref().map(|it| it.status)).then(|| Node {
+        network_unavailable: wanted,
+        ..node.clone()
+    })
 }
 
 #[cfg(test)]
@@ -94,24 +92,35 @@ mod tests {
 
     #[test]
     fn true_needs_a_route_known_to_be_missing_or_a_node_that_never_had_one() {
-        let (none, up, down) = (None, Some(false), Some(true));
-        for (current, expected) in [
-            (None, [up, none, down, down]),
-            (Some((true, "NoRouteCreated")), [up, none, none, none]),
-            (Some((false, "RouteCreated")), [none, none, none, down]),
-            (Some((false, "CalicoIsUp")), [none; 4]),
-            (Some((true, "CalicoIsDown")), [none; 4]),
-            (Some((false, "SomeOtherCniIsUp")), [none; 4]),
-        ] {
-            let mut node = Node::named("n");
-            node.network_unavailable = current.map(|(status, reason)| Condition {
+        let of = |status, reason: &str| {
+            Some(Condition {
                 status: Some(status),
                 reason: reason.into(),
                 message: String::new(),
-            });
-            let written = [Routed, Unknown, Refused, Missing]
-                .map(|outcome| change(&node, outcome).and_then(|condition| condition.status));
-            assert_eq!(written, expected, "{current:?}");
+            })
+        };
+        // What is written for each outcome: True, False, a removal, or nothing.
+        for (current, expected) in [
+            (None, ".TF.TT"),
+            (Some(unavailable()), "x.F..."),
+            (of(true, "NoRouteCreated"), "..F..."),
+            (Some(available()), ".....T"),
+            (of(false, "CalicoIsUp"), "......"),
+            (of(true, "CalicoIsDown"), "......"),
+            (of(false, "SomeOtherCniIsUp"), "......"),
+        ] {
+            let mut node = Node::named("n");
+            node.network_unavailable.clone_from(&current);
+            let written =
+                [Unneeded, Pending, Routed, Unknown, Refused, Missing].map(|outcome| match change(
+                    &node, outcome,
+                ) {
+                    None => '.',
+                    Some(wanted) if wanted.has_network() => 'F',
+                    Some(wanted) if is_closed_by_us(&wanted) => 'T',
+                    Some(_) => 'x',
+                });
+            assert_eq!(String::from_iter(written), expected, "{current:?}");
         }
     }
 }

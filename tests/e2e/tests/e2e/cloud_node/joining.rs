@@ -28,7 +28,25 @@ async fn a_node_gets_its_identity_in_two_writes_and_keeps_its_addresses() -> Res
     assert_never_half_initialized(&history);
     changed_addresses(&lab).await?;
     assert!(lab.cluster.all_events().await?.is_empty());
-    Ok(())
+    changed_family(&lab, &controller).await
+}
+
+async fn changed_family(lab: &Lab, controller: &Service) -> Result<()> {
+    let instance = lab.ec2.launch();
+    let name = &instance.private_dns_name;
+    let node = TestNode::named(name).provider_id(instance.provider_id());
+    lab.cluster
+        .create(node.address("InternalIP", "2001:db8::7"))
+        .await?;
+    let event = lab
+        .cluster
+        .wait_for_event(name, "AddressFamilyChanged")
+        .await?;
+    let change = format!("from 2001:db8::7 to {}", instance.private_ip().unwrap());
+    assert!(crate::scene::says(&event, &change), "{event:?}");
+    controller
+        .wait_for_metric("bulkhead_address_family_changes_total", &[], 1.0)
+        .await
 }
 
 async fn identity_and_other_taints(lab: &Lab, controller: &Service) -> Result<()> {
