@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use crate::cloud::Cloud;
 use crate::machine::Role;
 use crate::pki::Pki;
+use crate::shell::Shell;
 
 const HELP: &str = "\
 instances                              Each machine's name, ID, state and role
@@ -20,10 +21,11 @@ routes                                 Each route to an instance
 delete-route CIDR                      Delete a route
 deny ACTION, allow ACTION              Deny an EC2 action that the policies allow, or stop that
 calls                                  Count EC2's requests by action and outcome, without dry runs
+on NAME COMMAND                        Run a shell's command in that machine's network
 quit                                   Remove the cluster";
 
 /// Each answer ends with the line `ok`, by when the change has taken effect, or `error: WHY`.
-pub(crate) async fn serve(cloud: &Mutex<Cloud>, pki: &Pki) -> Result<()> {
+pub(crate) async fn serve(cloud: &Mutex<Cloud>, pki: &Pki, shell: &Shell) -> Result<()> {
     let mut lines = BufReader::new(stdin()).split(b'\n');
     while let Some(line) = lines.next_segment().await? {
         let line = String::from_utf8_lossy(&line);
@@ -31,17 +33,37 @@ pub(crate) async fn serve(cloud: &Mutex<Cloud>, pki: &Pki) -> Result<()> {
         match words[..] {
             [] => continue,
             ["quit" | "exit"] => break,
+            ["on", name, _, ..] => {
+                let script = line.split_once(name).map_or("", |(_, script)| script);
+                conclude(run_on(cloud, shell, name, script).await);
+                continue;
+            }
             _ => {}
         }
         let mut cloud = cloud.lock().await;
         let answer = obey(&mut cloud, pki, &words);
         cloud.follow_account()?;
-        match answer {
-            Ok(()) => println!("ok"),
-            Err(error) => println!("error: {error:#}"),
-        }
+        conclude(answer);
     }
     Ok(())
+}
+
+/// The cloud goes on meanwhile.
+async fn run_on(cloud: &Mutex<Cloud>, shell: &Shell, name: &str, script: &str) -> Result<()> {
+    let link = {
+        let cloud = cloud.lock().await;
+        let id = living(&cloud, name)?.id;
+        let machine = cloud.machines.iter().find(|machine| machine.id == id);
+        machine.context("no machine")?.link.clone()
+    };
+    shell.run(&link, script).await
+}
+
+fn conclude(answer: Result<()>) {
+    match answer {
+        Ok(()) => println!("ok"),
+        Err(error) => println!("error: {error:#}"),
+    }
 }
 
 fn obey(cloud: &mut Cloud, pki: &Pki, words: &[&str]) -> Result<()> {

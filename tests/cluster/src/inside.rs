@@ -16,6 +16,7 @@ use crate::cloud::Cloud;
 use crate::control_plane::ControlPlane;
 use crate::machine::Role;
 use crate::pki::Pki;
+use crate::shell::Shell;
 use crate::{IMAGES, Options, PROGRAMS, console, file, images, manual};
 
 /// How soon a machine or a route follows a change in the simulated account.
@@ -77,7 +78,8 @@ pub(crate) async fn run(dir: &Path, options: &Options) -> Result<()> {
         println!("export KUBECONFIG={}", kubeconfig.display());
         eprintln!("kubectl and helm are in {}", folder.programs().display());
         eprintln!("Type `help` for the cloud's commands. Ctrl-C removes the cluster");
-        console::serve(&cloud, &pki).await
+        let shell = Shell::new(dir, &control_plane.kubeconfig)?;
+        console::serve(&cloud, &pki, &shell).await
     };
     tokio::select! {
         result = follow => result,

@@ -13,6 +13,7 @@ mod machine;
 pub mod manual;
 mod pki;
 pub mod seal;
+mod shell;
 mod vpc;
 
 use std::path::PathBuf;

@@ -44,7 +44,8 @@ pub(crate) struct Machine {
     /// Its host name, and so its Node's. A terminated instance no longer has it.
     pub(crate) name: String,
     pub(crate) role: Role,
-    link: String,
+    /// Also names its network namespace.
+    pub(crate) link: String,
     address: Ipv4Addr,
     /// Its `/var/lib`, which lasts through a stop.
     disk: PathBuf,

@@ -1,8 +1,8 @@
-//! The commands of docs/install.md, read from that page so that it cannot go stale unnoticed.
+//! The manual's commands, read from its pages so that they cannot go stale unnoticed.
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bulkhead_tools::workspace_root;
 
 /// What the simulated cloud needs on top of the manual's values, relative to the checkout.
@@ -23,10 +23,40 @@ pub fn helm_install() -> Result<Vec<String>> {
 
 /// The words, after the program's name, of the first line that begins with `start`.
 pub fn arguments(start: &str) -> Result<Vec<String>> {
-    let page = fs::read_to_string(workspace_root().join("docs/install.md"))?;
-    let page = page.replace("\r\n", "\n").replace("\\\n", " ");
+    let page = read("install.md")?;
     let line = page.lines().find(|line| line.starts_with(start));
     let line = line.with_context(|| format!("docs/install.md has no `{start}` command"))?;
     let words = line.split_whitespace().take_while(|word| *word != "#");
     Ok(words.skip(1).map(String::from).collect())
+}
+
+/// Each line of the `sh` blocks between the heading that begins with `title` and the next heading,
+/// with the cluster's registry and single spaces.
+pub fn commands(page: &str, title: &str) -> Result<Vec<String>> {
+    let text = read(page)?.replace("registry.example.com/", "localhost/");
+    let is_heading = |line: &&str| line.starts_with("##") || line.starts_with("# ");
+    let mut lines = text.lines();
+    lines.find(|line| is_heading(line) && line.trim_start_matches(['#', ' ']).starts_with(title));
+    let (mut commands, mut fence) = (Vec::new(), None);
+    for line in lines {
+        match (fence, line.trim().strip_prefix("```")) {
+            (None, None) if is_heading(&line) => break,
+            (None, language) => fence = language,
+            (Some(_), Some(_)) => fence = None,
+            (Some("sh"), None) => commands.push(Vec::from_iter(line.split_whitespace()).join(" ")),
+            (Some(_), None) => {}
+        }
+    }
+    commands.retain(|command| !command.is_empty());
+    ensure!(
+        !commands.is_empty(),
+        "{page} has no command under `{title}`"
+    );
+    Ok(commands)
+}
+
+/// With each command on one line.
+fn read(page: &str) -> Result<String> {
+    let text = fs::read_to_string(workspace_root().join("docs").join(page))?;
+    Ok(text.replace("\r\n", "\n").replace("\\\n", " "))
 }

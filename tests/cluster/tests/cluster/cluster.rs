@@ -108,15 +108,24 @@ impl Cluster {
     pub async fn cloud(&self, command: &str) -> Result<Vec<Vec<String>>> {
         let (input, output) = &mut *self.console.lock().await;
         input.write_all(format!("{command}\n").as_bytes()).await?;
-        let mut rows = Vec::new();
+        let mut rows = Vec::<Vec<String>>::new();
         loop {
             let line = timeout(LIMIT, output.next_line()).await??;
             match line.context("the cluster has stopped")?.as_str() {
                 "ok" => return Ok(rows),
-                error if error.starts_with("error: ") => bail!("`{command}`: {error}"),
+                error if error.starts_with("error: ") => {
+                    let said = Vec::from_iter(rows.iter().map(|row| row.join(" ")));
+                    bail!("`{command}`: {error}\n{}", said.join("\n"))
+                }
                 row => rows.push(row.split_whitespace().map(String::from).collect()),
             }
         }
+    }
+
+    /// Runs a shell's command on a machine, and returns what it wrote, with single spaces.
+    pub async fn on(&self, machine: &str, script: &str) -> Result<String> {
+        let rows = self.cloud(&format!("on {machine} {script}")).await?;
+        Ok(Vec::from_iter(rows.iter().map(|row| row[1..].join(" "))).join("\n"))
     }
 
     /// Returns the new machine's name.

@@ -3,6 +3,7 @@
 
 mod cluster;
 mod machines;
+mod migration;
 mod network;
 mod nodes;
 mod release;
@@ -58,6 +59,15 @@ async fn one_control_plane_from_bootstrap_to_sigkill() -> Result<()> {
     traces.note(&cluster)?;
     cluster.kill().await?;
     bulkhead_lab::eventually("every trace to go", async || traces.ensure_gone()).await
+}
+
+#[tokio::test]
+async fn from_upstream_to_bulkhead_and_back() -> Result<()> {
+    let cluster = Cluster::start("migration", &["--workers=0", "--no-install"]).await?;
+    cluster
+        .tell(migration::follows_the_manual(&cluster))
+        .await?;
+    cluster.quit().await
 }
 
 #[tokio::test]
