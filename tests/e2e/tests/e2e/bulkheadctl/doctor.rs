@@ -90,3 +90,13 @@ async fn routes_are_listed_in_order_of_address() -> Result<()> {
     assert_eq!(Vec::from_iter(routes.map(|it| &it["destination"])), sorted);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_standby_of_three_has_the_budget_for_every_check() -> Result<()> {
+    let ec2 = Ec2::start()?;
+    ec2.add_route_table();
+    ec2.launch_with(|it| it.tag(OPT_IN, "true"));
+    let provider = Launch::provider(&ec2).arg("--replicas=3").start().await?;
+    assert_eq!(faults(&provider, "").await?, (0, vec![]));
+    Ok(())
+}
