@@ -60,7 +60,7 @@ impl Told {
             let Some(fault) = node.foreign_fault(cloud) else {
                 continue;
             };
-            let message = format!("The Node cannot be initialised: {}", fault.message());
+            let message = format!("The Node cannot be initialized: {}", fault.message());
             writer.warn(node, fault.reason, message);
             self.uids.insert(node.uid.clone());
             if !known.contains(&node.uid) {

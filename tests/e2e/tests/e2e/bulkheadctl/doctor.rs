@@ -1,6 +1,6 @@
 use anyhow::Result;
 use bulkhead_ec2_sim::{CLUSTER, Ec2, Route};
-use bulkhead_lab::{Launch, Service};
+use bulkhead_lab::{Launch, Service, oci::Oci};
 use serde_json::json;
 
 use super::{ctl, json};
@@ -98,5 +98,20 @@ async fn a_standby_of_three_has_the_budget_for_every_check() -> Result<()> {
     ec2.launch_with(|it| it.tag(OPT_IN, "true"));
     let provider = Launch::provider(&ec2).arg("--replicas=3").start().await?;
     assert_eq!(faults(&provider, "").await?, (0, vec![]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn on_oci_the_writes_are_unchecked_and_cost_no_exit_code() -> Result<()> {
+    let oci = Oci::start()?;
+    oci.launch_many(2);
+    let provider = Launch::oci_provider(&oci).start().await?;
+    let (code, found) = faults(&provider, "").await?;
+    assert_eq!(code, 0, "{found:?}");
+    let is_untried = |it: &String| it.starts_with("unchecked ") && it.contains("look for");
+    assert!(
+        !found.is_empty() && found.iter().all(is_untried),
+        "{found:?}"
+    );
     Ok(())
 }
