@@ -4,7 +4,8 @@ use bulkhead_provider_core::cloud::Action;
 
 /// OCI's 429 speaks of the user or the tenant, so its limit may cover all operations. The usual
 /// share of this is the 20 reads a second that Oracle's controller allows itself.
-const SHARED: &[Action] = &[Action::read("AllRequests", 320.0, 80.0)];
+const SHARED: &[Action] =
+    &[Action::read("AllRequests", 320.0, 80.0).counting("the requests of all actions")];
 
 const fn read(name: &'static str) -> Action {
     Action::read(name, 80.0, 20.0).within(SHARED)
