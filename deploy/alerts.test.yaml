@@ -11,6 +11,9 @@ tests:
       - { series: 'bulkhead_oldest_tainted_node_age_seconds{class="joining"}', values: 20+0x200 }
       - { series: 'bulkhead_oldest_tainted_node_age_seconds{class="foreign",reason="Simulated"}', values: 0+60x200 }
       - { series: 'bulkhead_node_deletions_held{reason="grace"}', values: 1+0x200 }
+      - { series: 'bulkhead_node_deletions_held{reason="stopped"}', values: 1+0x200 }
+      - { series: 'bulkhead_unrouted_nodes{reason="failed"}', values: 0+0x200 }
+      - { series: bulkhead_address_family_changes_total, values: 0+0x200 }
       - { series: 'bulkhead_cloud_requests_total{result="ok"}', values: 0+9x200 }
       - { series: 'bulkhead_oldest_tainted_node_age_seconds{class="foreign",reason="ForeignProviderID"}', values: 0+60x200 }
       - { series: 'bulkhead_unusable_provider_ids{reason="ForeignProviderID"}', values: 0+0x200 }
@@ -92,20 +95,64 @@ tests:
       - alertname: BulkheadRouteRefused
         eval_time: 10m
         exp_alerts:
-          - exp_labels: { severity: critical, problem: occupied }
+          - exp_labels: { severity: warning, problem: occupied }
             exp_annotations:
               summary: 2 pod CIDRs get no route (occupied).
               description: A route that is not Bulkhead's holds the destination. Remove it. The FailedToCreateRoute Events name the Nodes.
-          - exp_labels: { severity: critical, problem: contested }
+          - exp_labels: { severity: warning, problem: contested }
             exp_annotations:
               summary: 3 pod CIDRs get no route (contested).
               description: Two Nodes have overlapping pod CIDRs. Delete one. The FailedToCreateRoute Events name the Nodes.
-          - exp_labels: { severity: critical, problem: not_allowed }
+          - exp_labels: { severity: warning, problem: not_allowed }
             exp_annotations:
               summary: 4 pod CIDRs get no route (not_allowed).
               description: The pod CIDR is outside --cluster-cidr, or the instance is of another network or cluster. The FailedToCreateRoute Events name the Nodes.
 
-  - name: each fault raises its alert
+  - name: a missing route pages, unless it is on its way or routes were never configured
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_unrouted_nodes{reason="no_table"}', values: 1x30 }
+      - { series: 'bulkhead_unrouted_nodes{reason="failed"}', values: 1x30 }
+      - { series: 'bulkhead_unrouted_nodes{reason="not_configured"}', values: 1x30 }
+      - { series: 'bulkhead_unrouted_nodes{reason="waiting"}', values: 1x30 }
+    promql_expr_test:
+      - expr: count by (reason, severity) (ALERTS{alertname=~".*[Rr]oute.*",alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{reason="no_table",severity="critical"}', value: 1 }
+          - { labels: '{reason="failed",severity="critical"}', value: 1 }
+      - expr: count by (alertname, severity) (ALERTS{alertname=~".*[Rr]oute.*",alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="BulkheadNodesUnrouted",severity="critical"}', value: 2 }
+          - { labels: '{alertname="BulkheadRoutesNotConfigured",severity="warning"}', value: 1 }
+          - { labels: '{alertname="BulkheadRoutesSlow",severity="warning"}', value: 1 }
+
+  - name: a Ready Node without its instance raises an alert, but not in a scale-down
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_node_deletions_held{reason="ready"}', values: 5x8 0 2x10 }
+    alert_rule_test:
+      - { alertname: BulkheadReadyNodeWithoutInstance, eval_time: 8m, exp_alerts: [] }
+      - alertname: BulkheadReadyNodeWithoutInstance
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: 2 Nodes are Ready, but their instances are terminated.
+              description: A new machine with the same name may have taken the Node over. The InstanceTerminated Events give the fix.
+
+  - name: a change of IP family is told for an hour, even if it came before the first scrape
+    interval: 1m
+    input_series:
+      - { series: bulkhead_address_family_changes_total, values: 3x89 4x90 }
+    promql_expr_test:
+      - { expr: &family 'count(ALERTS{alertname="BulkheadAddressFamilyChanged"})', eval_time: 1m, exp_samples: [{ value: 1 }] }
+      - { expr: *family, eval_time: 80m, exp_samples: [] }
+      - { expr: *family, eval_time: 91m, exp_samples: [{ value: 1 }] }
+      - { expr: *family, eval_time: 160m, exp_samples: [] }
+
+  - name: each other fault raises its alert
     interval: 1m
     input_series:
       - { series: 'bulkhead_unusable_provider_ids{reason="OversizedProviderID"}', values: 1+0x200 }
@@ -119,8 +166,9 @@ tests:
       - { series: bulkhead_budget_throttled, values: 1+0x200 }
       - { series: 'bulkhead_route_problems{problem="table_full"}', values: 1+0x200 }
       - { series: bulkhead_route_sync_failing, values: 1+0x200 }
+      - { series: 'bulkhead_node_deletions_held{reason="finalizer"}', values: 1+0x200 }
       - { series: 'bulkhead_node_drains{state="active"}', values: 1+0x200 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 3h
-        exp_samples: [{ labels: "{}", value: 13 }]
+        exp_samples: [{ labels: "{}", value: 14 }]

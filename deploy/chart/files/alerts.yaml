@@ -49,6 +49,33 @@ groups:
         annotations:
           summary: The cloud shows no instance of this cluster, so no Node is being deleted.
           description: The account, region or policy is wrong. Run `bulkheadctl doctor`.
+      # In a scale-down, each Node is Ready for up to a minute after its instance has gone.
+      - alert: BulkheadReadyNodeWithoutInstance
+        expr: max(bulkhead_node_deletions_held{reason="ready"}) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} Nodes are Ready, but their instances are terminated."
+          description: A new machine with the same name may have taken the Node over. The InstanceTerminated Events give the fix.
+      # A stopped instance may start again, so `stopped` raises nothing.
+      - alert: BulkheadNodeHeld
+        expr: max by (reason) (bulkhead_node_deletions_held{reason=~"finalizer|claimed_twice"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} Nodes cannot be deleted ({{ $labels.reason }})."
+          description: Their Events name the finalizer, or the other Node with the same providerID.
+      # A new controller may make its changes before it is first scraped.
+      - alert: BulkheadAddressFamilyChanged
+        expr: |
+          count(
+            increase(bulkhead_address_family_changes_total[1h]) > 0
+            or (bulkhead_address_family_changes_total > 0 unless bulkhead_address_family_changes_total offset 1h)
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: The first InternalIP of some Nodes has changed its IP family.
+          description: Their AddressFamilyChanged Events give the old and new address. If that is not meant, correct the chart's ipFamily.
       - alert: BulkheadCloudFailing
         expr: max by (action) (bulkhead_budget_breaker_open) == 1
         for: 5m
@@ -78,11 +105,34 @@ groups:
         annotations:
           summary: "{{ $value }} routes do not fit in a route table."
           description: Pods on those Nodes are unreachable. Raise the table's quota.
-      # A Node that replaces another may contest its CIDR until the old one is deleted.
+      - alert: BulkheadNodesUnrouted
+        expr: max by (reason) (bulkhead_unrouted_nodes{reason=~"no_table|failed"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} Nodes have no route ({{ $labels.reason }}), so their Pods are unreachable."
+          description: Their FailedToCreateRoute Events give the cause. Run `bulkheadctl explain NODE`.
+      - alert: BulkheadRoutesNotConfigured
+        expr: max(bulkhead_unrouted_nodes{reason="not_configured"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} Nodes have a pod CIDR that nothing is seen to route."
+          description: Set --cluster-cidr (clusterCidr in the chart) or, if a CNI provides the network, --configure-cloud-routes=false.
+      # Hundreds of Nodes that join together wait for minutes by design.
+      - alert: BulkheadRoutesSlow
+        expr: max(bulkhead_unrouted_nodes{reason="waiting"}) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Nodes have been waiting for their routes for half an hour.
+          description: Run `bulkheadctl status`. Unless the cloud is throttling, raise the provider's --write-share.
+      # A Node that replaces another may contest its CIDR until the old one is deleted. If a Node
+      # has no network for it, BulkheadNodesUnrouted pages.
       - alert: BulkheadRouteRefused
         expr: max by (problem) (bulkhead_route_problems{problem=~"occupied|not_allowed|contested"}) > 0
         for: 10m
-        labels: { severity: critical }
+        labels: { severity: warning }
         annotations:
           summary: "{{ $value }} pod CIDRs get no route ({{ $labels.problem }})."
           description: >-
