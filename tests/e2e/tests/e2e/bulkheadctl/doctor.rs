@@ -108,7 +108,7 @@ async fn on_oci_the_writes_are_unchecked_and_cost_no_exit_code() -> Result<()> {
     let provider = Launch::oci_provider(&oci).start().await?;
     let (code, found) = faults(&provider, "").await?;
     assert_eq!(code, 0, "{found:?}");
-    let is_untried = |it: &String| it.starts_with("unchecked ") && it.contains("look for");
+    let is_untried = |it: &String| it.starts_with("unchecked ") && it.contains("policy");
     assert!(
         !found.is_empty() && found.iter().all(is_untried),
         "{found:?}"
