@@ -14,6 +14,8 @@ use kube::{
 use serde_json::Value;
 
 const PAGE_SIZE: u32 = 500;
+/// The one manager of a Node that cloud-node goes by has this.
+const SET_INSTANCE_TYPE: &str = "/fieldsV1/f:metadata/f:labels/f:beta.kubernetes.io~1instance-type";
 
 #[derive(Debug, clap::Args)]
 pub struct KubeArgs {
@@ -95,7 +97,7 @@ impl KubeArgs {
 }
 
 impl Cluster {
-    /// Every Node, without the lists of images and managers that are most of its size.
+    /// Every Node, without the images and other managers that are most of its size.
     pub async fn nodes(&self) -> anyhow::Result<Vec<Value>> {
         self.list("/api/v1/nodes", ListParams::default()).await
     }
@@ -132,8 +134,9 @@ impl Cluster {
                 .map_err(|_| failed(format!("no answer within {:?}", self.timeout)))?
                 .map_err(|error| failed(cause(error)))?;
             for item in page["items"].as_array_mut().into_iter().flatten() {
-                for bulk in ["/metadata/managedFields", "/status/images"] {
-                    item.pointer_mut(bulk).map(Value::take);
+                item.pointer_mut("/status/images").map(Value::take);
+                if let Some(Value::Array(managers)) = item.pointer_mut("/metadata/managedFields") {
+                    managers.retain(|one| one.pointer(SET_INSTANCE_TYPE).is_some());
                 }
                 all.push(item.take());
             }

@@ -14,8 +14,9 @@ use serde_json::Value;
 use tonic::Status;
 
 use crate::{
-    cluster::KubeArgs,
+    cluster::{Cluster, KubeArgs},
     failure::{Exit, Failure},
+    output::note,
 };
 
 /// The chart sets it in the controller's container, as a JSON array.
@@ -111,6 +112,14 @@ pub async fn examine(
         }
     });
     examined.collect()
+}
+
+/// Events only add causes, and the chart's dry run may not list them.
+pub async fn events_if_readable(cluster: &Cluster, node: Option<&str>) -> Vec<Value> {
+    cluster.events(node).await.unwrap_or_else(|error| {
+        note(format!("warning: {error}"));
+        Vec::new()
+    })
 }
 
 pub fn last_seen(event: &Value) -> Option<&str> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bulkhead_proto::v1::{GetIdentityResponse, InstanceQuery, SyncRoutesRequest};
 
 use crate::{
-    controllers::route::routes_request,
+    controllers::route::{condition::is_closed_by_us, routes_request, words},
     facts::{Explanation, Facts, Observed, Policy},
     flags::Flags,
     lineup::Lineup,
@@ -17,8 +17,8 @@ use crate::{
 /// An [`Explanation`], and whose it is.
 pub struct ControllerView {
     pub controller: &'static str,
-    /// Whether `--controllers` includes it. If not, the explanation is of what it could do.
-    pub runs: bool,
+    /// Whether what blocks it blocks the Node. If not, the explanation is of what it could do.
+    pub counts: bool,
     /// Whether the controller's arguments give it a duty.
     pub enabled: bool,
     pub explanation: Explanation,
@@ -104,11 +104,14 @@ impl Survey {
         };
         let views = all.iter().map(|policy| {
             let runs = self.flags.controllers.includes(policy.name());
+            let is_left_closed =
+                !runs && policy.name() == self.lineup.routes.name() && is_closed_by_us(node);
             ControllerView {
                 controller: policy.name(),
-                runs,
+                counts: runs || is_left_closed,
                 enabled: runs && !policy.is_switched_off(),
                 explanation: match cloud.lacks(policy.needs()) {
+                    _ if is_left_closed => Explanation::stuck(words::WAITING, words::LEFT_CLOSED),
                     Some(lacking) => {
                         Explanation::stuck("Unsupported", format!("the cloud lacks {lacking}"))
                     }
@@ -143,7 +146,7 @@ impl Survey {
 mod tests {
     use std::time::Duration;
 
-    use bulkhead_proto::v1::{Address, AddressType, Instance};
+    use bulkhead_proto::v1::{Address, AddressType, Capability, Instance};
 
     use super::*;
 
@@ -205,6 +208,25 @@ mod tests {
         for (member, changes) in [(true, 1), (false, 0)] {
             let would = cloud_node(&unclaimed, found(member), &Observed::default()).would;
             assert_eq!(would.len(), changes, "{member}");
+        }
+    }
+
+    #[test]
+    fn a_node_that_gets_no_pod_cidr_is_stuck_once_it_is_not_new() {
+        let flags = Flags::of("--cluster-cidr=10.0.0.0/8").unwrap();
+        let mut identity = Cloud::for_tests().identity;
+        identity.push_capabilities(Capability::Ipv4Routes);
+        let mut node = Node::named("n");
+        node.provider_id = Some("test://m1".into());
+        let survey = Survey::new(vec![node], Some(identity), flags).unwrap();
+        for (seconds, reason) in [(5, None), (300, Some("NoPodCIDR"))] {
+            let observed = Observed {
+                age: Duration::from_secs(seconds),
+                ..Observed::default()
+            };
+            let route = &survey.explain(&survey.nodes[0], found(true), &observed)[2];
+            assert!(route.explanation.blocked_by.is_some());
+            assert_eq!(route.explanation.reason, reason);
         }
     }
 

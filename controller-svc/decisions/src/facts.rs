@@ -7,6 +7,8 @@ use tonic::Status;
 
 use crate::model::{Answer, Cloud, Networks, Node, Rival, describe};
 
+const JOINS_WITHIN: Duration = Duration::from_secs(60);
+
 /// All that is known of one Node.
 pub struct Facts<'a> {
     pub node: &'a Node,
@@ -77,6 +79,16 @@ pub struct Explanation {
 }
 
 impl Observed {
+    /// Whether the Node may simply not have had its turn.
+    pub(crate) fn is_new(&self) -> bool {
+        self.age <= JOINS_WITHIN
+    }
+
+    /// The latest Event that tells of a failed write to the Node.
+    pub(crate) fn failed_write(&self) -> Option<(&'static str, &str)> {
+        self.last_event(&["NodeWriteRefused", "NodeWriteSlow", "NodeWriteUndone"])
+    }
+
     /// The latest Event that has one of these reasons.
     pub(crate) fn last_event(&self, reasons: &[&'static str]) -> Option<(&'static str, &str)> {
         self.events.iter().rev().find_map(|(reason, message)| {

@@ -13,6 +13,7 @@ use bulkhead_decisions::{
     flags::Flags,
     model::{Class, Impact, Node},
 };
+use bulkhead_proto::v1::Instance;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
@@ -70,7 +71,8 @@ impl Controller for Examiner {
             Change::Node { old, new } => self.node_changed(cx, old.as_deref(), new.as_deref()),
             Change::Instance { old, new } => {
                 let [was, is] = [old, new].map(|instance| instance.as_ref().map(|it| it.state()));
-                if is_down(is) && was != is {
+                let is_shared = |it: &Arc<Instance>| cx.view.nodes.claimants(&it.id).len() > 1;
+                if was != is && (is_down(is) || new.as_ref().is_some_and(is_shared)) {
                     cx.wake(Job::Pass);
                 }
             }

@@ -127,6 +127,12 @@ impl Controller for Router {
                 old: Some(old),
                 new: Some(new),
             } => bears_on_routes(old, new),
+            // A single look has no later pass that would find the Node overlooked.
+            Change::Instance { old: None, .. }
+                if cx.writer.is_dry_run() && self.policy.is_switched_off() =>
+            {
+                return cx.wake(Job::Pass);
+            }
             Change::Instance { .. } | Change::Around(_) | Change::Answered { .. } => false,
             Change::Resumed { .. } => return cx.wake(Job::Pass),
         };

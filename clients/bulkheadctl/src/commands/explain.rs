@@ -14,8 +14,8 @@ use crate::{
     cluster::trimmed,
     failure::{Exit, Failure},
     instance_view,
-    output::{Output, cell, fields, items, note, table},
-    survey::{ClusterArgs, Depth, examine, last_seen},
+    output::{Output, cell, fields, items, table},
+    survey::{ClusterArgs, Depth, events_if_readable, examine, last_seen},
 };
 
 const SUMMARY: [(&str, &str); 13] = [
@@ -61,13 +61,7 @@ pub async fn run(
     let at = (nodes.iter())
         .position(|node| node["metadata"]["name"] == *args.node)
         .ok_or_else(|| Failure::new(Exit::Absent, format!("there is no Node {}", args.node)))?;
-    let events = cluster
-        .events(Some(&args.node))
-        .await
-        .unwrap_or_else(|error| {
-            note(format!("warning: {error}"));
-            Vec::new()
-        });
+    let events = events_if_readable(&cluster, Some(&args.node)).await;
 
     let identity = provider.get_identity().await;
     let trimmed = nodes.iter().map(trimmed).collect::<Result<_, _>>()?;
@@ -138,7 +132,7 @@ fn view_facts(view: &ControllerView) -> Value {
         "enabled": view.enabled,
         "would": explanation.would,
         "blockedBy": explanation.blocked_by,
-        "blocked": view.runs && explanation.blocked_by.is_some(),
+        "blocked": view.counts && explanation.blocked_by.is_some(),
         "reason": explanation.reason,
         "note": explanation.note,
     })

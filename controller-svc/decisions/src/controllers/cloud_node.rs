@@ -3,7 +3,7 @@
 mod addresses;
 mod blocker;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bulkhead_proto::v1::Instance;
 use tonic::Code;
@@ -30,9 +30,6 @@ const REGION: Twins = (
     "failure-domain.beta.kubernetes.io/region",
 );
 
-/// The reasons of the Events that tell of a failed write to a Node.
-const WRITE_FAILURES: [&str; 3] = ["NodeWriteRefused", "NodeWriteSlow", "NodeWriteUndone"];
-const JOINS_WITHIN: Duration = Duration::from_secs(60);
 const NOBODY_ACTS: &str = "the Node could join, but no controller has initialised it. Check that one \
                            runs with these flags, is ready and holds the Lease";
 
@@ -86,11 +83,9 @@ impl Policy for CloudNode {
             Decision::Nothing => Explanation::default(),
             Decision::Initialize(wanted, _) => {
                 let changes = Explanation::changing(facts.node, &wanted);
-                match observed.last_event(&WRITE_FAILURES) {
+                match observed.failed_write() {
                     Some((reason, message)) => changes.but_stuck(reason, message),
-                    None if observed.age > JOINS_WITHIN => {
-                        changes.but_stuck("Pending", NOBODY_ACTS)
-                    }
+                    None if !observed.is_new() => changes.but_stuck("Pending", NOBODY_ACTS),
                     None => changes,
                 }
             }

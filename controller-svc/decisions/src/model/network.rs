@@ -28,6 +28,10 @@ impl Node {
         (self.network_unavailable.as_ref()).is_some_and(|condition| condition.status == Some(false))
     }
 
+    pub fn is_closed(&self) -> bool {
+        (self.network_unavailable.as_ref()).is_some_and(|condition| condition.status == Some(true))
+    }
+
     pub fn is_routed(&self) -> bool {
         self.network_reason() == Some(ROUTE_CREATED)
     }

@@ -3,7 +3,10 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use bulkhead_decisions::{
-    controllers::route::{condition::RouteOutcome, words},
+    controllers::route::{
+        condition::{RouteOutcome, is_closed_by_us},
+        words,
+    },
     model::{Networks, Node},
 };
 use tokio::time::{Instant, sleep};
@@ -84,6 +87,13 @@ impl Router {
         );
         self.unrouted
             .count(owed.iter().map(|_| Cause::NoTable.label()));
+        // Its pod CIDR was delegated after it was closed, and no sync will come to say so.
+        for node in routed.iter().filter(|node| is_closed_by_us(node)) {
+            let (instance, networks) = (view.instances.of(node), view.nodes.networks());
+            if !(self.policy).owes_a_route(node, instance.as_deref(), networks) {
+                self.conclude(cx, node, RouteOutcome::Unneeded);
+            }
+        }
         for node in &owed {
             self.conclude(cx, node, outcome);
             if self.is_news(node, Cause::NoTable, RETOLD_AFTER) {

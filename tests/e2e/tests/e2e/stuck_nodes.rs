@@ -1,6 +1,7 @@
 //! Every way in which a Node can be stuck. Its Event, the metric, `explain` and `doctor` must agree.
 
 mod cases;
+mod unattended;
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_lab::{Lab, Launch, Service, eventually};

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     cluster::{KubeArgs, trimmed},
     output::note,
-    survey::{Depth, examine},
+    survey::{Depth, events_if_readable, examine},
 };
 
 pub const NAME: &str = "nodes";
@@ -43,7 +43,8 @@ pub async fn check(exam: &Exam<'_>, kube: &KubeArgs, flags: Flags) -> Vec<Findin
 async fn look(exam: &Exam<'_>, kube: &KubeArgs, flags: Flags) -> anyhow::Result<Vec<Finding>> {
     // Short of the deadline, so that the cloud is not blamed for a silent API server.
     let cluster = kube.connect(exam.time_left() / 2).await?;
-    let (nodes, events) = tokio::try_join!(cluster.nodes(), cluster.events(None))?;
+    let events = async { Ok(events_if_readable(&cluster, None).await) };
+    let (nodes, events) = tokio::try_join!(cluster.nodes(), events)?;
     // The listing brings the inventory up to date, which then answers for most Nodes.
     let _ = exam.members().await;
     let nodes = nodes.iter().map(trimmed).collect::<Result<_, _>>()?;
@@ -81,7 +82,7 @@ async fn look(exam: &Exam<'_>, kube: &KubeArgs, flags: Flags) -> anyhow::Result<
         for view in one
             .views
             .into_iter()
-            .filter(|view| view.runs && is_wanted(view.controller))
+            .filter(|view| view.counts && is_wanted(view.controller))
         {
             if let Some((reason, why)) = view.explanation.reason.zip(view.explanation.blocked_by) {
                 add(reason, why, &one.node.name);

@@ -10,10 +10,16 @@ use super::{
 };
 use crate::facts::{Explanation, Facts, Observed};
 
+const NO_POD_CIDR: &str = "the Node has no pod CIDR yet; kube-controller-manager gives it one \
+    under --allocate-node-cidrs";
+const NOBODY_OPENS: &str = "the Node has NetworkUnavailable=True, and no controller has opened it. \
+    If this lasts, check that one runs with these flags, is ready and holds the Lease";
+
 impl Routes {
     pub(super) fn explanation(&self, facts: &Facts, observed: &Observed) -> Explanation {
         let (node, instance) = (facts.node, facts.instance());
-        let mut explanation = match self.decide(node, facts.networks) {
+        let decision = self.decide(node, facts.networks);
+        let mut explanation = match decision {
             // The controller reopens such a Node at once, so it must run with other flags.
             Decision::Nothing if is_closed_by_us(node) => {
                 last_attempt(observed).unwrap_or_else(waits)
@@ -26,12 +32,19 @@ impl Routes {
                 "routes are left to the CNI that sets NetworkUnavailable, since \
                  --configure-cloud-routes is not given",
             ),
-            Decision::AwaitPodCidr => Explanation::blocked_by(
-                "the Node has no pod CIDR yet; kube-controller-manager gives it one under \
-                 --allocate-node-cidrs",
-            ),
+            Decision::AwaitPodCidr if observed.is_new() || node.has_network() => {
+                Explanation::blocked_by(NO_POD_CIDR)
+            }
+            Decision::AwaitPodCidr => Explanation::stuck("NoPodCIDR", NO_POD_CIDR),
             Decision::Route => self.of_routes(facts, observed),
         };
+        // Routes that are in place, or are not needed, do not yet let Pods in.
+        let is_ours_to_open = is_closed_by_us(node)
+            || (decision == Decision::Route && node.is_closed() && node.cni_reason().is_none());
+        if is_ours_to_open && explanation.blocked_by.is_none() {
+            let (reason, why) = observed.failed_write().unwrap_or((WAITING, NOBODY_OPENS));
+            explanation = explanation.but_stuck(reason, why);
+        }
         let forwards =
             (self.forwards_everywhere && node.is_ours()) || !explanation.would.is_empty();
         if let Some(instance) = instance.filter(|_| forwards)

@@ -14,6 +14,10 @@ pub const HOW_TO_CONFIGURE: &str = "nothing is seen to route the pod CIDR, and r
     configured. Set --cluster-cidr (the chart's clusterCidr) or, if a CNI provides the network, \
     --configure-cloud-routes=false";
 
+pub const LEFT_CLOSED: &str = "the Node has the NetworkUnavailable=True that route gave it, and \
+    route is not in --controllers. Put it back, if need be with --configure-cloud-routes=false, or \
+    delete the condition";
+
 /// The cause and the fix of a result's error.
 pub fn problem(result: &SyncRoutesResponse) -> String {
     let cause = result.error.as_ref().map_or("", |error| &error.message);
