@@ -4,6 +4,7 @@ use std::{fs::File, io::Read};
 
 use anyhow::{Context, anyhow};
 use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{
     mounts::Mounted,
@@ -76,7 +77,9 @@ impl CloudConfig {
 
     /// Oracle's is YAML. If it is not, the provider says why, and without quoting a secret.
     pub fn as_yaml(&self) -> Value {
-        serde_saphyr::from_str(&self.text).unwrap_or_default()
+        // A regional subnet is named twice in `securityLists`.
+        let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::PassThrough };
+        serde_saphyr::from_str_with_options(&self.text, options).unwrap_or_default()
     }
 }
 

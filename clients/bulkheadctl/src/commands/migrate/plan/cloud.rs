@@ -10,8 +10,6 @@ use crate::commands::migrate::{
     upstream::Cloud,
 };
 
-const OCI_KEY: &str = "cloud-provider.yaml";
-
 pub fn carry(survey: &Survey, plan: &mut Plan) {
     let cloud = survey.upstream.cloud;
     plan.set("cloud.provider", cloud.name());
@@ -31,15 +29,21 @@ fn carry_config(config: &CloudConfig, cloud: Cloud, plan: &mut Plan) {
             plan.set("cloud.configSecret.key", &*key.name);
             return;
         }
-        // AWS's file has no key for a secret. Oracle's may hold an API key.
-        _ if cloud == Cloud::Aws => return plan.set("cloud.config", &*config.text),
+        // AWS's file can hold a secret only as the password of a URL. Oracle's may hold an API key.
+        _ if cloud == Cloud::Aws && !config.text.contains('@') => {
+            return plan.set("cloud.config", &*config.text);
+        }
         Origin::Key(key) => Place::ConfigMap(key.clone()),
         Origin::File(path) => Place::File(path.clone()),
     };
+    let key = match cloud {
+        Cloud::Aws => "cloud.conf",
+        Cloud::Oci => "cloud-provider.yaml",
+    };
     plan.set("cloud.configSecret.name", NEW_SECRET);
-    plan.set("cloud.configSecret.key", OCI_KEY);
+    plan.set("cloud.configSecret.key", key);
     plan.moved.push(Moved {
-        key: OCI_KEY.to_owned(),
+        key: key.to_owned(),
         from,
         contents: config.text.clone(),
     });
@@ -70,5 +74,25 @@ fn oracles_keys(survey: &Survey, plan: &mut Plan) {
         if !config[key].is_null() {
             plan.leave(format!("{key} in the cloud-config"), why);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_password_in_awss_file_stays_out_of_the_values() {
+        let config = CloudConfig {
+            origin: Origin::File("cloud.config".into()),
+            text: "[ServiceOverride \"1\"]\nURL = https://user:hidden@ec2.example\n".into(),
+        };
+        let mut plan = Plan::default();
+        carry_config(&config, Cloud::Aws, &mut plan);
+        let secret = json!({ "name": NEW_SECRET, "key": "cloud.conf" });
+        assert_eq!(plan.values, json!({ "cloud": { "configSecret": secret } }));
+        assert_eq!(plan.moved[0].contents, config.text);
     }
 }

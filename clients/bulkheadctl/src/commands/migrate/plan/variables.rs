@@ -24,6 +24,32 @@ const IN_HOME: [(&str, &str); 2] = [
     ("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
     ("AWS_CONFIG_FILE", "config"),
 ];
+/// What the provider reads; one that ends in `_` is a prefix. Another may be a secret of any name.
+const READ_ON_AWS: [&str; 15] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_PROFILE",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_ROLE_",
+    TOKEN,
+    "AWS_CONTAINER_",
+    "AWS_EC2_METADATA_",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_",
+    "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
+    "AWS_USE_",
+    "AWS_CA_BUNDLE",
+];
+const READ_ON_OCI: [&str; 6] = [
+    "OCI_WORKLOAD_IDENTITY_",
+    "OCI_METADATA_BASE_URL",
+    "OCI_DEFAULT_REALM",
+    "OCI_DEFAULT_CERTS_PATH",
+    "OCI_SDK_AUTH_CLIENT_REGION_URL",
+    "CLUSTER_IP_FAMILY",
+];
 
 pub fn carry(survey: &Survey, plan: &mut Plan) {
     let has_role = survey.upstream.cloud == Cloud::Aws && web_identity(survey, plan);
@@ -114,6 +140,7 @@ fn workload_identity(survey: &Survey, plan: &mut Plan) {
 
 fn why_left(name: &str, cloud: Cloud) -> Option<&'static str> {
     let upper = name.to_uppercase();
+    let is_named = |it: &&str| name == *it || (it.ends_with('_') && name.starts_with(it));
     match (cloud, upper.as_str()) {
         (_, "HTTPS_PROXY" | "HTTP_PROXY" | "NO_PROXY" | "SSL_CERT_FILE" | "SSL_CERT_DIR") => None,
         (Cloud::Aws, "AWS_REGION" | "AWS_DEFAULT_REGION") => {
@@ -122,8 +149,11 @@ fn why_left(name: &str, cloud: Cloud) -> Option<&'static str> {
         (Cloud::Aws, "AWS_MAX_ATTEMPTS" | "AWS_RETRY_MODE") => {
             Some("Bulkhead's budget does the retrying")
         }
-        (Cloud::Aws, _) if name.starts_with("AWS_") => None,
-        (Cloud::Oci, _) if name.starts_with("OCI_") || name == "CLUSTER_IP_FAMILY" => None,
+        (Cloud::Aws, "AWS_ACCESS_KEY" | "AWS_SECRET_KEY") => Some(
+            "Bulkhead reads only AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; see provider.env",
+        ),
+        (Cloud::Aws, _) if READ_ON_AWS.iter().any(is_named) => None,
+        (Cloud::Oci, _) if READ_ON_OCI.iter().any(is_named) => None,
         _ => Some("Bulkhead does not read it"),
     }
 }
@@ -212,5 +242,30 @@ fn carry_implicit(survey: &Survey, path: &str, plan: &mut Plan) {
             format!("The certificates in {path}"),
             "the image has the public CAs. Give a private one as docs/install.md shows",
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_provider_reads_is_carried() {
+        for (cloud, carried, left) in [
+            (
+                Cloud::Aws,
+                "AWS_ENDPOINT_URL AWS_ENDPOINT_URL_STS AWS_USE_FIPS_ENDPOINT AWS_CA_BUNDLE no_proxy",
+                "AWS_B64ENCODED_CREDENTIALS AWS_SECRET_ACCESS_KEY_OLD AWS_ACCESS_KEY OCI_DEFAULT_REALM",
+            ),
+            (
+                Cloud::Oci,
+                "OCI_WORKLOAD_IDENTITY_CLIENT_ID OCI_DEFAULT_CERTS_PATH CLUSTER_IP_FAMILY",
+                "OCI_RESOURCE_PRINCIPAL_PRIVATE_PEM OCI_REGION_METADATA AWS_CA_BUNDLE",
+            ),
+        ] {
+            let all = carried.split(' ').chain(left.split(' '));
+            let kept = Vec::from_iter(all.filter(|name| why_left(name, cloud).is_none()));
+            assert_eq!(kept.join(" "), carried);
+        }
     }
 }

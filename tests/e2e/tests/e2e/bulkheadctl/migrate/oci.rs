@@ -81,10 +81,14 @@ async fn oracles_api_key_stays_in_a_secret() -> Result<()> {
     assert_eq!(report["loadBalancers"]["count"], 3);
     assert!(report["keepUpstream"][1].to_string().contains("pod CIDRs"));
 
-    fs::write(&file, "useWorkloadIdentity: true\n")?;
+    let regional_subnet = "loadBalancer: { securityLists: { subnet: a, subnet: a } }";
+    fs::write(
+        &file,
+        format!("useWorkloadIdentity: true\n{regional_subnet}\n"),
+    )?;
     desk.shell(&format!(
         "kubectl set env -n oracle daemonset --all OCI_WORKLOAD_IDENTITY_CLIENT_SECRET=hidden \
-           OCI_WORKLOAD_IDENTITY_SUBJECT_TOKEN_TYPE=jwt
+           OCI_WORKLOAD_IDENTITY_SUBJECT_TOKEN_TYPE=jwt OCI_RESOURCE_PRINCIPAL_PRIVATE_PEM=hidden
          kubectl create -n oracle secret generic oci-cloud-controller-manager --dry-run=client \
            --from-file=cloud-provider.yaml={file:?} -o yaml | kubectl replace -f -"
     ))
