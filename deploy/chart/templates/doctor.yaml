@@ -9,7 +9,7 @@
 {{- $routes := and $on.route $hasCidr (not (contains "--configure-cloud-routes=false" $extra)) }}
 {{- /* The policy for instances with several interfaces is optional even with routes. */}}
 {{- $skip := list (empty $routes | ternary "routes" "several interfaces") }}
-{{- if not $on.tagging }}{{ $skip = append $skip "tagging" }}{{ end }}
+{{- if not (or $on.tagging (regexMatch "--controllers=([^ ]*,)?tagging" $extra)) }}{{ $skip = append $skip "tagging" }}{{ end }}
 {{- if not (get $on "node-termination") }}{{ $skip = append $skip "node-termination" }}{{ end }}
 apiVersion: v1
 kind: Pod

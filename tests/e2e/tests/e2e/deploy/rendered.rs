@@ -146,6 +146,10 @@ async fn helm_test_skips_the_duties_that_are_off() -> Result<()> {
             json!({ "controllers": { "tagging": true, "node-termination": true }, "tags": { "a": "b" } }),
             "routes",
         ),
+        (
+            json!({ "controller": { "extraArgs": ["--controllers=tagging", "--tags=a=b,c"] } }),
+            "routes,node-termination",
+        ),
     ] {
         let objects = render(&[], values).await?;
         let args = &find(&objects, "Pod", "bulkhead-doctor")["spec"]["containers"][0]["args"];
