@@ -2,6 +2,7 @@
 
 mod coverage;
 mod permissions;
+mod problem;
 mod problems;
 mod summary;
 mod survey;

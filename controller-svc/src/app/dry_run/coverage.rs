@@ -10,7 +10,7 @@ use bulkhead_decisions::{
 use serde::Serialize;
 
 use super::{
-    problems::Problem,
+    problem::Problem,
     survey::{Sight, State, Survey},
 };
 

@@ -4,7 +4,7 @@
 use bulkhead_decisions::controllers::node_termination::claim::OPT_IN_TAG;
 use bulkhead_proto::v1::{Permission, PermissionCheck};
 
-use super::{problems::Problem, survey::Survey};
+use super::{problem::Problem, survey::Survey};
 use crate::cluster::Warning;
 
 pub(super) fn problems(survey: &Survey) -> impl Iterator<Item = Problem> {

@@ -8,41 +8,12 @@ use bulkhead_decisions::{
 };
 use bulkhead_proto::NotOurs;
 use ipnet::IpNet;
-use serde::Serialize;
 
 use super::{
     permissions,
+    problem::Problem,
     survey::{Sight, State, Survey},
 };
-
-#[derive(Serialize)]
-pub(super) struct Problem {
-    pub code: &'static str,
-    /// The one that is most likely wrong.
-    pub setting: Option<&'static str>,
-    pub message: String,
-    pub fix: String,
-    /// The duty that it stops.
-    #[serde(skip)]
-    pub blocks: Option<&'static str>,
-}
-
-impl Problem {
-    pub fn new(code: &'static str, setting: &'static str, message: String, fix: &str) -> Self {
-        Self {
-            code,
-            setting: Some(setting),
-            message,
-            fix: fix.to_owned(),
-            blocks: None,
-        }
-    }
-
-    pub fn blocking(self, duty: &'static str) -> Self {
-        let blocks = Some(duty);
-        Self { blocks, ..self }
-    }
-}
 
 /// A cause comes before what may follow from it.
 pub(super) fn find(survey: &Survey) -> Vec<Problem> {

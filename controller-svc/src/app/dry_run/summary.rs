@@ -3,12 +3,7 @@
 use bulkhead_decisions::model::Impact;
 use serde::Serialize;
 
-use super::{
-    coverage::Coverage,
-    permissions,
-    problems::{self, Problem},
-    survey::Survey,
-};
+use super::{coverage::Coverage, permissions, problem::Problem, problems, survey::Survey};
 use crate::cluster::{Details, Proposal, Warning};
 
 #[derive(Serialize)]
