@@ -3,6 +3,8 @@
 //! kube's own choice sends loopback through the proxy, lets `NO_PROXY` cancel a kubeconfig's
 //! `proxy-url`, and finds neither subdomains nor IPv6 addresses in `NO_PROXY`.
 
+use std::{env, os::unix::process::CommandExt, process::Command};
+
 use anyhow::{Context, Result};
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
@@ -11,7 +13,34 @@ const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
 /// `proxy_url` is the kubeconfig's, and outranks the environment.
 pub fn choose(server: &Uri, proxy_url: Option<&str>) -> Result<Option<Uri>> {
-    choose_by(server, proxy_url, |name| std::env::var(name).ok())
+    choose_by(server, proxy_url, |name| env::var(name).ok())
+}
+
+/// kube refuses any kubeconfig while `NO_PROXY` has an entry that names no host, as after a
+/// trailing comma. No safe call changes the environment, so the program starts again without it.
+/// Call this first. If it cannot start again, kube's own error names the variable.
+pub fn restart_with_tidy_no_proxy() {
+    let untidy = Vec::from_iter(
+        ["NO_PROXY", "no_proxy"]
+            .into_iter()
+            .filter_map(|name| Some((name, tidied(&env::var(name).ok()?)?))),
+    );
+    if let (false, Ok(program)) = (untidy.is_empty(), env::current_exe()) {
+        let _ = Command::new(program)
+            .args(env::args_os().skip(1))
+            .envs(untidy)
+            .exec();
+    }
+}
+
+/// `None` if it is tidy already.
+fn tidied(no_proxy: &str) -> Option<String> {
+    let entries = Vec::from_iter(no_proxy.split(',').filter(|entry| !entry.trim().is_empty()));
+    let tidy = match entries.iter().any(|entry| entry.trim() == "*") {
+        true => "*".to_owned(),
+        false => entries.join(","),
+    };
+    (tidy != no_proxy).then_some(tidy)
 }
 
 /// For messages: its URL may hold a password.
@@ -71,6 +100,14 @@ mod tests {
     fn chosen(server: &str, named: Option<&str>, env: &[(&str, &str)]) -> Result<Option<String>> {
         let variable = |name: &str| Some(env.iter().find(|it| it.0 == name)?.1.to_owned());
         Ok(choose_by(&server.parse()?, named, variable)?.map(|it| it.to_string()))
+    }
+
+    #[test]
+    fn one_restart_tidies_no_proxy() {
+        for (given, tidy) in [("a,,b, ", "a,b"), (",", ""), (" ", ""), ("a, *", "*")] {
+            assert_eq!(tidied(given).as_deref(), Some(tidy));
+            assert_eq!(tidied(tidy), None);
+        }
     }
 
     #[test]

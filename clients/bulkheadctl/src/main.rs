@@ -12,7 +12,7 @@ mod trouble;
 use std::process::ExitCode;
 
 use bulkhead_client::Client;
-use bulkhead_service_kit::{flags::CommonArgs, telemetry, text::one_line, trace};
+use bulkhead_service_kit::{flags::CommonArgs, kubectl_proxy, telemetry, text::one_line, trace};
 use tracing::Instrument;
 
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    kubectl_proxy::restart_with_tidy_no_proxy();
     let exit = run(Cli::from_arguments()).await.unwrap_or_else(|failure| {
         if failure.exit != Exit::Success {
             eprintln!("error: {}", one_line(&failure.message));

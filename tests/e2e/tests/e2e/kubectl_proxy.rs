@@ -55,7 +55,7 @@ async fn both_clients_choose_the_proxy_as_kubectl_does() -> Result<()> {
     let (local, remote) = ("127.0.0.1", "0.0.0.0");
     for (host, no_proxy, in_kubeconfig, proxied) in [
         (remote, "", false, true),
-        (remote, "corp.example,0.0.0.0/8", false, false),
+        (remote, "corp.example,,0.0.0.0/8,", false, false),
         (local, "", false, false),
         (local, "127.0.0.1", true, true),
     ] {
