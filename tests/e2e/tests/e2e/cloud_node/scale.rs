@@ -40,13 +40,11 @@ async fn join_a_thousand(node: fn(&Instance) -> TestNode) -> Result<()> {
     Ok(())
 }
 
+/// One after the other: on a third of a core, an unoptimised controller misses its own checks of
+/// the provider, and starts its reads again.
 #[tokio::test]
-async fn a_thousand_nodes_with_provider_ids_join_in_twelve_requests() -> Result<()> {
-    join_a_thousand(TestNode::joining).await
-}
-
-#[tokio::test]
-async fn a_thousand_nodes_without_provider_ids_join_in_twelve_requests() -> Result<()> {
+async fn a_thousand_nodes_join_in_twelve_requests_with_provider_ids_or_without() -> Result<()> {
+    join_a_thousand(TestNode::joining).await?;
     join_a_thousand(TestNode::joining_by_name).await
 }
 
