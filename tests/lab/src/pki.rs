@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
@@ -10,7 +11,11 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, date_time_ymd,
 };
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tempfile::TempDir;
+use tokio_rustls::TlsAcceptor;
 
 use crate::scratch_dir;
 
@@ -55,6 +60,20 @@ impl Authority {
     /// For `localhost` and `127.0.0.1`.
     pub fn server(&self) -> Result<Credentials> {
         self.issue(leaf("localhost", &["localhost", "127.0.0.1"], ServerAuth)?)
+    }
+
+    /// Serves TLS with the certificate of [`Self::server`].
+    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+        let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let files = self.server()?;
+        let config = ServerConfig::builder_with_provider(crypto)
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(
+                vec![CertificateDer::from_pem_file(files.cert)?],
+                PrivateKeyDer::from_pem_file(files.key)?,
+            )?;
+        Ok(Arc::new(config).into())
     }
 
     /// With `name` as its common name, and no alternative name.

@@ -14,9 +14,6 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::Api;
 use kube::api::PostParams;
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -80,7 +77,7 @@ impl Webhook {
             ended,
         });
         let mut server = JoinSet::new();
-        server.spawn(serve(listener, acceptor(&authority)?, state.clone()));
+        server.spawn(serve(listener, authority.acceptor()?, state.clone()));
 
         let (policy, seconds) = match admission {
             Admission::HangThenFail { seconds } => ("Fail", seconds),
@@ -173,19 +170,6 @@ impl Webhook {
 
 fn configurations(cluster: &Cluster) -> Api<MutatingWebhookConfiguration> {
     Api::all(cluster.client())
-}
-
-fn acceptor(authority: &Authority) -> Result<TlsAcceptor> {
-    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let files = authority.server()?;
-    let config = ServerConfig::builder_with_provider(crypto)
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(
-            vec![CertificateDer::from_pem_file(files.cert)?],
-            PrivateKeyDer::from_pem_file(files.key)?,
-        )?;
-    Ok(Arc::new(config).into())
 }
 
 async fn serve(listener: TcpListener, tls: TlsAcceptor, state: Arc<State>) {

@@ -5,12 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use bulkhead_lab::Authority;
-use rustls::ServerConfig;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
 
 pub const USER_AND_PASSWORD: &str = "corp:open%40sesame";
 /// Those two, decoded and then in Base64.
@@ -27,16 +24,7 @@ pub struct Gateway {
 impl Gateway {
     /// `server` behind a certificate of `authority`.
     pub async fn tls(authority: &Authority, server: SocketAddr) -> Result<Self> {
-        let files = authority.server()?;
-        let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config = ServerConfig::builder_with_provider(crypto)
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![CertificateDer::from_pem_file(files.cert)?],
-                PrivateKeyDer::from_pem_file(files.key)?,
-            )?;
-        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let acceptor = authority.acceptor()?;
         Self::start(Arc::default(), move |client| {
             let accepted = acceptor.accept(client);
             async move {
