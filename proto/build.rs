@@ -2,9 +2,10 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 3] = [
+const FILES: [&str; 4] = [
     "bulkhead/v1/identity.proto",
     "bulkhead/v1/instance.proto",
+    "bulkhead/v1/load_balancer.proto",
     "bulkhead/v1/route.proto",
 ];
 

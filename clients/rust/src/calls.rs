@@ -4,8 +4,9 @@ use bulkhead_proto::{
     MAX_BATCH,
     v1::{
         identity_service_client::IdentityServiceClient,
-        instance_service_client::InstanceServiceClient, route_service_client::RouteServiceClient,
-        *,
+        instance_service_client::InstanceServiceClient,
+        load_balancer_service_client::LoadBalancerServiceClient,
+        route_service_client::RouteServiceClient, *,
     },
 };
 use tonic_health::pb::{
@@ -30,6 +31,9 @@ macro_rules! service {
     };
     (InstanceServiceClient) => {
         instance_service_server::SERVICE_NAME
+    };
+    (LoadBalancerServiceClient) => {
+        load_balancer_service_server::SERVICE_NAME
     };
     (RouteServiceClient) => {
         route_service_server::SERVICE_NAME
@@ -176,6 +180,37 @@ impl Client {
     ) -> Result<Events<SyncRoutesResponse>, Error> {
         let stream = call!(self, "SyncRoutes", RouteServiceClient::sync_routes, request);
         Ok(self.events(stream.await?))
+    }
+
+    pub async fn plan_load_balancers(
+        &self,
+        request: PlanLoadBalancersRequest,
+    ) -> Result<PlanLoadBalancersResponse, Error> {
+        call!(self, "PlanLoadBalancers", LoadBalancerServiceClient::plan_load_balancers, request).await
+    }
+
+    pub async fn sync_load_balancers(
+        &self,
+        request: SyncLoadBalancersRequest,
+    ) -> Result<Events<SyncLoadBalancersResponse>, Error> {
+        let stream = call!(
+            self, "SyncLoadBalancers", LoadBalancerServiceClient::sync_load_balancers, request
+        );
+        Ok(self.events(stream.await?))
+    }
+
+    pub async fn delete_load_balancer(
+        &self,
+        request: DeleteLoadBalancerRequest,
+    ) -> Result<DeleteLoadBalancerResponse, Error> {
+        call!(self, "DeleteLoadBalancer", LoadBalancerServiceClient::delete_load_balancer, request).await
+    }
+
+    pub async fn list_load_balancers(
+        &self,
+        request: ListLoadBalancersRequest,
+    ) -> Result<ListLoadBalancersResponse, Error> {
+        call!(self, "ListLoadBalancers", LoadBalancerServiceClient::list_load_balancers, request).await
     }
 
     batched_write!(

@@ -66,6 +66,10 @@ impl Translator {
             instance.names.extend(name.map(|name| name.to_lowercase()));
             instance.addresses = addresses(from, &self.families, &self.default_families);
             instance.network_id = from.vpc_id.clone().unwrap_or_default();
+            instance.subnet_id = from.subnet_id.clone().unwrap_or_default();
+            let groups = from.security_groups().iter();
+            instance.security_group_ids = groups.filter_map(|it| it.group_id.clone()).collect();
+            instance.security_group_ids.sort();
             let interfaces = attached_interfaces(from).into_iter();
             instance.interfaces = interfaces.map(interface).collect();
             // With one interface the two flags are the same, but moto sets only the instance's.

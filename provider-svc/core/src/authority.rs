@@ -55,6 +55,19 @@ impl Permit {
         }
     }
 
+    /// The same authority, whatever becomes of the call.
+    pub fn uncancellable(&self) -> Self {
+        self.with_stop(CancellationToken::new())
+    }
+
+    /// The same authority, for a part of the call that can be stopped alone.
+    pub fn with_stop(&self, cancelled: CancellationToken) -> Self {
+        Self {
+            cancelled,
+            term: self.term.clone(),
+        }
+    }
+
     /// Says why nothing may be sent now.
     pub fn check(&self) -> Result<(), CloudError> {
         self.check_authority()?;

@@ -18,12 +18,11 @@ use bulkhead_proto::v1::BudgetStatus;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 
-pub(crate) use self::ticket::LastLook;
 pub use self::{
     action::{Action, ActionKind},
     file::BudgetFile,
     settings::{BudgetSettings, SettingsError, parse_cloud_limit, parse_share},
-    ticket::Ticket,
+    ticket::{LastLook, Ticket},
 };
 use self::{gate::Gate, loan::Loan, metrics::BudgetMetrics};
 pub use crate::caller::{Caller, Priority};

@@ -1,6 +1,7 @@
 //! What a cloud must supply. It translates and nothing else: caching, batching, pacing and
 //! retries are the core's, and every request that it makes goes through [`Ticket::send`].
 
+pub mod balancing;
 pub mod config;
 pub mod managers;
 pub mod paging;
@@ -14,7 +15,7 @@ use async_trait::async_trait;
 use bulkhead_proto::v1::{Capability, Instance, Naming, PermissionCheck};
 use tokio::time::Instant;
 
-use self::{routing::Routing, writes::InstanceWrites};
+use self::{balancing::Balancing, routing::Routing, writes::InstanceWrites};
 pub use crate::budget::{Action, ActionKind, Ticket};
 pub use crate::error::{CloudError, ErrorKind};
 
@@ -125,6 +126,11 @@ pub trait Cloud: Send + Sync + 'static {
 
     /// `None` if the cloud has no route capability.
     fn routing(&self) -> Option<&dyn Routing> {
+        None
+    }
+
+    /// `None` if the cloud has no load balancer capability.
+    fn balancing(&self) -> Option<&dyn Balancing> {
         None
     }
 

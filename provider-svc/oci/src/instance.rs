@@ -104,6 +104,7 @@ impl Translator {
                 None => CapacityType::OnDemand.into(),
             },
             launched_at: (machine.time_created.as_ref()).and_then(|time| time.parse().ok()),
+            ..Instance::default()
         }
     }
 }

@@ -27,7 +27,7 @@ const RECENT_LOOK: Duration = Duration::from_secs(3);
 
 /// Reads a write's target once more, since no wait may come between that read and the write.
 #[async_trait]
-pub(crate) trait LastLook: Send + Sync {
+pub trait LastLook: Send + Sync {
     /// Fails unless a read that began within `max_age` still calls for the write.
     async fn confirm(&self, max_age: Duration) -> Result<(), CloudError>;
 }

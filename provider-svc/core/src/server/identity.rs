@@ -24,6 +24,8 @@ impl IdentityService for IdentityHandlers {
         request: Request<GetIdentityRequest>,
     ) -> Result<Response<GetIdentityResponse>, Status> {
         let profile = self.provider.cloud.profile().clone();
+        let balancing = self.provider.cloud.balancing();
+        let prefixes = balancing.map_or(&[][..], |it| it.annotation_prefixes());
         Ok(Response::new(GetIdentityResponse {
             cloud: profile.cloud.to_owned(),
             region: profile.region,
@@ -35,6 +37,7 @@ impl IdentityService for IdentityHandlers {
             access: Peer::of(&request)?.access().into(),
             cluster_tag: profile.cluster_tag,
             tagging_marker_label: profile.tagging_marker_label.to_owned(),
+            load_balancer_annotation_prefixes: prefixes.iter().map(|&it| it.into()).collect(),
         }))
     }
 
