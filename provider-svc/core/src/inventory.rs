@@ -185,6 +185,12 @@ impl Inventory {
         state.store.invalidate(id, now);
     }
 
+    /// However old. Costs no call.
+    pub fn last_seen(&self, id: &str) -> Option<Arc<Instance>> {
+        let answer = self.0.state.lock().store.get(id);
+        answer.map(|answer| answer.instance)
+    }
+
     pub fn watch(&self) -> InventoryWatch {
         let state = self.0.state.lock();
         let (snapshot, changes) = state.store.subscribe();

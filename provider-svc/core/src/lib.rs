@@ -9,6 +9,7 @@ mod fair_queue;
 mod inventory;
 mod leadership;
 mod limits;
+mod load_balancers;
 mod permissions;
 mod provider;
 mod routes;

@@ -8,6 +8,7 @@ mod connection;
 mod identity;
 mod instances;
 mod listener;
+mod load_balancers;
 mod memory;
 mod observe;
 mod peer;
@@ -31,6 +32,7 @@ use std::{
 use bulkhead_proto::v1::{
     identity_service_server::{self, IdentityServiceServer},
     instance_service_server::{self, InstanceServiceServer},
+    load_balancer_service_server::{self, LoadBalancerServiceServer},
     route_service_server::{self, RouteServiceServer},
 };
 use bulkhead_service_kit::shutdown::first_death;
@@ -49,10 +51,11 @@ use crate::Provider;
 
 /// Lets a request to the cloud end, and stays inside a Pod's default grace period.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(15);
-const SERVICES: [&str; 4] = [
+const SERVICES: [&str; 5] = [
     "",
     identity_service_server::SERVICE_NAME,
     instance_service_server::SERVICE_NAME,
+    load_balancer_service_server::SERVICE_NAME,
     route_service_server::SERVICE_NAME,
 ];
 
@@ -161,9 +164,11 @@ impl Server {
         let instances =
             instances::Service::new(self.provider.clone(), self.clock, stop.clone(), tasks);
         let routes = routes::RouteHandlers::new(self.provider.clone(), stop.clone());
+        let balancers = load_balancers::BalancerHandlers::new(self.provider.clone(), stop.clone());
         Ok(Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .add_service(RouteServiceServer::new(routes))
+            .add_service(LoadBalancerServiceServer::new(balancers))
             .add_service(IdentityServiceServer::new(identity))
             .add_service(InstanceServiceServer::new(instances)))
     }

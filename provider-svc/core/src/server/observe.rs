@@ -29,7 +29,7 @@ const MAX_CLIENT_LABELS: usize = 32;
 const WARNINGS_A_MINUTE: NonZeroU32 = NonZeroU32::new(20).expect("not zero");
 /// A caller chooses the path, and each span that waits for export has a copy.
 const MAX_UNKNOWN_METHOD: usize = 128;
-const METHODS: [&str; 15] = [
+const METHODS: [&str; 19] = [
     "bulkhead.v1.IdentityService/CheckPermissions",
     "bulkhead.v1.IdentityService/GetIdentity",
     "bulkhead.v1.IdentityService/GetStatus",
@@ -40,6 +40,10 @@ const METHODS: [&str; 15] = [
     "bulkhead.v1.InstanceService/TagInstances",
     "bulkhead.v1.InstanceService/TerminateInstances",
     "bulkhead.v1.InstanceService/WatchInstances",
+    "bulkhead.v1.LoadBalancerService/DeleteLoadBalancer",
+    "bulkhead.v1.LoadBalancerService/ListLoadBalancers",
+    "bulkhead.v1.LoadBalancerService/PlanLoadBalancers",
+    "bulkhead.v1.LoadBalancerService/SyncLoadBalancers",
     "bulkhead.v1.RouteService/EnableForwarding",
     "bulkhead.v1.RouteService/ListRoutes",
     "bulkhead.v1.RouteService/SyncRoutes",

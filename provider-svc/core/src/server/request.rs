@@ -37,6 +37,8 @@ fn max_message_bytes(path: &str) -> usize {
     match path {
         // Holds the most routes that one sync may name.
         _ if path.starts_with("/bulkhead.v1.RouteService/") => 4 * MIB,
+        // Holds 10,000 Nodes beside a full batch of Services.
+        _ if path.starts_with("/bulkhead.v1.LoadBalancerService/") => 4 * MIB,
         // Holds a full batch of the longest strings.
         _ if path.starts_with("/bulkhead.v1.") => 2 * MIB,
         // Health and reflection are asked for one name.

@@ -1,0 +1,44 @@
+//! The instances that a pool has refused lately, so that they spoil no other instance's request.
+
+use std::{collections::HashMap, time::Duration};
+
+use bulkhead_service_kit::backoff::Backoff;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+const RETRIES: Backoff = Backoff {
+    first: Duration::from_secs(15),
+    longest: Duration::from_secs(600),
+};
+
+#[derive(Clone)]
+pub(super) struct Refused {
+    pub until: Instant,
+    pub why: String,
+    times: u32,
+}
+
+/// By pool, then by instance.
+#[derive(Default)]
+pub(super) struct Refusals(Mutex<HashMap<String, HashMap<String, Refused>>>);
+
+impl Refusals {
+    pub fn note(&self, pool: &str, id: &str, why: String) {
+        let (mut pools, now) = (self.0.lock(), Instant::now());
+        pools.retain(|_, refused| {
+            refused.retain(|_, one| now < one.until + RETRIES.longest);
+            !refused.is_empty()
+        });
+        let refused = pools.entry(pool.to_owned()).or_default();
+        let times = refused.get(id).map_or(1, |one| one.times.saturating_add(1));
+        let until = now + RETRIES.after(times);
+        refused.insert(id.to_owned(), Refused { until, why, times });
+    }
+
+    /// The refusal that still stands, if one does.
+    pub fn of(&self, pool: &str, id: &str) -> Option<Refused> {
+        let pools = self.0.lock();
+        let refused = pools.get(pool)?.get(id)?;
+        (Instant::now() < refused.until).then(|| refused.clone())
+    }
+}
