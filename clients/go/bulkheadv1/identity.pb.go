@@ -33,6 +33,7 @@ const (
 	Capability_CAPABILITY_TAGS        Capability = 4
 	// NetworkInterface.delegated_prefixes is filled in.
 	Capability_CAPABILITY_DELEGATED_PREFIXES Capability = 5
+	Capability_CAPABILITY_LOAD_BALANCERS     Capability = 6
 )
 
 // Enum value maps for Capability.
@@ -44,6 +45,7 @@ var (
 		3: "CAPABILITY_TERMINATE",
 		4: "CAPABILITY_TAGS",
 		5: "CAPABILITY_DELEGATED_PREFIXES",
+		6: "CAPABILITY_LOAD_BALANCERS",
 	}
 	Capability_value = map[string]int32{
 		"CAPABILITY_UNSPECIFIED":        0,
@@ -52,6 +54,7 @@ var (
 		"CAPABILITY_TERMINATE":          3,
 		"CAPABILITY_TAGS":               4,
 		"CAPABILITY_DELEGATED_PREFIXES": 5,
+		"CAPABILITY_LOAD_BALANCERS":     6,
 	}
 )
 
@@ -289,8 +292,10 @@ type GetIdentityResponse struct {
 	ClusterTag string `protobuf:"bytes,9,opt,name=cluster_tag,json=clusterTag,proto3" json:"cluster_tag,omitempty"`
 	// The key of the Node label that records which tags a Node's instance was given.
 	TaggingMarkerLabel string `protobuf:"bytes,10,opt,name=tagging_marker_label,json=taggingMarkerLabel,proto3" json:"tagging_marker_label,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The annotations of a Service that belong in a LoadBalancerSpec begin with one of these.
+	LoadBalancerAnnotationPrefixes []string `protobuf:"bytes,11,rep,name=load_balancer_annotation_prefixes,json=loadBalancerAnnotationPrefixes,proto3" json:"load_balancer_annotation_prefixes,omitempty"`
+	unknownFields                  protoimpl.UnknownFields
+	sizeCache                      protoimpl.SizeCache
 }
 
 func (x *GetIdentityResponse) Reset() {
@@ -391,6 +396,13 @@ func (x *GetIdentityResponse) GetTaggingMarkerLabel() string {
 		return x.TaggingMarkerLabel
 	}
 	return ""
+}
+
+func (x *GetIdentityResponse) GetLoadBalancerAnnotationPrefixes() []string {
+	if x != nil {
+		return x.LoadBalancerAnnotationPrefixes
+	}
+	return nil
 }
 
 // Tells this cloud's IDs and names from foreign ones, without a call. Patterns are in the
@@ -1121,7 +1133,7 @@ var File_bulkhead_v1_identity_proto protoreflect.FileDescriptor
 const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\n" +
 	"\x1abulkhead/v1/identity.proto\x12\vbulkhead.v1\x1a\x1abulkhead/v1/instance.proto\x1a\x1egoogle/protobuf/duration.proto\"\x14\n" +
-	"\x12GetIdentityRequest\"\x85\x03\n" +
+	"\x12GetIdentityRequest\"\xd0\x03\n" +
 	"\x13GetIdentityResponse\x12\x14\n" +
 	"\x05cloud\x18\x01 \x01(\tR\x05cloud\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x1d\n" +
@@ -1136,7 +1148,8 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\vcluster_tag\x18\t \x01(\tR\n" +
 	"clusterTag\x120\n" +
 	"\x14tagging_marker_label\x18\n" +
-	" \x01(\tR\x12taggingMarkerLabel\"\x82\x01\n" +
+	" \x01(\tR\x12taggingMarkerLabel\x12I\n" +
+	"!load_balancer_annotation_prefixes\x18\v \x03(\tR\x1eloadBalancerAnnotationPrefixes\"\x82\x01\n" +
 	"\x06Naming\x120\n" +
 	"\x14provider_id_patterns\x18\x01 \x03(\tR\x12providerIdPatterns\x12\x18\n" +
 	"\aregions\x18\x02 \x03(\tR\aregions\x12,\n" +
@@ -1195,7 +1208,7 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"first_loan\x18\x04 \x01(\bR\tfirstLoan\"U\n" +
 	"\x16RenewAuthorityResponse\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\tR\x05clock\x12%\n" +
-	"\x04loan\x18\x02 \x01(\x0e2\x11.bulkhead.v1.LoanR\x04loan*\xb2\x01\n" +
+	"\x04loan\x18\x02 \x01(\x0e2\x11.bulkhead.v1.LoanR\x04loan*\xd1\x01\n" +
 	"\n" +
 	"Capability\x12\x1a\n" +
 	"\x16CAPABILITY_UNSPECIFIED\x10\x00\x12\x1a\n" +
@@ -1203,7 +1216,8 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\x16CAPABILITY_IPV6_ROUTES\x10\x02\x12\x18\n" +
 	"\x14CAPABILITY_TERMINATE\x10\x03\x12\x13\n" +
 	"\x0fCAPABILITY_TAGS\x10\x04\x12!\n" +
-	"\x1dCAPABILITY_DELEGATED_PREFIXES\x10\x05*F\n" +
+	"\x1dCAPABILITY_DELEGATED_PREFIXES\x10\x05\x12\x1d\n" +
+	"\x19CAPABILITY_LOAD_BALANCERS\x10\x06*F\n" +
 	"\x06Access\x12\x16\n" +
 	"\x12ACCESS_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rACCESS_READER\x10\x01\x12\x11\n" +

@@ -349,9 +349,13 @@ type Instance struct {
 	// Unset if the cloud does not say.
 	LaunchedAt *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=launched_at,json=launchedAt,proto3" json:"launched_at,omitempty"`
 	// What else ends this instance's life, by the marks that it leaves in the cloud.
-	ManagedBy     Manager `protobuf:"varint,21,opt,name=managed_by,json=managedBy,proto3,enum=bulkhead.v1.Manager" json:"managed_by,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ManagedBy Manager `protobuf:"varint,21,opt,name=managed_by,json=managedBy,proto3,enum=bulkhead.v1.Manager" json:"managed_by,omitempty"`
+	// The subnet of its primary interface. Empty once terminated.
+	SubnetId string `protobuf:"bytes,22,opt,name=subnet_id,json=subnetId,proto3" json:"subnet_id,omitempty"`
+	// The security groups of its primary interface, sorted.
+	SecurityGroupIds []string `protobuf:"bytes,23,rep,name=security_group_ids,json=securityGroupIds,proto3" json:"security_group_ids,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Instance) Reset() {
@@ -529,6 +533,20 @@ func (x *Instance) GetManagedBy() Manager {
 		return x.ManagedBy
 	}
 	return Manager_MANAGER_UNSPECIFIED
+}
+
+func (x *Instance) GetSubnetId() string {
+	if x != nil {
+		return x.SubnetId
+	}
+	return ""
+}
+
+func (x *Instance) GetSecurityGroupIds() []string {
+	if x != nil {
+		return x.SecurityGroupIds
+	}
+	return nil
 }
 
 // One entry of a Node's status.addresses.
@@ -1766,7 +1784,7 @@ var File_bulkhead_v1_instance_proto protoreflect.FileDescriptor
 
 const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\n" +
-	"\x1abulkhead/v1/instance.proto\x12\vbulkhead.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbf\b\n" +
+	"\x1abulkhead/v1/instance.proto\x12\vbulkhead.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\t\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
@@ -1796,7 +1814,9 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\vlaunched_at\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"launchedAt\x123\n" +
 	"\n" +
-	"managed_by\x18\x15 \x01(\x0e2\x14.bulkhead.v1.ManagerR\tmanagedBy\x1a9\n" +
+	"managed_by\x18\x15 \x01(\x0e2\x14.bulkhead.v1.ManagerR\tmanagedBy\x12\x1b\n" +
+	"\tsubnet_id\x18\x16 \x01(\tR\bsubnetId\x12,\n" +
+	"\x12security_group_ids\x18\x17 \x03(\tR\x10securityGroupIds\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
