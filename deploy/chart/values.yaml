@@ -54,10 +54,15 @@ controllers:
   node-ipam: false
   node-labels: false
   node-termination: false
+  # Load balancers for Services, on AWS. No other controller may serve the same Services.
+  service: false
   # Needs tags.
   tagging: false
 # The Pods' range, or one of each IP family with a comma between.
 clusterCidr: ""
+# Upstream's --cluster-name, which is not cloud.clusterId. The security groups of network load
+# balancers are named after it. Empty means "kubernetes".
+clusterName: ""
 # What the tagging controller puts on instances.
 tags: {}
 # Report every write and make none. The controller then gets no right to write.

@@ -2,6 +2,8 @@
 # First give upstream --controllers=service: with separate Leases, nothing else keeps the two apart.
 lease:
   name: bulkhead
+controllers:
+  service: false
 
 # Clear of upstream's 10258 and 10260. RBAC names start with the release's name, so they are
 # clear of upstream's too.

@@ -1,4 +1,5 @@
-# kOps. It always runs upstream's controller, so add keep-upstream-load-balancers.yaml.
+# kOps. It always runs upstream's controller, so add keep-upstream-load-balancers.yaml. To serve
+# load balancers here instead, give upstream --controllers=-service and set controllers.service.
 # kOps replaces control-plane machines, so consider kind: DaemonSet, as upstream has there.
 # For an IPv6 cluster set ipFamily: DualStackIPv6, which is what kOps gives upstream.
 apiServer:

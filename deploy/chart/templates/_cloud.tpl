@@ -24,12 +24,13 @@ items:
 
 {{- /*
 A provider in a hosting cluster would take that cluster's tag and VPC from its own instance, and
-delete its routes. On OCI the route tables are always named.
+delete its routes or put load balancers in its network.
+On OCI the route tables are always named.
 */}}
 {{- define "bulkhead.mustNameCluster" -}}
 {{- $values := .Values }}
 {{- $hasCidr := or ($values.clusterCidr | default "" | trim) (contains "--cluster-cidr" (join " " $values.controller.extraArgs)) }}
-{{- if and $values.controller.kubeconfigSecret.name $hasCidr (eq $values.cloud.provider "aws") }}yes{{ end }}
+{{- if and $values.controller.kubeconfigSecret.name (or $hasCidr $values.controllers.service) (eq $values.cloud.provider "aws") }}yes{{ end }}
 {{- end }}
 
 {{- /* The values that must be set and are not. What a Secret holds is left to the provider. */}}

@@ -22,8 +22,11 @@
 {{- end }}
 {{- if and $values.provider.enabled (include "bulkhead.mustNameCluster" .) }}
 {{- with include "bulkhead.unnamed" . }}
-{{- fail (printf "a hosted control plane (controller.kubeconfigSecret) with clusterCidr needs %s, or the provider would take the hosting cluster's ID and network and could delete its routes" .) }}
+{{- fail (printf "a hosted control plane (controller.kubeconfigSecret) with clusterCidr or controllers.service needs %s, or the provider would take the hosting cluster's ID and network and could delete its routes or change its security groups" .) }}
 {{- end }}
+{{- end }}
+{{- if and $values.controllers.service (eq $values.cloud.provider "oci") }}
+{{- fail "controllers.service is for AWS; on OCI, keep Oracle's controller for load balancers" }}
 {{- end }}
 {{- if and $values.controllers.tagging (not $values.tags) }}
 {{- fail "controllers.tagging needs tags" }}

@@ -12,6 +12,7 @@
 {{- end }}
 {{- $flags := list (print "--controllers=" (join "," $enabled)) }}
 {{- with .Values.clusterCidr }}{{ $flags = append $flags (print "--cluster-cidr=" .) }}{{ end }}
+{{- with .Values.clusterName }}{{ $flags = append $flags (print "--cluster-name=" .) }}{{ end }}
 {{- if .Values.controllers.tagging }}
 {{- $pairs := list }}
 {{- range $key, $value := .Values.tags }}

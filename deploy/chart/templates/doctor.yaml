@@ -44,6 +44,11 @@ spec:
         - doctor
         - {{ print "--skip=" (join "," $skip) | quote }}
         {{- include "bulkhead.linkArgs" . | nindent 8 }}
+        {{- if $on.service }}
+        # Load balancers are checked only for a controller that serves them.
+        - --
+        - --controllers=service
+        {{- end }}
       terminationMessagePolicy: FallbackToLogsOnError
       securityContext:
         {{- include "bulkhead.confined" . | nindent 8 }}

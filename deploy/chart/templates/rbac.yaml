@@ -22,6 +22,15 @@ rules:
   - { apiGroups: [""], resources: [nodes], verbs: [delete] }
   {{- end }}
   {{- end }}
+  {{- if $on.service }}
+  - { apiGroups: [""], resources: [services], verbs: [list, watch] }
+  {{- if $writes }}
+  # The finalizer is written through the status too, so no Service's spec can be changed.
+  - { apiGroups: [""], resources: [services/status], verbs: [patch] }
+  # A Service's Events are in its namespace. `bulkheadctl explain` and `doctor` list them.
+  - { apiGroups: [""], resources: [events], verbs: [create, list] }
+  {{- end }}
+  {{- end }}
   {{- if $terminates }}
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
   - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get] }

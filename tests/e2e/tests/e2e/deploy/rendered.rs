@@ -129,6 +129,29 @@ async fn rights_follow_the_controllers_and_the_lease() -> Result<()> {
 }
 
 #[tokio::test]
+async fn services_are_granted_only_to_a_controller_that_serves_them() -> Result<()> {
+    let added = async |mut values: Value| {
+        let mut before = rights(&render(&[], values.clone()).await?);
+        assert!(!before.iter().any(|right| right.contains("services")));
+        values["controllers"] = json!({ "service": true });
+        let mut after = rights(&render(&[], values).await?);
+        after.retain(|right| {
+            let old = before.iter().position(|it| it == right);
+            old.map(|at| before.remove(at)).is_none()
+        });
+        after.sort();
+        anyhow::Ok(after.join(", "))
+    };
+    assert_eq!(
+        added(json!({})).await?,
+        "create events, list events, list services, patch services/status, watch services"
+    );
+    let dry = added(json!({ "dryRun": true })).await?;
+    assert_eq!(dry, "list services, watch services");
+    Ok(())
+}
+
+#[tokio::test]
 async fn helm_test_skips_the_duties_that_are_off() -> Result<()> {
     let cidr = "10.244.0.0/16";
     let overlay = json!({ "extraArgs": ["--configure-cloud-routes=false"] });
@@ -162,7 +185,16 @@ async fn helm_test_skips_the_duties_that_are_off() -> Result<()> {
 async fn bad_values_are_refused_by_name() -> Result<()> {
     for (values, named) in [
         (json!({ "replica": 2 }), "replica"),
-        (json!({ "controllers": { "service": true } }), "service"),
+        (json!({ "controllers": { "ingress": true } }), "ingress"),
+        (json!({ "clusterName": 7 }), "clusterName"),
+        (
+            json!({ "controllers": { "service": true }, "cloud": { "provider": "oci", "config": "a: b" } }),
+            "keep Oracle's controller",
+        ),
+        (
+            json!({ "controllers": { "service": true }, "controller": { "kubeconfigSecret": { "name": "a" } } }),
+            "needs cloud.clusterId and cloud.vpcId",
+        ),
         (json!({ "controllers": { "tagging": true } }), "needs tags"),
         (json!({ "tags": { "a": "b,c=d" } }), "tags"),
         (json!({ "cloud": { "provider": "oci" } }), "cloud.config"),
