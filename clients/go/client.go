@@ -36,6 +36,7 @@ type Client struct {
 	bulkheadv1.InstanceServiceClient
 	bulkheadv1.RouteServiceClient
 	bulkheadv1.IdentityServiceClient
+	bulkheadv1.LoadBalancerServiceClient
 
 	conn        *grpc.ClientConn
 	connections *connectionCounter
@@ -77,11 +78,12 @@ func New(options Options) (*Client, error) {
 		return nil, fmt.Errorf("endpoint %q: %w", options.Endpoint, err)
 	}
 	return &Client{
-		InstanceServiceClient: bulkheadv1.NewInstanceServiceClient(conn),
-		RouteServiceClient:    bulkheadv1.NewRouteServiceClient(conn),
-		IdentityServiceClient: bulkheadv1.NewIdentityServiceClient(conn),
-		conn:                  conn,
-		connections:           connections,
+		InstanceServiceClient:     bulkheadv1.NewInstanceServiceClient(conn),
+		RouteServiceClient:        bulkheadv1.NewRouteServiceClient(conn),
+		IdentityServiceClient:     bulkheadv1.NewIdentityServiceClient(conn),
+		LoadBalancerServiceClient: bulkheadv1.NewLoadBalancerServiceClient(conn),
+		conn:                      conn,
+		connections:               connections,
 	}, nil
 }
 
@@ -113,6 +115,11 @@ func (c *Client) Watch(ctx context.Context, handle func(*bulkheadv1.WatchInstanc
 // Sync calls handle with each result of SyncRoutes, until all have come or handle fails.
 func (c *Client) Sync(ctx context.Context, request *bulkheadv1.SyncRoutesRequest, handle func(*bulkheadv1.SyncRoutesResponse) error) error {
 	return receiveAll(ctx, c.SyncRoutes, request, handle)
+}
+
+// Balance calls handle with each result of SyncLoadBalancers, until all have come or handle fails.
+func (c *Client) Balance(ctx context.Context, request *bulkheadv1.SyncLoadBalancersRequest, handle func(*bulkheadv1.SyncLoadBalancersResponse) error) error {
+	return receiveAll(ctx, c.SyncLoadBalancers, request, handle)
 }
 
 func receiveAll[Request, Response any](

@@ -33,10 +33,13 @@ type Options struct {
 	// SkipIPv6Routes says that something else routes IPv6 pod CIDRs. Their routes are then
 	// reported as present, and never changed.
 	SkipIPv6Routes bool
+	// LoadBalancers makes LoadBalancer available, so that a cloud-controller-manager starts its
+	// service controller. Nothing else may then serve the same Services.
+	LoadBalancers bool
 }
 
-// Cloud has InstancesV2 and Routes. Routes needs SetInformers, which a cloud-controller-manager
-// calls by itself.
+// Cloud has InstancesV2, Routes and, if asked, LoadBalancer. The last two need SetInformers, which
+// a cloud-controller-manager calls by itself.
 type Cloud struct {
 	provider *client.Client
 	identity *bulkheadv1.GetIdentityResponse
@@ -48,6 +51,8 @@ type Cloud struct {
 	annotator annotator
 	deletions deletions
 	skipsIPv6 bool
+	// Nil unless Options.LoadBalancers is set.
+	balancers *balancers
 }
 
 var (
@@ -68,6 +73,12 @@ func New(ctx context.Context, provider *client.Client, options Options) (*Cloud,
 	grace := cmp.Or(options.MissingInstanceGrace, 5*time.Minute)
 	cloud := &Cloud{provider: provider, identity: identity, naming: naming, absences: newAbsences(grace, provider.Epoch)}
 	cloud.skipsIPv6 = options.SkipIPv6Routes
+	if options.LoadBalancers {
+		if !cloud.can(bulkheadv1.Capability_CAPABILITY_LOAD_BALANCERS) {
+			return nil, fmt.Errorf("load balancers were asked for, but provider %s makes none on %s", identity.GetVersion(), identity.GetCloud())
+		}
+		cloud.balancers = &balancers{Cloud: cloud}
+	}
 	if options.Kubernetes != nil {
 		cloud.annotator.nodes = options.Kubernetes.CoreV1().Nodes()
 		cloud.liveNodes = newLiveNodes(options.Kubernetes)
@@ -113,8 +124,13 @@ func (c *Cloud) Initialize(builder cloudprovider.ControllerClientBuilder, _ <-ch
 	}
 }
 
-// LoadBalancer is not supported.
-func (*Cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return nil, false }
+// LoadBalancer is there if Options.LoadBalancers asked for it.
+func (c *Cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) {
+	if c.balancers == nil {
+		return nil, false
+	}
+	return c.balancers, true
+}
 
 // Instances is replaced by InstancesV2.
 func (*Cloud) Instances() (cloudprovider.Instances, bool) { return nil, false }

@@ -2,6 +2,7 @@ package cloud
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -9,8 +10,20 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 )
+
+// allNodes are the informer's.
+func (c *Cloud) allNodes() ([]*v1.Node, error) {
+	if c.nodes == nil {
+		return nil, errors.New("routes and load balancers need Cloud.SetInformers")
+	}
+	if !c.nodes.Informer().HasSynced() {
+		return nil, errors.New("the list of Nodes has not synced")
+	}
+	return c.nodes.Lister().List(labels.Everything())
+}
 
 // liveNodes lists the Nodes from the API server. An informer that has synced once says so for
 // ever, and one that has lost its watch lacks the newest Nodes, whose routes then look unwanted.

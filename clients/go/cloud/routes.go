@@ -3,14 +3,12 @@ package cloud
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	cloudprovider "k8s.io/cloud-provider"
 
@@ -130,16 +128,6 @@ func (c routes) currentNodes(ctx context.Context) ([]*v1.Node, error) {
 		return c.allNodes()
 	}
 	return c.liveNodes.get(ctx)
-}
-
-func (c routes) allNodes() ([]*v1.Node, error) {
-	if c.nodes == nil {
-		return nil, errors.New("routes need Cloud.SetInformers")
-	}
-	if !c.nodes.Informer().HasSynced() {
-		return nil, errors.New("the list of Nodes has not synced")
-	}
-	return c.nodes.Lister().List(labels.Everything())
 }
 
 // mergeTables lists a Node's route only if every table has it right, so that otherwise the caller

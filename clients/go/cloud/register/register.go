@@ -35,6 +35,7 @@ type config struct {
 	ClientID             string          `json:"clientID"`
 	MissingInstanceGrace metav1.Duration `json:"missingInstanceGrace"`
 	SkipIPv6Routes       bool            `json:"skipIPv6Routes"`
+	LoadBalancers        bool            `json:"loadBalancers"`
 }
 
 func init() {
@@ -63,6 +64,7 @@ func newCloud(file io.Reader) (cloudprovider.Interface, error) {
 	bulkhead, err := cloud.New(context.Background(), provider, cloud.Options{
 		MissingInstanceGrace: given.MissingInstanceGrace.Duration,
 		SkipIPv6Routes:       given.SkipIPv6Routes,
+		LoadBalancers:        given.LoadBalancers,
 	})
 	if err != nil {
 		provider.Close()

@@ -40,6 +40,7 @@ func TestAConventionalMainFindsTheProviderByName(t *testing.T) {
 	}
 	for file, cause := range map[string]string{
 		endpoint + "auth: {region: phx}":       `unknown field "auth"`,
+		endpoint + "loadBalancers: true":       "makes none on oci",
 		endpoint + "missingInstanceGrace: -1s": "negative",
 		"endpoint: unix:" + socket + "-gone":   "no such file",
 	} {

@@ -1,5 +1,5 @@
-// Command controllers runs the node, node-lifecycle and route controllers of k8s.io/cloud-provider
-// on a Bulkhead provider. It has no leader election.
+// Command controllers runs the node, node-lifecycle, route and service controllers of
+// k8s.io/cloud-provider on a Bulkhead provider. It has no leader election.
 package main
 
 import (
@@ -18,13 +18,15 @@ import (
 	"k8s.io/cloud-provider/controllers/node"
 	"k8s.io/cloud-provider/controllers/nodelifecycle"
 	"k8s.io/cloud-provider/controllers/route"
+	"k8s.io/cloud-provider/controllers/service"
+	"k8s.io/component-base/featuregate"
 	"k8s.io/component-base/metrics/prometheus/controllers"
 
 	"bulkhead.internal/client"
 	"bulkhead.internal/client/cloud"
 )
 
-const nodeWorkers = 10
+const workers = 10
 
 var (
 	kubeconfig    = flag.String("kubeconfig", "", "the kubeconfig, unless it runs in the cluster")
@@ -33,6 +35,8 @@ var (
 	monitorPeriod = flag.Duration("node-monitor-period", 5*time.Second, "how often Nodes that are not Ready are checked")
 	routePeriod   = flag.Duration("route-reconciliation-period", 10*time.Second, "how often routes are checked")
 	skipIPv6      = flag.Bool("skip-ipv6-routes", false, "something else routes IPv6 pod CIDRs")
+	loadBalancers = flag.Bool("load-balancers", false, "serve Services of the type LoadBalancer")
+	clusterName   = flag.String("cluster-name", "kubernetes", "what some parts of load balancers are named after")
 )
 
 func main() {
@@ -62,7 +66,9 @@ func run(options client.Options) error {
 	if err != nil {
 		return err
 	}
-	bulkhead, err := cloud.New(ctx, provider, cloud.Options{MissingInstanceGrace: *grace, Kubernetes: kube, SkipIPv6Routes: *skipIPv6})
+	bulkhead, err := cloud.New(ctx, provider, cloud.Options{
+		MissingInstanceGrace: *grace, Kubernetes: kube, SkipIPv6Routes: *skipIPv6, LoadBalancers: *loadBalancers,
+	})
 	if err != nil {
 		return err
 	}
@@ -71,7 +77,7 @@ func run(options client.Options) error {
 	nodes := factory.Core().V1().Nodes()
 	metrics := controllers.NewControllerManagerMetrics(options.ClientID)
 
-	joiner, err := node.NewCloudNodeController(nodes, kube, bulkhead, 5*time.Minute, nodeWorkers)
+	joiner, err := node.NewCloudNodeController(nodes, kube, bulkhead, 5*time.Minute, workers)
 	if err != nil {
 		return err
 	}
@@ -87,6 +93,13 @@ func run(options client.Options) error {
 			return err
 		}
 		go route.New(routes, kube, nodes, "", []*net.IPNet{cidr}).Run(ctx, *routePeriod, metrics)
+	}
+	if *loadBalancers {
+		services, err := service.New(bulkhead, kube, factory.Core().V1().Services(), nodes, *clusterName, featuregate.NewFeatureGate())
+		if err != nil {
+			return err
+		}
+		go services.Run(ctx, workers, metrics)
 	}
 	factory.Start(ctx.Done())
 	<-ctx.Done()
