@@ -823,7 +823,9 @@ type CheckPermissionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Answer within this time, with `unanswered` set on the checks that it did not suffice for.
 	// Unset waits for every check.
-	Within        *durationpb.Duration `protobuf:"bytes,1,opt,name=within,proto3" json:"within,omitempty"`
+	Within *durationpb.Duration `protobuf:"bytes,1,opt,name=within,proto3" json:"within,omitempty"`
+	// Also try the actions that only load balancers need.
+	LoadBalancers bool `protobuf:"varint,2,opt,name=load_balancers,json=loadBalancers,proto3" json:"load_balancers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -863,6 +865,13 @@ func (x *CheckPermissionsRequest) GetWithin() *durationpb.Duration {
 		return x.Within
 	}
 	return nil
+}
+
+func (x *CheckPermissionsRequest) GetLoadBalancers() bool {
+	if x != nil {
+		return x.LoadBalancers
+	}
+	return false
 }
 
 type CheckPermissionsResponse struct {
@@ -1183,9 +1192,10 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12+\n" +
 	"\x06access\x18\x03 \x01(\x0e2\x13.bulkhead.v1.AccessR\x06access\x12\x1a\n" +
 	"\brequests\x18\x04 \x01(\x03R\brequests\x12\x18\n" +
-	"\arefused\x18\x05 \x01(\x03R\arefused\"L\n" +
+	"\arefused\x18\x05 \x01(\x03R\arefused\"s\n" +
 	"\x17CheckPermissionsRequest\x121\n" +
-	"\x06within\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06within\"P\n" +
+	"\x06within\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06within\x12%\n" +
+	"\x0eload_balancers\x18\x02 \x01(\bR\rloadBalancers\"P\n" +
 	"\x18CheckPermissionsResponse\x124\n" +
 	"\x06checks\x18\x01 \x03(\v2\x1c.bulkhead.v1.PermissionCheckR\x06checks\"\xcb\x01\n" +
 	"\x0fPermissionCheck\x12\x16\n" +

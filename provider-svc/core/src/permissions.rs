@@ -18,6 +18,7 @@ pub(crate) async fn check(
     provider: &Provider,
     caller: Caller,
     within: Option<Duration>,
+    load_balancers: bool,
 ) -> Vec<PermissionCheck> {
     let deadline = within.and_then(|within| Instant::now().checked_add(within));
     let options = ReadOptions {
@@ -33,7 +34,15 @@ pub(crate) async fn check(
     let permit = Permit::until(CancellationToken::new());
     let ticket = provider.budget.ticket(caller).permitted_by(vec![permit]);
     let ticket = ticket.hurried(deadline);
-    let mut checks = (provider.cloud.check_permissions(&ticket, sample.as_ref())).await;
+    let of_load_balancers = async {
+        match provider.cloud.balancing().filter(|_| load_balancers) {
+            Some(balancing) => balancing.check_permissions(&ticket, sample.as_ref()).await,
+            None => Vec::new(),
+        }
+    };
+    let usual = provider.cloud.check_permissions(&ticket, sample.as_ref());
+    let (mut checks, more) = tokio::join!(usual, of_load_balancers);
+    checks.extend(more);
     // Without a listing, what was not tried may only have lacked its instance.
     for check in &mut checks {
         check.unanswered |= members.is_none() && check.permission() == Permission::Unspecified;

@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bulkhead_proto::v1::{
     Instance, LoadBalancer, LoadBalancerAddress, LoadBalancerPlan, LoadBalancerProblem,
-    LoadBalancerProblemKind, LoadBalancerSpec,
+    LoadBalancerProblemKind, LoadBalancerSpec, PermissionCheck,
 };
 
 pub use self::{
@@ -63,6 +63,11 @@ pub trait Balancing: Send + Sync {
 
     async fn list(&self, ticket: &Ticket, uids: &[String])
     -> Result<Vec<LoadBalancer>, CloudError>;
+
+    /// As the cloud's own `check_permissions`, for the actions that only load balancers need.
+    async fn check_permissions(&self, _: &Ticket, _: Option<&Instance>) -> Vec<PermissionCheck> {
+        Vec::new()
+    }
 }
 
 /// The backends of one Service, as the latest call wants them.

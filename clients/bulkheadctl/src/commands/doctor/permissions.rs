@@ -16,6 +16,7 @@ pub async fn check(exam: &Exam<'_>) -> Vec<Finding> {
     let _ = timeout(exam.time_left() / 3, exam.members()).await;
     let request = CheckPermissionsRequest {
         within: exam.time_left().mul_f64(0.9).try_into().ok(),
+        load_balancers: false,
     };
     match exam.provider.check_permissions_with(request).await {
         Ok(response) => (response.checks.iter())
