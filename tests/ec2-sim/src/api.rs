@@ -1,6 +1,9 @@
 //! The actions, and what they have in common: authentication, buckets, IAM, `DryRun`, errors.
 
 mod attributes;
+mod elb;
+mod group_rules;
+mod groups;
 mod instance_xml;
 mod instances;
 mod paging;
@@ -8,13 +11,14 @@ mod placement;
 mod route_reads;
 mod route_writes;
 mod sts;
+mod subnets;
 mod tags;
 mod terminate;
 
 use std::time::Instant;
 
 use crate::account::Account;
-use crate::bucket::UNFILTERED;
+use crate::bucket::{UNFILTERED, UNFILTERED_GROUPS};
 use crate::request::Request;
 use crate::xml::Xml;
 use crate::{Instance, iam};
@@ -25,18 +29,27 @@ pub(crate) fn call(account: &mut Account, request: &Request) -> Result<Reply, Ap
     if sts::serves(&request.action) {
         return sts::call(account, request);
     }
+    if let Some((api @ ("elb" | "elbv2"), name)) = request.action.split_once(':') {
+        return elb::call(account, request, api, name);
+    }
     let action: Action = match request.action.as_str() {
+        "AuthorizeSecurityGroupIngress" => group_rules::authorize,
         "CreateRoute" => route_writes::create,
+        "CreateSecurityGroup" => groups::create,
         "CreateTags" => tags::create,
         "DeleteRoute" => route_writes::delete,
+        "DeleteSecurityGroup" => groups::delete,
         "DeleteTags" => tags::delete,
         "DescribeAvailabilityZones" => placement::describe_zones,
         "DescribeInstanceTopology" => placement::describe_topology,
         "DescribeInstances" => instances::describe,
         "DescribeRouteTables" => route_reads::describe,
+        "DescribeSecurityGroups" => groups::describe,
+        "DescribeSubnets" => subnets::describe,
         "ModifyInstanceAttribute" => attributes::modify_instance,
         "ModifyNetworkInterfaceAttribute" => attributes::modify_interface,
         "ReplaceRoute" => route_writes::replace,
+        "RevokeSecurityGroupIngress" => group_rules::revoke,
         "TerminateInstances" => terminate::terminate,
         other => {
             let message = format!("The action {other} is not valid for this web service.");
@@ -63,12 +76,18 @@ pub(crate) fn call(account: &mut Account, request: &Request) -> Result<Reply, Ap
 }
 
 fn bucket_of(request: &Request) -> &str {
-    let narrowing = ["Filter.1.Name", "InstanceId.1", "MaxResults", "NextToken"];
+    let narrowing = [
+        "Filter.1.Name",
+        "InstanceId.1",
+        "GroupId.1",
+        "MaxResults",
+        "NextToken",
+    ];
     let narrowed = narrowing.iter().any(|name| request.param(name).is_some());
-    if request.action == "DescribeInstances" && !narrowed {
-        UNFILTERED
-    } else {
-        &request.action
+    match request.action.as_str() {
+        "DescribeInstances" if !narrowed => UNFILTERED,
+        "DescribeSecurityGroups" if !narrowed => UNFILTERED_GROUPS,
+        action => action,
     }
 }
 
@@ -168,6 +187,20 @@ impl Reply {
             xml.element(&format!("{action}Response"), self.content);
             return;
         }
+        if let Some((api, action)) = action.split_once(':') {
+            let version = if api == "elb" {
+                "2012-06-01"
+            } else {
+                "2015-12-01"
+            };
+            xml.raw(&format!(
+                r#"<{action}Response xmlns="http://elasticloadbalancing.amazonaws.com/doc/{version}/">"#
+            ));
+            xml.element(&format!("{action}Result"), self.content);
+            xml.element("ResponseMetadata", |xml| xml.text("RequestId", request_id));
+            xml.raw(&format!("</{action}Response>"));
+            return;
+        }
         xml.raw(&format!(
             r#"<{action}Response xmlns="http://ec2.amazonaws.com/doc/2016-11-15/">"#
         ));
@@ -209,6 +242,10 @@ impl ApiError {
         Self::new(503, "RequestLimitExceeded", "Request limit exceeded.")
     }
 
+    pub(crate) fn elb_throttled() -> Self {
+        Self::bad("Throttling", "Rate exceeded")
+    }
+
     pub(crate) fn missing(parameter: &str) -> Self {
         Self::bad(
             "MissingParameter",
@@ -230,6 +267,11 @@ impl ApiError {
         };
         if sts::serves(action) {
             xml.element("ErrorResponse", error);
+        } else if action.contains(':') {
+            xml.element("ErrorResponse", |xml| {
+                error(xml);
+                xml.text("RequestId", request_id);
+            });
         } else {
             xml.element("Response", |xml| {
                 xml.element("Errors", error);

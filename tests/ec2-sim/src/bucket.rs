@@ -1,9 +1,10 @@
-//! EC2's token buckets, at the sizes that AWS documents.
+//! EC2's and ELB's token buckets, at the sizes that AWS documents.
 
 use std::collections::HashMap;
 use std::time::Instant;
 
 pub(crate) const UNFILTERED: &str = "DescribeInstances:unfiltered";
+pub(crate) const UNFILTERED_GROUPS: &str = "DescribeSecurityGroups:unfiltered";
 pub(crate) const TERMINATED_INSTANCES: &str = "TerminateInstances:instances";
 
 struct Bucket {
@@ -46,6 +47,12 @@ impl Buckets {
         enough
     }
 
+    /// One token from each, or none from any.
+    pub(crate) fn take_from_each(&mut self, names: &[String], now: Instant) -> bool {
+        let enough = names.iter().all(|it| self.refilled(it, now).tokens >= 1.0);
+        enough && names.iter().all(|name| self.take(name, 1.0, now))
+    }
+
     fn refilled(&mut self, name: &str, now: Instant) -> &mut Bucket {
         let (size, refill) = documented(name);
         let bucket = self
@@ -61,8 +68,13 @@ impl Buckets {
 
 /// Size, and tokens regained a second.
 fn documented(name: &str) -> (f64, f64) {
-    match name {
-        UNFILTERED => (50.0, 10.0),
+    let of_elb = name.strip_prefix("elb:").or(name.strip_prefix("elbv2:"));
+    match of_elb.unwrap_or(name) {
+        "account" | "non-mutating" => (40.0, 10.0),
+        "registration" => (20.0, 4.0),
+        "mutating" => (20.0, 3.0),
+        "resource-intensive" => (10.0, 0.2),
+        UNFILTERED | UNFILTERED_GROUPS => (50.0, 10.0),
         TERMINATED_INSTANCES => (1000.0, 20.0),
         "DescribeInstanceTopology" => (1.0, 1.0),
         "CreateTags" | "DeleteTags" => (100.0, 10.0),

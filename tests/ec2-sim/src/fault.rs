@@ -8,6 +8,7 @@ use crate::request::Request;
 #[derive(Clone)]
 pub(crate) enum Effect {
     Error(ApiError),
+    Throttle,
     LostReply,
     Hang,
     Delay(Duration),
@@ -17,11 +18,14 @@ pub(crate) enum Effect {
 
 type Condition = Box<dyn Fn(&Request) -> bool + Send>;
 
-/// Strikes every request until cleared, unless narrowed by `on`, `when` or `times`.
+/// Strikes every request until cleared, unless narrowed by `on`, `when`, `times` or
+/// `after_writes`.
 pub struct Fault {
     effect: Effect,
     conditions: Vec<Condition>,
     remaining: usize,
+    /// How many writes must take effect before it strikes.
+    writes_to_go: usize,
 }
 
 impl Fault {
@@ -30,6 +34,7 @@ impl Fault {
             effect,
             conditions: Vec::new(),
             remaining: usize::MAX,
+            writes_to_go: 0,
         }
     }
 
@@ -42,9 +47,9 @@ impl Fault {
         Self::new(Effect::Error(ApiError::internal()))
     }
 
-    /// 503 `RequestLimitExceeded`.
+    /// 503 `RequestLimitExceeded`, or ELB's 400 `Throttling`.
     pub fn throttle() -> Self {
-        Self::new(Effect::Error(ApiError::throttled()))
+        Self::new(Effect::Throttle)
     }
 
     /// The request takes effect, and is answered with 500 `InternalError` all the same.
@@ -88,8 +93,19 @@ impl Fault {
         self
     }
 
+    /// It begins once this many more writes have taken effect.
+    pub fn after_writes(mut self, writes: usize) -> Self {
+        self.writes_to_go = writes;
+        self
+    }
+
+    pub(crate) fn count_write(&mut self) {
+        self.writes_to_go = self.writes_to_go.saturating_sub(1);
+    }
+
     pub(crate) fn strike(&mut self, request: &Request) -> Option<Effect> {
-        let strikes = self.remaining > 0 && self.conditions.iter().all(|holds| holds(request));
+        let is_armed = self.remaining > 0 && self.writes_to_go == 0;
+        let strikes = is_armed && self.conditions.iter().all(|holds| holds(request));
         strikes.then(|| {
             self.remaining -= 1;
             self.effect.clone()

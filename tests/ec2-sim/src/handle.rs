@@ -12,14 +12,23 @@ use crate::server::{self, Server};
 use crate::{Fault, Instance, REGION, Request, RouteTable, RouteView, Settings, State};
 
 /// Actions that the IAM policy in cloud-provider-aws's documentation does not grant.
-const NOT_IN_UPSTREAM_POLICY: [&str; 4] = [
+const NOT_IN_UPSTREAM_POLICY: [&str; 13] = [
     "DeleteTags",
     "ModifyNetworkInterfaceAttribute",
     "ReplaceRoute",
     "TerminateInstances",
+    "elb:DescribeInstanceHealth",
+    "elb:DescribeTags",
+    "elb:RemoveTags",
+    "elb:SetLoadBalancerListenerSSLCertificate",
+    "elbv2:DescribeTags",
+    "elbv2:DescribeTargetGroupAttributes",
+    "elbv2:ModifyTargetGroupAttributes",
+    "elbv2:RemoveTags",
+    "elbv2:SetSubnets",
 ];
 
-/// One account in one region. STS answers at the same URL. It stops when the last clone goes.
+/// One account in one region. ELB and STS answer at the same URL. It stops when the last clone goes.
 ///
 /// Methods that change a resource panic if there is none with that ID.
 #[derive(Clone)]
@@ -131,7 +140,7 @@ impl Ec2 {
     /// `edit` must not call the simulator.
     pub fn add_route_table_with(&self, edit: impl FnOnce(&mut RouteTable)) -> String {
         let mut account = self.shared.lock();
-        let mut table = RouteTable::numbered(account.tables.len() + 1);
+        let mut table = RouteTable::numbered(account.tables.len());
         edit(&mut table);
         let id = table.id.clone();
         account.tables.insert(id.clone(), Lagged::new(table));
@@ -187,7 +196,7 @@ impl Ec2 {
         self.shared.faults_cleared.send_replace(());
     }
 
-    /// Answers `action` with 403 `UnauthorizedOperation`.
+    /// Answers `action` with 403 `UnauthorizedOperation`, or ELB's `AccessDenied`.
     pub fn deny(&self, action: &str) {
         self.shared.lock().denied.insert(action.into());
     }
@@ -204,7 +213,9 @@ impl Ec2 {
     }
 
     /// Replaces a bucket with a full one. Buckets are named after their action; there are also
-    /// `DescribeInstances:unfiltered` and `TerminateInstances:instances`.
+    /// `DescribeInstances:unfiltered`, `DescribeSecurityGroups:unfiltered` and
+    /// `TerminateInstances:instances`. ELB's are `elb:` or `elbv2:`, then `non-mutating`,
+    /// `registration`, `mutating` or `resource-intensive`, and `account`, which every call pays too.
     pub fn set_bucket(&self, name: &str, size: f64, refill_per_second: f64) {
         self.shared
             .lock()

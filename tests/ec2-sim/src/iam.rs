@@ -1,23 +1,23 @@
 //! IAM: the resources that each request touches, and whether the policies allow them all.
 
+mod balancing;
 mod policy;
-
-use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
 use crate::account::Account;
 use crate::api::ApiError;
-use crate::{ACCOUNT, Ec2, Request};
+use crate::{ACCOUNT, Ec2, Request, Tags};
 
 use policy::Resource;
 pub(crate) use policy::Statement;
 
 impl Ec2 {
-    /// From now on, every caller of EC2 may do only what these policy documents allow.
+    /// From now on, every caller of EC2 and ELB may do only what these policy documents allow.
     ///
-    /// It knows `Action`, `Resource`, and the conditions that `deploy/iam` uses, on resource tags,
-    /// `aws:TagKeys` and `ec2:Attribute/NAME`. Anything else is an error, and changes nothing.
+    /// It knows `Action`, `Resource`, and the conditions that `deploy/iam` uses, on the tags
+    /// of resources and requests, `CreateAction` and `ec2:Attribute/NAME`. Anything else is an
+    /// error, and changes nothing.
     pub fn enforce_policies(&self, documents: &[&str]) -> Result<()> {
         let mut statements = Vec::new();
         for (document, number) in documents.iter().zip(1..) {
@@ -33,8 +33,16 @@ pub(crate) fn authorize(account: &Account, request: &Request) -> Result<(), ApiE
     let Some(statements) = &account.policies else {
         return Ok(());
     };
-    let action = format!("ec2:{}", request.action);
-    for resource in resources(account, request)? {
+    let asked = match request.action.split_once(':') {
+        Some((_, name)) => balancing::of_elb(account, request, name),
+        None if request.action == "CreateSecurityGroup" => {
+            balancing::of_new_group(account, request)
+        }
+        None => (resources(account, request)?.into_iter())
+            .map(|resource| (format!("ec2:{}", request.action), resource))
+            .collect(),
+    };
+    for (action, resource) in asked {
         let applying = || (statements.iter()).filter(|it| it.applies_to(&action, &resource));
         let why = if applying().any(|it| !it.allows) {
             "with an explicit deny in an identity-based policy".to_owned()
@@ -49,50 +57,63 @@ pub(crate) fn authorize(account: &Account, request: &Request) -> Result<(), ApiE
     Ok(())
 }
 
+/// `what` begins with the action.
 pub(crate) fn denial(what: &str) -> ApiError {
     let message = format!(
-        "You are not authorized to perform this operation. User: \
-         arn:aws:sts::{ACCOUNT}:assumed-role/node-role/session is not authorized to perform: {what}"
+        "User: arn:aws:sts::{ACCOUNT}:assumed-role/node-role/session is not authorized to \
+         perform: {what}"
     );
+    if what.starts_with("elasticloadbalancing:") {
+        return ApiError::new(403, "AccessDenied", message);
+    }
+    let message = format!("You are not authorized to perform this operation. {message}");
     ApiError::new(403, "UnauthorizedOperation", message)
 }
 
 /// As in AWS's service authorization reference. A resource that does not exist has no tags.
 fn resources(account: &Account, request: &Request) -> Result<Vec<Resource>, ApiError> {
-    let region = &account.region;
-    let resource = |kind: &str, id: &str, tags: Option<&BTreeMap<String, String>>| Resource {
-        arn: format!(
-            "arn:{}:ec2:{region}:{ACCOUNT}:{kind}/{id}",
-            partition(region)
-        ),
-        keys: (tags.into_iter().flatten())
-            .map(|(key, value)| (format!("aws:ResourceTag/{key}"), value.clone()))
-            .chain(request_keys(request, kind))
-            .collect(),
+    let given = request.pairs("Tag", "Key", "Value");
+    let resource = |kind: &str, id: &str, tags: Option<&Tags>| {
+        let mut resource = Resource::new(ec2_arn(account, kind, id), tags, &given);
+        resource.keys.extend(request_keys(request, kind));
+        resource
     };
     let instance = |id: &str| resource("instance", id, account.fleet.get(id).map(|it| &it.tags));
+    let group = |id: &str| {
+        let tags = account.stores.groups.get(id).map(|it| &it.tags);
+        resource("security-group", id, tags)
+    };
+    let by_id = |id: &str| {
+        if id.starts_with("sg-") {
+            group(id)
+        } else {
+            instance(id)
+        }
+    };
     let one = |name| request.param(name).ok_or_else(|| ApiError::missing(name));
-    let instances = |name| match request.list(name).as_slice() {
+    let listed = |name| match request.list(name).as_slice() {
         [] => Err(ApiError::missing(name)),
-        ids => Ok(ids.iter().copied().map(instance).collect()),
+        ids => Ok(ids.iter().copied().map(by_id).collect()),
     };
     match request.action.as_str() {
         // These have no resource type, so only `*` covers them.
         "DescribeAvailabilityZones"
         | "DescribeInstanceTopology"
         | "DescribeInstances"
-        | "DescribeRouteTables" => Ok(vec![Resource {
-            arn: "*".into(),
-            keys: Vec::new(),
-        }]),
+        | "DescribeRouteTables"
+        | "DescribeSecurityGroups"
+        | "DescribeSubnets" => Ok(vec![Resource::any()]),
+        "AuthorizeSecurityGroupIngress" | "DeleteSecurityGroup" | "RevokeSecurityGroupIngress" => {
+            Ok(vec![group(one("GroupId")?)])
+        }
         // A route's target is not one of the resources.
         "CreateRoute" | "DeleteRoute" | "ReplaceRoute" => {
             let id = one("RouteTableId")?;
             let tags = account.tables.get(id).map(|table| &table.current().tags);
             Ok(vec![resource("route-table", id, tags)])
         }
-        "CreateTags" | "DeleteTags" => instances("ResourceId"),
-        "TerminateInstances" => instances("InstanceId"),
+        "CreateTags" | "DeleteTags" => listed("ResourceId"),
+        "TerminateInstances" => listed("InstanceId"),
         "ModifyInstanceAttribute" => Ok(vec![instance(one("InstanceId")?)]),
         // The reference has the instance as optional. Counting it is the stricter reading.
         "ModifyNetworkInterfaceAttribute" => {
@@ -116,13 +137,28 @@ fn request_keys(request: &Request, kind: &str) -> Vec<(String, String)> {
             | ("ModifyNetworkInterfaceAttribute", "network-interface")
     );
     let key = |name: &str| match Vec::from_iter(name.split('.'))[..] {
-        ["Tag", _, "Key"] => Some("aws:TagKeys".to_owned()),
         [attribute, "Value"] if is_modified => Some(format!("ec2:Attribute/{attribute}")),
         _ => None,
     };
     (request.params.iter())
         .filter_map(|(name, value)| Some((key(name)?, value.clone())))
         .collect()
+}
+
+fn ec2_arn(account: &Account, kind: &str, id: &str) -> String {
+    arn(account, "ec2", &format!("{kind}/{id}"))
+}
+
+pub(crate) fn elb_arn(account: &Account, path: &str) -> String {
+    arn(account, "elasticloadbalancing", path)
+}
+
+fn arn(account: &Account, service: &str, path: &str) -> String {
+    let region = &account.region;
+    format!(
+        "arn:{}:{service}:{region}:{ACCOUNT}:{path}",
+        partition(region)
+    )
 }
 
 fn partition(region: &str) -> &'static str {

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, SystemTime};
 
-use crate::{CLUSTER_TAG, SUBNET, VPC};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use crate::account::scrambled;
+use crate::{CLUSTER_TAG, NODE_GROUP, SUBNET, VPC};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     Pending,
     Running,
@@ -29,7 +32,7 @@ impl State {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
     pub id: String,
     pub state: State,
@@ -44,6 +47,8 @@ pub struct Instance {
     pub public_ip: Option<Ipv4Addr>,
     /// The primary interface first. Replies shuffle them.
     pub interfaces: Vec<Interface>,
+    /// Those of every interface.
+    pub security_groups: Vec<String>,
     pub tags: BTreeMap<String, String>,
     pub spot: bool,
     pub launched_at: SystemTime,
@@ -61,7 +66,7 @@ pub struct Instance {
     pub managed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interface {
     pub id: String,
     pub card_index: u32,
@@ -81,10 +86,8 @@ pub struct Interface {
 impl Instance {
     /// The account's `serial`th instance: running, in the cluster, with one interface.
     pub(crate) fn numbered(serial: u32, region: &str, zone: &str) -> Self {
-        // Scrambled, so that the order of IDs is not the order of launch.
-        let scrambled = u64::from(serial + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mut instance = Self {
-            id: format!("i-0{scrambled:016x}"),
+            id: format!("i-0{}", scrambled(u64::from(serial + 1))),
             state: State::Running,
             instance_type: "m5.large".into(),
             region: region.into(),
@@ -95,6 +98,7 @@ impl Instance {
             public_dns_name: String::new(),
             public_ip: None,
             interfaces: Vec::new(),
+            security_groups: vec![NODE_GROUP.into()],
             tags: BTreeMap::from([(CLUSTER_TAG.into(), "owned".into())]),
             spot: false,
             launched_at: SystemTime::now(),
@@ -194,6 +198,7 @@ impl Instance {
             self.subnet_id.clear();
             self.private_dns_name.clear();
             self.interfaces.clear();
+            self.security_groups.clear();
         }
     }
 }

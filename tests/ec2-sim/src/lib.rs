@@ -1,7 +1,9 @@
-//! An EC2 simulator that the real SDK reaches over HTTP on loopback.
+//! An EC2 and ELB simulator that the real SDK reaches over HTTP on loopback.
 //!
 //! [`Ec2`] is the handle: it launches and changes instances, adds route tables, injects faults
-//! and reads the request log. The server runs on threads of its own, so a caller may block or
+//! and reads the request log. It shows load balancers, and where they would send a packet.
+//!
+//! The server runs on threads of its own, so a caller may block or
 //! pause its clock. A reply shows the state at the moment its request arrived, however late the
 //! latency settings make it.
 //!
@@ -18,6 +20,7 @@
 
 mod account;
 mod api;
+mod balancer;
 mod bucket;
 mod fault;
 mod filter;
@@ -29,13 +32,22 @@ mod instance;
 mod lagged;
 mod request;
 mod route;
+mod saved;
 mod server;
 mod settings;
+mod store;
+mod traffic;
+mod view;
+mod vpc;
 mod xml;
 
 #[cfg(test)]
 mod tests;
 
+pub use balancer::{
+    Backend, Classic, ClassicListener, Health, HealthCheck, Listener, Mapping, Nlb, Policy,
+    TargetGroup,
+};
 pub use fault::Fault;
 pub use handle::Ec2;
 pub use imds::{Imds, Tokens};
@@ -43,7 +55,14 @@ pub use instance::{Instance, Interface, State};
 pub use request::{Outcome, Request};
 pub use route::{Route, RouteTable, RouteView, Target};
 pub use server::{Server, flood};
-pub use settings::{Paging, Settings, Zone};
+pub use settings::{Paging, Quotas, Settings, Zone};
+pub use store::Resource;
+pub use traffic::{Forward, Member};
+pub use view::View;
+pub use vpc::{Rule, SecurityGroup, Subnet};
+
+/// Tags, or attributes.
+pub type Tags = std::collections::BTreeMap<String, String>;
 
 /// The region of [`Ec2::start`].
 pub const REGION: &str = "us-east-1";
@@ -57,6 +76,27 @@ pub const VPC: &str = "vpc-00000000000000001";
 pub const VPC_CIDR: &str = "10.0.0.0/16";
 /// The subnet of new instances.
 pub const SUBNET: &str = "subnet-00000000000000001";
+/// The public subnets of a new account, one in each zone, with the cluster's tag.
+pub const SUBNETS: [&str; 3] = [
+    SUBNET,
+    "subnet-00000000000000002",
+    "subnet-00000000000000003",
+];
+/// The VPC's main route table. It has a route to an internet gateway, and no tags.
+pub const MAIN_ROUTE_TABLE: &str = "rtb-00000000000000000";
+/// The security group of new instances. It has the cluster's tag, and admits itself.
+pub const NODE_GROUP: &str = "sg-00000000000000001";
+/// The certificates that exist.
+pub const CERTIFICATES: [&str; 2] = [
+    "arn:aws:acm:us-east-1:123456789012:certificate/00000000-0000-4000-8000-000000000001",
+    "arn:aws:acm:us-east-1:123456789012:certificate/00000000-0000-4000-8000-000000000002",
+];
+/// The Elastic IPs that exist.
+pub const ELASTIC_IPS: [&str; 3] = [
+    "eipalloc-00000000000000001",
+    "eipalloc-00000000000000002",
+    "eipalloc-00000000000000003",
+];
 /// The account that owns everything.
 pub const ACCOUNT: &str = "123456789012";
 /// The access key that STS hands out.

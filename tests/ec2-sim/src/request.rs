@@ -17,6 +17,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    /// ELB's begin with `elb:` or `elbv2:`, since the two APIs share names.
     pub action: String,
     pub params: BTreeMap<String, String>,
     /// Names are in lower case.
@@ -35,8 +36,13 @@ impl Request {
                 String::from_utf8_lossy(value.as_bytes()).into_owned(),
             )
         });
+        let api = match params.get("Version").map(String::as_str) {
+            Some("2012-06-01") => "elb:",
+            Some("2015-12-01") => "elbv2:",
+            _ => "",
+        };
         Self {
-            action: params.get("Action").cloned().unwrap_or_default(),
+            action: format!("{api}{}", params.get("Action").map_or("", String::as_str)),
             params,
             headers: headers.collect(),
             at: Instant::now(),
@@ -56,6 +62,30 @@ impl Request {
     pub fn list(&self, name: &str) -> Vec<&str> {
         (1..)
             .map_while(|n| self.param(&format!("{name}.{n}")))
+            .collect()
+    }
+
+    /// One of ELB's lists: `<name>.member.1` and so on.
+    pub fn members(&self, name: &str) -> Vec<&str> {
+        self.list(&format!("{name}.member"))
+    }
+
+    /// `<name>.1`, `<name>.2` and so on, as long as there are parameters below them.
+    pub(crate) fn structures(&self, name: &str) -> Vec<String> {
+        let has_fields = |at: &String| {
+            let prefix = format!("{at}.");
+            let next = self.params.range(prefix.clone()..).next();
+            next.is_some_and(|(name, _)| name.starts_with(&prefix))
+        };
+        let candidates = (1..).map(|n| format!("{name}.{n}"));
+        candidates.take_while(has_fields).collect()
+    }
+
+    /// Two fields of each `<name>.N`. The second is empty if it is left out.
+    pub(crate) fn pairs(&self, name: &str, key: &str, value: &str) -> Vec<(&str, &str)> {
+        let field = |n: usize, field: &str| self.param(&format!("{name}.{n}.{field}"));
+        (1..)
+            .map_while(|n| Some((field(n, key)?, field(n, value).unwrap_or_default())))
             .collect()
     }
 
@@ -92,9 +122,20 @@ impl Request {
         self.param("DryRun") == Some("true")
     }
 
-    /// Whether it asks EC2 to change something.
+    /// Whether it asks EC2 or ELB to change something.
     pub fn is_write(&self) -> bool {
-        let verbs = ["Create", "Delete", "Modify", "Replace", "Terminate"];
+        if let Some((_, action)) = self.action.split_once(':') {
+            return !action.starts_with("Describe");
+        }
+        let verbs = [
+            "Authorize",
+            "Create",
+            "Delete",
+            "Modify",
+            "Replace",
+            "Revoke",
+            "Terminate",
+        ];
         verbs.iter().any(|verb| self.action.starts_with(verb)) && !self.is_dry_run()
     }
 
@@ -106,6 +147,9 @@ impl Request {
     }
 
     pub fn was_throttled(&self) -> bool {
-        self.error_code() == Some("RequestLimitExceeded")
+        matches!(
+            self.error_code(),
+            Some("RequestLimitExceeded" | "Throttling")
+        )
     }
 }

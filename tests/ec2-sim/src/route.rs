@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::fleet::Fleet;
 use crate::instance::{Instance, State};
 use crate::{CLUSTER_TAG, VPC, VPC_CIDR};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RouteTable {
     pub id: String,
     pub vpc_id: String,
@@ -29,14 +31,14 @@ impl RouteTable {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     /// A CIDR of either family, or a prefix list's ID.
     pub destination: String,
     pub target: Target,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
     Local,
     /// Active while the interface is on a running instance, hidden or not; else a blackhole.

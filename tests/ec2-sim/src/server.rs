@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -12,8 +13,8 @@ use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
 use tokio::runtime::Runtime;
 
-use crate::account::Shared;
-use crate::api::{self, ApiError};
+use crate::account::{Account, Shared};
+use crate::api::{self, ApiError, Reply};
 use crate::fault::Effect;
 use crate::request::{Outcome, Request};
 use crate::xml::Xml;
@@ -71,43 +72,23 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
 async fn serve(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
     let request = Request::parse(&headers, &body);
     let mut faults_cleared = shared.faults_cleared.subscribe();
-    let (serial, effect) = {
+    // One lock covers the fault and the call, so that no write slips past `after_writes`.
+    let (serial, effect, served) = {
         let mut account = shared.lock();
         account.received += 1;
         let serial = account.received;
         account.log.insert(serial, request.clone());
-        (
-            serial,
-            account
-                .faults
-                .iter_mut()
-                .find_map(|fault| fault.strike(&request)),
-        )
+        let effect = (account.faults.iter_mut()).find_map(|fault| fault.strike(&request));
+        let served = (!matches!(effect, Some(Effect::Hang)))
+            .then(|| perform(&mut account, &request, serial, effect.as_ref()));
+        (serial, effect, served)
     };
-    if matches!(effect, Some(Effect::Hang)) {
-        let _ = faults_cleared.changed().await;
-    }
-
-    let (result, mut latency, shuffle) = {
-        let mut account = shared.lock();
-        let result = match &effect {
-            Some(Effect::Error(error)) => Err(error.clone()),
-            Some(Effect::Body(_) | Effect::Flood(_)) => Err(ApiError::new(200, "InjectedBody", "")),
-            Some(Effect::LostReply) => {
-                api::call(&mut account, &request).and(Err(ApiError::internal()))
-            }
-            _ => api::call(&mut account, &request),
-        };
-        if let Some(logged) = account.log.get_mut(&serial) {
-            logged.outcome = match &result {
-                Ok(reply) => Outcome::Ok(reply.items),
-                Err(error) => Outcome::Error(error.code.clone()),
-            };
+    let (result, mut latency, shuffle) = match served {
+        Some(served) => served,
+        None => {
+            let _ = faults_cleared.changed().await;
+            perform(&mut shared.lock(), &request, serial, None)
         }
-        let settings = &account.settings;
-        let items = result.as_ref().map_or(0, |reply| reply.items);
-        let latency = settings.latency + settings.latency_per_item.mul_f64(items as f64);
-        (result, latency, settings.shuffle)
     };
 
     let request_id = format!("00000000-0000-4000-8000-{serial:012x}");
@@ -131,4 +112,36 @@ async fn serve(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Byte
         ("x-amzn-requestid", &request_id),
     ];
     (status, headers, body).into_response()
+}
+
+/// Returns the result, its latency, and whether to shuffle it.
+fn perform(
+    account: &mut Account,
+    request: &Request,
+    serial: u64,
+    effect: Option<&Effect>,
+) -> (Result<Reply, ApiError>, Duration, bool) {
+    let mut result = match effect {
+        Some(Effect::Error(error)) => Err(error.clone()),
+        Some(Effect::Throttle) if request.action.contains(':') => Err(ApiError::elb_throttled()),
+        Some(Effect::Throttle) => Err(ApiError::throttled()),
+        Some(Effect::Body(_) | Effect::Flood(_)) => Err(ApiError::new(200, "InjectedBody", "")),
+        _ => api::call(account, request),
+    };
+    if result.is_ok() && request.is_write() {
+        account.wrote(request);
+    }
+    if matches!(effect, Some(Effect::LostReply)) {
+        result = result.and(Err(ApiError::internal()));
+    }
+    if let Some(logged) = account.log.get_mut(&serial) {
+        logged.outcome = match &result {
+            Ok(reply) => Outcome::Ok(reply.items),
+            Err(error) => Outcome::Error(error.code.clone()),
+        };
+    }
+    let settings = &account.settings;
+    let items = result.as_ref().map_or(0, |reply| reply.items);
+    let latency = settings.latency + settings.latency_per_item.mul_f64(items as f64);
+    (result, latency, settings.shuffle)
 }

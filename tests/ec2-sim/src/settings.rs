@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::Health;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Added to every reply.
@@ -14,7 +16,8 @@ pub struct Settings {
     pub paging: Paging,
     /// Whether the lists in a reply come in a new order every time. On by default.
     pub shuffle: bool,
-    /// How long reads go on showing routes, tags and attributes as they were before a write.
+    /// How long reads go on showing things as they were before a write. Until then a new load
+    /// balancer, target group or security group is unknown to writes as well.
     pub write_lag: Duration,
     /// How long `TerminateInstances` leaves an instance shutting down. 200 ms by default.
     pub shutdown_time: Duration,
@@ -37,6 +40,67 @@ pub struct Settings {
     pub managed_flag_supported: bool,
     /// How long the credentials that STS hands out last. An hour by default.
     pub session_length: Duration,
+    pub quotas: Quotas,
+    /// How long a new NLB is `provisioning`.
+    pub provisioning_time: Duration,
+    /// How long a deleted listener holds its target group, and a deleted load balancer its
+    /// security groups and Elastic IPs.
+    pub release_time: Duration,
+    /// Cuts short the time for which a deregistered backend drains. No limit by default.
+    pub max_draining: Duration,
+    /// The health of a backend until `Ec2::set_health`. Healthy by default.
+    pub first_health: Health,
+}
+
+/// The quotas that bear on load balancers. The default is AWS's.
+#[derive(Clone, Copy, Debug)]
+pub struct Quotas {
+    pub classics: usize,
+    pub classic_listeners: usize,
+    pub classic_instances: usize,
+    pub nlbs: usize,
+    pub nlb_listeners: usize,
+    /// Of one NLB, over all its target groups.
+    pub nlb_targets: usize,
+    /// Of one NLB in one zone.
+    pub zone_targets: usize,
+    pub target_groups: usize,
+    /// Of one target group.
+    pub group_targets: usize,
+    pub security_groups: usize,
+    /// Inbound rules of one security group.
+    pub rules: usize,
+    /// Security groups of one load balancer.
+    pub attached_groups: usize,
+}
+
+impl Quotas {
+    pub fn unlimited() -> Self {
+        Self::each(|_| usize::MAX)
+    }
+
+    fn each(from_default: fn(usize) -> usize) -> Self {
+        Self {
+            classics: from_default(20),
+            classic_listeners: from_default(100),
+            classic_instances: from_default(1000),
+            nlbs: from_default(50),
+            nlb_listeners: from_default(50),
+            nlb_targets: from_default(3000),
+            zone_targets: from_default(500),
+            target_groups: from_default(3000),
+            group_targets: from_default(1000),
+            security_groups: from_default(2500),
+            rules: from_default(60),
+            attached_groups: from_default(5),
+        }
+    }
+}
+
+impl Default for Quotas {
+    fn default() -> Self {
+        Self::each(|quota| quota)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +158,11 @@ impl Settings {
             topology_supported: true,
             managed_flag_supported: true,
             session_length: Duration::from_secs(3600),
+            quotas: Quotas::default(),
+            provisioning_time: Duration::ZERO,
+            release_time: Duration::ZERO,
+            max_draining: Duration::MAX,
+            first_health: Health::Healthy,
         }
     }
 

@@ -1,7 +1,10 @@
 //! The simulator, seen over HTTP.
 
+mod classic;
+mod groups;
 mod iam;
 mod managed;
+mod network;
 mod reads;
 mod shipped_policies;
 mod trouble;
@@ -43,15 +46,20 @@ fn client() -> reqwest::Client {
         .unwrap()
 }
 
-/// `params` is form-encoded already.
+/// `action` is as in the log, and `params` is form-encoded already.
 async fn call(ec2: &Ec2, action: &str, params: &str) -> Answer {
+    let (version, action) = match action.split_once(':') {
+        Some(("elb", action)) => ("2012-06-01", action),
+        Some((_, action)) => ("2015-12-01", action),
+        None => ("2016-11-15", action),
+    };
     let response = client()
         .post(ec2.url())
         .header(
             "authorization",
             "AWS4-HMAC-SHA256 Credential=KEY/20260101/us-east-1/ec2/aws4_request",
         )
-        .body(format!("Action={action}&Version=2016-11-15&{params}"))
+        .body(format!("Action={action}&Version={version}&{params}"))
         .send()
         .await
         .unwrap();
@@ -59,6 +67,18 @@ async fn call(ec2: &Ec2, action: &str, params: &str) -> Answer {
         status: response.status().as_u16(),
         xml: response.text().await.unwrap(),
     }
+}
+
+/// The call must succeed.
+async fn ok(ec2: &Ec2, action: &str, params: &str) -> Answer {
+    let answer = call(ec2, action, params).await;
+    assert_eq!(answer.status, 200, "{action}: {}", answer.xml);
+    answer
+}
+
+async fn refused(ec2: &Ec2, action: &str, params: &str, code: &str) {
+    let answer = call(ec2, action, params).await;
+    assert_eq!(answer.code(), code, "{action} {params}: {}", answer.xml);
 }
 
 async fn describe(ec2: &Ec2, params: &str) -> Answer {

@@ -1,4 +1,4 @@
-//! A small writer for EC2's XML, which has elements and text and nothing else.
+//! A small writer for EC2's and ELB's XML, which has elements and text and nothing else.
 
 use std::fmt::{Display, Write};
 
@@ -49,13 +49,57 @@ impl Xml {
         items: impl IntoIterator<Item = T>,
         content: impl Fn(&mut Self, T),
     ) {
+        self.list(name, "item", items, content);
+    }
+
+    /// The same, as ELB writes it.
+    pub(crate) fn members<T>(
+        &mut self,
+        name: &str,
+        items: impl IntoIterator<Item = T>,
+        content: impl Fn(&mut Self, T),
+    ) {
+        self.list(name, "member", items, content);
+    }
+
+    pub(crate) fn texts<'a>(&mut self, name: &str, texts: impl IntoIterator<Item = &'a String>) {
+        self.members(name, texts, |xml, text| {
+            xml.raw(&quick_xml::escape::escape(text))
+        });
+    }
+
+    /// ELB's tags and attributes.
+    pub(crate) fn pairs<'a>(
+        &mut self,
+        name: &str,
+        pairs: impl IntoIterator<Item = (&'a String, &'a String)>,
+    ) {
+        self.members(name, pairs, |xml, (key, value)| {
+            xml.text("Key", key);
+            xml.text("Value", value);
+        });
+    }
+
+    pub(crate) fn optional(&mut self, name: &str, text: Option<&String>) {
+        if let Some(text) = text {
+            self.text(name, text);
+        }
+    }
+
+    fn list<T>(
+        &mut self,
+        name: &str,
+        entry: &str,
+        items: impl IntoIterator<Item = T>,
+        content: impl Fn(&mut Self, T),
+    ) {
         let mut items: Vec<T> = items.into_iter().collect();
         if let Some(rng) = &mut self.rng {
             rng.shuffle(&mut items);
         }
         self.element(name, |xml| {
             for item in items {
-                xml.element("item", |xml| content(xml, item));
+                xml.element(entry, |xml| content(xml, item));
             }
         });
     }

@@ -4,6 +4,7 @@ mod audit;
 mod history;
 mod identity;
 mod nodes;
+mod services;
 mod snapshot;
 
 use std::fs;

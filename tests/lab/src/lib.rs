@@ -21,6 +21,7 @@ mod cluster;
 pub mod hoard;
 mod jaeger;
 mod launch;
+mod load_balancer;
 mod metrics;
 mod moto;
 mod node;
@@ -48,6 +49,7 @@ pub use cluster::{
 };
 pub use jaeger::{Jaeger, JaegerUi, Span, Trace};
 pub use launch::{Launch, binary};
+pub use load_balancer::{AWS_ANNOTATION_PREFIX, CLEANUP_FINALIZER, ServiceExt, TestService};
 pub use metrics::Metrics;
 pub use moto::Moto;
 pub use node::{NodeExt, TestNode, UNINITIALIZED_TAINT};

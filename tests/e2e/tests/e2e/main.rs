@@ -22,6 +22,7 @@ mod instance_writes;
 mod isolation;
 mod kubectl_proxy;
 mod lifecycle;
+pub mod load_balancers;
 mod node_ipam;
 mod node_labels;
 mod node_termination;

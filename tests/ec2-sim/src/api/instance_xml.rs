@@ -1,5 +1,6 @@
 //! An instance as `DescribeInstances` writes it.
 
+use crate::Tags;
 use crate::instance::{Instance, Interface, State, ip_name};
 use crate::settings::Settings;
 use crate::xml::Xml;
@@ -11,7 +12,14 @@ const BALLAST: &str = "<imageId>ami-0123456789abcdef0</imageId><reason/>\
     <rootDeviceName>/dev/xvda</rootDeviceName><virtualizationType>hvm</virtualizationType>\
     <hypervisor>xen</hypervisor><ebsOptimized>true</ebsOptimized><enaSupport>true</enaSupport>";
 
-pub(super) fn write(xml: &mut Xml, instance: &Instance, settings: &Settings) {
+/// `group_names` is by ID.
+pub(super) fn write(xml: &mut Xml, instance: &Instance, settings: &Settings, group_names: &Tags) {
+    let write_groups = |xml: &mut Xml| {
+        xml.set("groupSet", &instance.security_groups, |xml, id| {
+            xml.text("groupId", id);
+            xml.optional("groupName", group_names.get(id));
+        });
+    };
     let zone = settings.zone(&instance.zone);
     let carrier = zone.is_some_and(|zone| zone.kind == "wavelength-zone");
     xml.text("instanceId", &instance.id);
@@ -53,12 +61,14 @@ pub(super) fn write(xml: &mut Xml, instance: &Instance, settings: &Settings) {
         xml.text("instanceLifecycle", "spot");
     }
     xml.raw(BALLAST);
+    write_groups(xml);
     xml.tags(&instance.tags);
     xml.set(
         "networkInterfaceSet",
         instance.interfaces.iter().enumerate(),
         |xml, (n, interface)| {
             write_interface(xml, instance, interface);
+            write_groups(xml);
             if let Some(ip) = instance.public_ip.filter(|_| n == 0) {
                 xml.element("association", |xml| {
                     xml.value(if carrier { "carrierIp" } else { "publicIp" }, ip);

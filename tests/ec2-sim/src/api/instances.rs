@@ -7,13 +7,14 @@ use super::paging::Cursor;
 use super::{ApiError, Reply, instance_xml, named_instances};
 use crate::account::Account;
 use crate::filter::Filter;
-use crate::{ACCOUNT, Instance, Request};
+use crate::{ACCOUNT, Instance, Request, Tags};
 
-const FILTERS: [&str; 12] = [
+const FILTERS: [&str; 13] = [
     "availability-zone",
     "instance-id",
     "instance-state-name",
     "instance-type",
+    "instance.group-id",
     "ipv6-address",
     "network-interface.addresses.private-ip-address",
     "network-interface.ipv6-addresses.ipv6-address",
@@ -49,6 +50,9 @@ pub(super) fn describe(account: &mut Account, request: &Request) -> Result<Reply
         .filter(|instance| filters.iter().all(|f| matches(f, instance)));
     let page = cursor.page(matching.cloned(), |instance| &instance.id);
     let settings = account.settings.clone();
+    let group_ids = BTreeSet::from_iter(page.items.iter().flat_map(|it| &it.security_groups));
+    let groups = (group_ids.into_iter()).filter_map(|id| account.stores.groups.get(id));
+    let group_names = Tags::from_iter(groups.map(|it| (it.id.clone(), it.name.clone())));
     let items = page.items.len();
     // A reservation holds the instances that were launched together: here, up to three.
     let reservations = page.map(|items| items.chunks(3).map(<[_]>::to_vec).collect());
@@ -57,7 +61,7 @@ pub(super) fn describe(account: &mut Account, request: &Request) -> Result<Reply
             xml.text("reservationId", &instances[0].id.replacen("i-", "r-", 1));
             xml.text("ownerId", ACCOUNT);
             xml.set("instancesSet", instances, |xml, i| {
-                instance_xml::write(xml, &i, &settings)
+                instance_xml::write(xml, &i, &settings, &group_names)
             });
         });
     }))
@@ -101,6 +105,7 @@ fn matches(filter: &Filter, instance: &Instance) -> bool {
         "instance-id" => present(&instance.id),
         "instance-state-name" => present(instance.state.code_and_name().1),
         "instance-type" => present(&instance.instance_type),
+        "instance.group-id" => filter.matches_any(instance.security_groups.iter()),
         "ipv6-address" | "network-interface.ipv6-addresses.ipv6-address" => {
             filter.matches_any(interfaces.flat_map(|interface| &interface.ipv6_addresses))
         }

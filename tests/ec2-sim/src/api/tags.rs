@@ -1,17 +1,17 @@
-//! `CreateTags` and `DeleteTags`, for instances.
+//! `CreateTags` and `DeleteTags`, for instances and security groups.
 
 use std::collections::BTreeMap;
 
-use super::{ApiError, Reply, named_instances, required_list};
-use crate::Request;
+use super::{ApiError, Reply, groups, named_instances, required_list};
 use crate::account::Account;
+use crate::{Request, Tags};
 
 const MAX_TAGS: usize = 50;
 const MAX_KEY_LENGTH: usize = 128;
 const MAX_VALUE_LENGTH: usize = 256;
 
 pub(super) fn create(account: &mut Account, request: &Request) -> Result<Reply, ApiError> {
-    let given = given_tags(request)?;
+    let given = given_tags(request, "Tag")?;
     if given.is_empty() {
         return Err(ApiError::missing("Tag"));
     }
@@ -25,7 +25,7 @@ pub(super) fn create(account: &mut Account, request: &Request) -> Result<Reply, 
 }
 
 pub(super) fn delete(account: &mut Account, request: &Request) -> Result<Reply, ApiError> {
-    let given = given_tags(request)?;
+    let given = given_tags(request, "Tag")?;
     let goes = |key: &str, value: &str| match given.get(key) {
         Some(only_value) => only_value.is_none_or(|only| only == value),
         // A request that names no tag deletes them all.
@@ -36,20 +36,35 @@ pub(super) fn delete(account: &mut Account, request: &Request) -> Result<Reply, 
     })
 }
 
-/// Changes all the named instances or none.
+pub(super) fn at_creation(request: &Request) -> Result<Tags, ApiError> {
+    let given = given_tags(request, "TagSpecification.1.Tag")?.into_iter();
+    Ok((given.map(|(key, value)| (key.into(), value.unwrap_or("").into()))).collect())
+}
+
+/// Changes all the named resources or none.
 fn rewrite(
     account: &mut Account,
     request: &Request,
     edit: impl Fn(&mut BTreeMap<String, String>),
 ) -> Result<Reply, ApiError> {
     let ids = required_list(request, "ResourceId")?;
-    for instance in named_instances(account, &ids)? {
-        let mut tags = instance.tags.clone();
+    let (group_ids, ids): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| id.starts_with("sg-"));
+    let groups = group_ids.into_iter().map(|id| groups::named(account, id));
+    let groups = groups.collect::<Result<Vec<_>, _>>()?;
+    let of_instances = named_instances(account, &ids)?
+        .into_iter()
+        .map(|it| &it.tags);
+    for tags in of_instances.chain(groups.iter().map(|it| &it.tags)) {
+        let mut tags = tags.clone();
         edit(&mut tags);
         if tags.keys().filter(|key| !is_reserved(key)).count() > MAX_TAGS {
             let message = "The maximum number of Tags for a resource has been reached.";
             return Err(ApiError::bad("TagLimitExceeded", message));
         }
+    }
+    for mut group in groups {
+        edit(&mut group.tags);
+        account.write(group);
     }
     for id in ids {
         account
@@ -61,11 +76,14 @@ fn rewrite(
     Ok(Reply::done())
 }
 
-fn given_tags(request: &Request) -> Result<BTreeMap<&str, Option<&str>>, ApiError> {
+fn given_tags<'a>(
+    request: &'a Request,
+    list: &str,
+) -> Result<BTreeMap<&'a str, Option<&'a str>>, ApiError> {
     let tag = |n| {
         Some((
-            request.param(&format!("Tag.{n}.Key"))?,
-            request.param(&format!("Tag.{n}.Value")),
+            request.param(&format!("{list}.{n}.Key"))?,
+            request.param(&format!("{list}.{n}.Value")),
         ))
     };
     let tags: BTreeMap<_, _> = (1..).map_while(tag).collect();

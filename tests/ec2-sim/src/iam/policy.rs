@@ -3,13 +3,41 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use crate::Tags;
+
 /// `arn`, partition, service, region, account and the rest.
 const ARN_PARTS: usize = 6;
+const PLAIN_KEYS: [&str; 4] = [
+    "aws:tagkeys",
+    "ec2:createaction",
+    "elasticloadbalancing:createaction",
+    "iam:awsservicename",
+];
 
 pub(super) struct Resource {
     pub(super) arn: String,
     /// Each condition key that has a value for this resource, once for each value.
     pub(super) keys: Vec<(String, String)>,
+}
+
+impl Resource {
+    /// It has `tags`, and the request gives it `given`.
+    pub(super) fn new(arn: String, tags: Option<&Tags>, given: &[(&str, &str)]) -> Self {
+        let mut keys = Vec::new();
+        for (key, value) in tags.into_iter().flatten() {
+            keys.push((format!("aws:ResourceTag/{key}"), value.clone()));
+        }
+        for (key, value) in given {
+            keys.push((format!("aws:RequestTag/{key}"), (*value).into()));
+            keys.push(("aws:TagKeys".into(), (*key).into()));
+        }
+        Self { arn, keys }
+    }
+
+    /// For an action that has no resource type.
+    pub(super) fn any() -> Self {
+        Self::new("*".into(), None, &[])
+    }
 }
 
 pub(crate) struct Statement {
@@ -27,6 +55,7 @@ struct Condition {
 enum Test {
     Absent(bool),
     OneOf(Vec<String>),
+    Like(Vec<String>),
     NoneLike(Vec<String>),
     NoneInAnyCase(Vec<String>),
 }
@@ -94,14 +123,18 @@ impl Condition {
     fn parse(operator: &str, key: &str, values: &Value) -> Result<Self> {
         let lower = key.to_lowercase();
         let known = match lower.split_once('/') {
-            Some(("aws:resourcetag" | "ec2:resourcetag", tag)) => format!("aws:resourcetag/{tag}"),
-            Some(("ec2:attribute", _)) => lower.clone(),
-            None if lower == "aws:tagkeys" => lower.clone(),
+            Some((
+                "aws:resourcetag" | "ec2:resourcetag" | "elasticloadbalancing:resourcetag",
+                tag,
+            )) => format!("aws:resourcetag/{tag}"),
+            Some(("ec2:attribute" | "aws:requesttag", _)) => lower.clone(),
+            None if PLAIN_KEYS.contains(&lower.as_str()) => lower.clone(),
             _ => bail!("the condition key {key} is not known"),
         };
         let values = texts(values).context(key.to_owned())?;
         let test = match (operator, values.as_slice()) {
             ("StringEquals", _) => Test::OneOf(values),
+            ("StringLike", _) => Test::Like(values),
             ("ForAllValues:StringNotLike", _) => Test::NoneLike(values),
             ("ForAllValues:StringNotEqualsIgnoreCase", _) => Test::NoneInAnyCase(values),
             ("Null", [value]) => Test::Absent(value.parse().context("Null")?),
@@ -118,6 +151,7 @@ impl Condition {
         match &self.test {
             Test::Absent(absent) => given.next().is_none() == *absent,
             Test::OneOf(values) => given.any(|it| values.contains(it)),
+            Test::Like(patterns) => given.any(|it| patterns.iter().any(|like| glob(like, it))),
             Test::NoneLike(patterns) => !given.any(|it| patterns.iter().any(|like| glob(like, it))),
             Test::NoneInAnyCase(values) => {
                 !given.any(|it| values.iter().any(|value| value.eq_ignore_ascii_case(it)))

@@ -83,8 +83,8 @@ async fn what_is_not_understood_is_refused_and_changes_nothing() {
         ("Resource", json!("arn:*:*:*:*:${aws:userid}"), "variables"),
         (
             "Condition",
-            json!({ "StringLike": { "aws:ResourceTag/a": "*" } }),
-            "StringLike",
+            json!({ "ArnLike": { "aws:ResourceTag/a": "*" } }),
+            "ArnLike",
         ),
         (
             "Condition",

@@ -74,13 +74,14 @@ async fn a_route_follows_its_instance_and_may_be_read_late() {
     let ec2 = Ec2::start().unwrap();
     let (table, id) = (ec2.add_route_table(), ec2.launch().id);
     route(&ec2, "Create", &table, "10.244.1.0/24", &id).await;
+    let by_id = format!("RouteTableId.1={table}");
     for (state, shown, has_instance) in [
         (State::Stopped, "blackhole", true),
         (State::Running, "active", true),
         (State::Terminated, "blackhole", false),
     ] {
         ec2.set_state(&id, state);
-        let answer = call(&ec2, "DescribeRouteTables", "").await;
+        let answer = call(&ec2, "DescribeRouteTables", &by_id).await;
         assert_eq!(answer.all("state"), ["active", shown]);
         assert_eq!(answer.all("instanceId") == [&id], has_instance);
         assert_eq!(answer.all("networkInterfaceId").len(), 1);
@@ -89,7 +90,7 @@ async fn a_route_follows_its_instance_and_may_be_read_late() {
     route(&ec2, "Delete", &table, "10.244.1.0/24", "").await;
     assert_eq!(ec2.routes(&table).len(), 1);
     assert_eq!(
-        call(&ec2, "DescribeRouteTables", "")
+        call(&ec2, "DescribeRouteTables", &by_id)
             .await
             .all("state")
             .len(),
