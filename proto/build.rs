@@ -8,6 +8,7 @@ const FILES: [&str; 4] = [
     "bulkhead/v1/load_balancer.proto",
     "bulkhead/v1/route.proto",
 ];
+const KEY_TRAITS: &str = "#[derive(Eq, Hash)]";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=bulkhead");
@@ -20,6 +21,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .btree_map(".")
+        // Callers rely on these traits, which prost leaves off whatever holds a list of messages.
+        .type_attribute(".bulkhead.v1.InstanceFilter", KEY_TRAITS)
+        .type_attribute(".bulkhead.v1.ListInstancesRequest", KEY_TRAITS)
+        .type_attribute(".bulkhead.v1.WatchInstancesRequest", KEY_TRAITS)
         .generate_default_stubs(true)
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())

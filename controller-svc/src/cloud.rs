@@ -8,6 +8,7 @@ mod mirror;
 mod monitor;
 mod recheck;
 mod sync;
+mod trimmed;
 
 pub(crate) use self::{
     absence::AbsenceTracker,

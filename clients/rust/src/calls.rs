@@ -16,6 +16,7 @@ use tonic_health::pb::{
 use crate::{
     Client, Error, Events, Lookup,
     client::{HEALTH_CHECK, RENEW_AUTHORITY},
+    filter::check_applied,
 };
 
 /// A thousand instances with fifty long tags each pass tonic's default of 4 MiB.
@@ -139,12 +140,15 @@ impl Client {
         lookups
     }
 
-    /// One page.
+    /// One page. A provider that does not apply the whole filter gives `UNIMPLEMENTED`.
     pub async fn list_instances(
         &self,
         request: ListInstancesRequest,
     ) -> Result<ListInstancesResponse, Error> {
-        call!(self, "ListInstances", InstanceServiceClient::list_instances, request).await
+        let asked = request.filter.clone();
+        let page = call!(self, "ListInstances", InstanceServiceClient::list_instances, request).await?;
+        check_applied(asked.as_ref(), page.applied_filter.as_ref())?;
+        Ok(page)
     }
 
     /// Every page, joined, with the age of the first.
@@ -165,9 +169,18 @@ impl Client {
 
     /// After an error or the end, call again for a new snapshot.
     pub async fn watch_instances(&self) -> Result<Events<WatchInstancesResponse>, Error> {
-        let request = WatchInstancesRequest {};
+        self.watch_instances_with(WatchInstancesRequest::default()).await
+    }
+
+    /// If the provider does not apply the whole filter, the stream gives `UNIMPLEMENTED` in place
+    /// of its first message, and nothing else.
+    pub async fn watch_instances_with(
+        &self,
+        request: WatchInstancesRequest,
+    ) -> Result<Events<WatchInstancesResponse>, Error> {
+        let asked = request.filter.clone();
         let stream = call!(self, "WatchInstances", InstanceServiceClient::watch_instances, request);
-        Ok(self.events(stream.await?))
+        Ok(self.events(stream.await?).expecting(asked, |first| first.applied_filter.as_ref()))
     }
 
     pub async fn list_routes(&self) -> Result<ListRoutesResponse, Error> {

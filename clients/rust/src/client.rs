@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use bulkhead_proto::CLIENT_ID_HEADER;
+use bulkhead_proto::{CLIENT_ID_HEADER, v1::InstanceFilter};
 use bulkhead_service_kit::{backoff::Backoff, grpc};
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
@@ -26,6 +26,7 @@ use tracing::{Instrument, field::Empty};
 use crate::{
     ConfigError, Error, ProviderArgs,
     endpoint::{Endpoint, Transport},
+    filter::{Echo, check_applied},
 };
 
 /// Not traced: a client that checks every few seconds would bury the traces that matter.
@@ -296,6 +297,8 @@ impl Client {
             client: self.clone(),
             endpoint: self.shared.preferred.load(Relaxed),
             stream,
+            filter: None,
+            refusal: None,
         }
     }
 }
@@ -312,11 +315,31 @@ pub struct Events<T> {
     client: Client,
     endpoint: usize,
     stream: Streaming<T>,
+    /// What the first message must say was applied.
+    filter: Option<(InstanceFilter, Echo<T>)>,
+    /// Lasts, so that a caller who reads on is not given the unfiltered rest.
+    refusal: Option<Error>,
 }
 
 impl<T> Events<T> {
+    pub(crate) fn expecting(mut self, filter: Option<InstanceFilter>, echo: Echo<T>) -> Self {
+        self.filter = filter.map(|filter| (filter, echo));
+        self
+    }
+
     /// The next message, or `None` once the provider has finished.
     pub async fn next(&mut self) -> Result<Option<T>, Error> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
+        let message = self.receive().await?;
+        if let Some(first) = &message
+            && let Some((asked, echo)) = self.filter.take()
+        {
+            self.refusal = check_applied(Some(&asked), echo(first)).err();
+        }
+        self.refusal.clone().map_or(Ok(message), Err)
+    }
+
+    async fn receive(&mut self) -> Result<Option<T>, Error> {
         let message = self.stream.message().await;
         let name = &self.client.shared.endpoints[self.endpoint].name;
         let message = message.map_err(|status| Error::of_call(name, status));

@@ -29,6 +29,7 @@ mod calls;
 mod client;
 mod endpoint;
 mod error;
+mod filter;
 mod lookup;
 #[cfg(test)]
 mod tests;

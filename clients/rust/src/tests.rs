@@ -17,7 +17,7 @@ use bulkhead_proto::{
 use parking_lot::Mutex;
 use tokio::{net::UnixListener, sync::oneshot, task::JoinHandle, time::Instant};
 use tokio_stream::wrappers::UnixListenerStream;
-use tonic::{Code, Request, Response, Status};
+use tonic::{Code, Request, Response, Status, codegen::BoxStream};
 
 use crate::{Client, Error, Lookup, ProviderArgs};
 
@@ -77,6 +77,37 @@ impl InstanceService for Scripted {
         };
         let results = queries.iter().map(result).collect();
         Ok(Response::new(BatchGetInstancesResponse { results }))
+    }
+
+    /// Knows no filter on its second page, as an older replica would not.
+    async fn list_instances(
+        &self,
+        request: Request<ListInstancesRequest>,
+    ) -> Result<Response<ListInstancesResponse>, Status> {
+        let request = request.into_inner();
+        let is_first = request.page_token.is_empty();
+        Ok(Response::new(ListInstancesResponse {
+            next_page_token: if is_first { "next" } else { "" }.into(),
+            applied_filter: request.filter.filter(|_| is_first),
+            ..ListInstancesResponse::default()
+        }))
+    }
+
+    /// Knows only a filter's zones.
+    async fn watch_instances(
+        &self,
+        request: Request<WatchInstancesRequest>,
+    ) -> Result<Response<BoxStream<WatchInstancesResponse>>, Status> {
+        let known = |filter: InstanceFilter| InstanceFilter {
+            zones: filter.zones,
+            ..InstanceFilter::default()
+        };
+        let first = WatchInstancesResponse {
+            applied_filter: request.into_inner().filter.map(known),
+            ..WatchInstancesResponse::default()
+        };
+        let messages = [first, WatchInstancesResponse::default()].map(Ok);
+        Ok(Response::new(Box::pin(tokio_stream::iter(messages))))
     }
 }
 
@@ -246,4 +277,32 @@ async fn a_long_batch_is_split_and_a_failed_call_is_never_absence() {
     let lookups = tokio::spawn(async move { client.batch_get_instances(request).await });
     let lookups = lookups.await.unwrap();
     assert_eq!(lookups.iter().map(summary).collect::<Vec<_>>(), expected);
+}
+
+#[tokio::test]
+async fn an_answer_that_ignored_some_of_the_filter_is_an_error() {
+    let (_folder, [path], client) = client();
+    let _server = Server::start(&path);
+    let mut filter = InstanceFilter::default();
+    let list = |filter: &InstanceFilter| ListInstancesRequest {
+        filter: Some(filter.clone()),
+        ..ListInstancesRequest::default()
+    };
+    let watch = async |filter: &InstanceFilter| {
+        let filter = Some(filter.clone());
+        let events = client.watch_instances_with(WatchInstancesRequest { filter });
+        let mut events = events.await.unwrap();
+        let both = [events.next().await, events.next().await];
+        both.map(|message| message.map(|it| it.is_some()).map_err(|error| error.code()))
+    };
+    assert!(client.list_all_instances(list(&filter)).await.is_ok());
+
+    filter.zones.push("a".into());
+    assert!(client.list_instances(list(&filter)).await.is_ok());
+    let error = client.list_all_instances(list(&filter)).await.unwrap_err();
+    assert_eq!(error.code(), Code::Unimplemented);
+    assert_eq!(watch(&filter).await, [Ok(true); 2]);
+
+    filter.scopes.push("east".into());
+    assert_eq!(watch(&filter).await, [Err(Code::Unimplemented); 2]);
 }

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::{
     mirror::Mirror,
     recheck::{Reading, Rechecks},
+    trimmed,
 };
 use crate::{
     change::Subscriber,
@@ -109,7 +110,7 @@ impl Instances {
             priority: priority.into(),
         };
         let lookups = self.provider.batch_get_instances(request).await;
-        let answers: Vec<_> = lookups.into_iter().map(Answer::from).collect();
+        let answers: Vec<_> = lookups.into_iter().map(trimmed::answer).collect();
         for (node, answer) in nodes.iter().zip(&answers) {
             self.remember(node, answer, asked_at);
         }
@@ -125,8 +126,9 @@ impl Instances {
             max_age: max_age.and_then(|age| age.try_into().ok()),
             allow_stale: false,
             priority: Priority::Joining.into(),
+            ..GetInstanceRequest::default()
         };
-        let answer = Answer::from(self.provider.get_instance(request).await);
+        let answer = trimmed::answer(self.provider.get_instance(request).await);
         self.remember(node, &answer, asked_at);
         answer
     }

@@ -12,6 +12,7 @@ use parking_lot::RwLock;
 use prost::Message;
 use tokio::time::Instant;
 
+use super::trimmed;
 use crate::change::{Change, Subscriber};
 
 pub(super) struct Mirror {
@@ -76,7 +77,7 @@ impl Mirror {
     }
 
     pub fn put_watched(&self, instance: Instance) {
-        let (instance, now) = (Arc::new(instance), Some(Instant::now()));
+        let (instance, now) = (Arc::new(trimmed::instance(instance)), Some(Instant::now()));
         self.put(&mut self.state.write(), &instance, now);
     }
 
@@ -196,6 +197,26 @@ mod tests {
         mirror.remove("m1");
         mirror.remove("m2");
         assert!(mirror.state.read().names.is_empty());
+    }
+
+    #[test]
+    fn what_no_controller_reads_is_neither_kept_nor_announced() {
+        let (sender, changes) = unbounded_channel();
+        let mirror = Mirror::new(sender);
+        let mut plain = instance("m1", InstanceState::Running);
+        plain.interfaces.push(Default::default());
+        let mut whole = Instance {
+            subnet_id: "subnet".into(),
+            security_group_ids: vec!["group".into()],
+            image_id: "image".into(),
+            architecture: "arm64".into(),
+            scaling_group: "workers".into(),
+            ..plain.clone()
+        };
+        whole.interfaces[0].ip_addresses.push("10.0.1.5".into());
+        mirror.put_watched(plain.clone());
+        mirror.put_watched(whole);
+        assert_eq!((&*mirror.get("m1").unwrap(), changes.len()), (&plain, 1));
     }
 
     #[tokio::test(start_paused = true)]

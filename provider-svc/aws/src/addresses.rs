@@ -1,7 +1,10 @@
 //! A Node's addresses, in upstream's order and types. EC2 promises no order at any level, so
 //! each list is sorted: two reads of one instance always give the same addresses.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
 use aws_sdk_ec2::types::{Instance, InstanceNetworkInterface, NetworkInterfaceStatus};
 use bulkhead_proto::v1::{Address, AddressType};
@@ -49,6 +52,25 @@ pub(crate) fn addresses(
         }
     }
     addresses
+}
+
+/// Also those that no Node shows, such as further IPv6 addresses and Elastic IPs.
+pub(crate) fn all_addresses(interface: &InstanceNetworkInterface) -> Vec<String> {
+    let ipv4 = || interface.private_ip_addresses().iter();
+    let public = (ipv4().filter_map(|it| it.association()))
+        .chain(interface.association())
+        .flat_map(|it| [it.public_ip(), it.carrier_ip(), it.customer_owned_ip()]);
+    let all = (ipv4().map(|it| it.private_ip_address()))
+        .chain([interface.private_ip_address()])
+        .chain(
+            interface
+                .ipv6_addresses()
+                .iter()
+                .map(|it| it.ipv6_address()),
+        )
+        .chain(public);
+    let sorted: BTreeSet<IpAddr> = all.filter_map(|text| text?.parse().ok()).collect();
+    sorted.iter().map(IpAddr::to_string).collect()
 }
 
 fn public_ip_and_names(instance: &Instance) -> impl Iterator<Item = Address> {
@@ -102,7 +124,8 @@ fn entry(kind: AddressType, address: impl ToString) -> Address {
 #[cfg(test)]
 mod tests {
     use aws_sdk_ec2::types::{
-        InstanceIpv6Address, InstanceNetworkInterfaceAttachment, InstancePrivateIpAddress,
+        InstanceIpv6Address, InstanceNetworkInterfaceAssociation,
+        InstanceNetworkInterfaceAttachment, InstancePrivateIpAddress,
     };
 
     use super::*;
@@ -216,6 +239,20 @@ mod tests {
         let instance = instance(vec![interface(0, 0, &["fd00::1"])]);
         assert_eq!(texts(&instance, &[]), ["fd00::1"]);
         assert!(texts(&instance, &[IpFamily::V4]).is_empty());
+    }
+
+    #[test]
+    fn an_interface_has_every_address_once_with_those_of_its_associations() {
+        let mut interface = interface(0, 1, &["10.0.0.10", "10.0.0.9", "FD00:0::2", "fd00::1"]);
+        let association = InstanceNetworkInterfaceAssociation::builder;
+        interface.private_ip_address = Some("10.0.0.10".into());
+        interface.association = Some(association().carrier_ip("198.51.100.1").build());
+        interface.private_ip_addresses.as_mut().unwrap()[1].association =
+            Some(association().public_ip("203.0.113.9").build());
+        assert_eq!(
+            all_addresses(&interface).join(" "),
+            "10.0.0.9 10.0.0.10 198.51.100.1 203.0.113.9 fd00::1 fd00::2"
+        );
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Translates EC2's instance into the contract's.
 
 use aws_sdk_ec2::types::{
-    self as ec2, InstanceLifecycleType, InstanceNetworkInterface, InstanceStateName,
+    self as ec2, ArchitectureValues, InstanceLifecycleType, InstanceNetworkInterface,
+    InstanceStateName,
 };
 use bulkhead_proto::v1::{CapacityType, Instance, InstanceState, NetworkInterface};
 use bulkhead_provider_core::cloud::managers;
@@ -9,13 +10,14 @@ use ipnet::IpNet;
 use regex::Regex;
 
 use crate::{
-    addresses::{addresses, attached_interfaces},
+    addresses::{addresses, all_addresses, attached_interfaces},
     config::IpFamily,
     naming::ip_name,
     tags::ClusterTags,
 };
 
 pub(crate) const ZONE_ID_LABEL: &str = "topology.k8s.aws/zone-id";
+const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
 
 pub(crate) struct Translator {
     pub(crate) region: String,
@@ -54,10 +56,17 @@ impl Translator {
                 seconds: time.secs(),
                 nanos: 0,
             }),
+            image_id: from.image_id.clone().unwrap_or_default(),
+            architecture: architecture(from).to_owned(),
             id,
             ..Instance::default()
         };
         instance.set_managed_by(managers::by_tags(&instance.tags));
+        instance.scaling_group = instance
+            .tags
+            .get(SCALING_GROUP_TAG)
+            .cloned()
+            .unwrap_or_default();
         // A terminated instance's address, and with it its name, may already be another's.
         if !instance.is_terminated() {
             let address = from.private_ip_address().and_then(|ip| ip.parse().ok());
@@ -112,6 +121,15 @@ fn capacity_type(instance: &ec2::Instance) -> CapacityType {
     }
 }
 
+fn architecture(instance: &ec2::Instance) -> &'static str {
+    match instance.architecture() {
+        Some(ArchitectureValues::X8664 | ArchitectureValues::X8664Mac) => "amd64",
+        Some(ArchitectureValues::Arm64 | ArchitectureValues::Arm64Mac) => "arm64",
+        Some(ArchitectureValues::I386) => "386",
+        _ => "",
+    }
+}
+
 fn interface(from: &InstanceNetworkInterface) -> NetworkInterface {
     let ipv4 = from.ipv4_prefixes().iter().map(|entry| entry.ipv4_prefix());
     let ipv6 = from.ipv6_prefixes().iter().map(|entry| entry.ipv6_prefix());
@@ -124,6 +142,7 @@ fn interface(from: &InstanceNetworkInterface) -> NetworkInterface {
         id: from.network_interface_id.clone().unwrap_or_default(),
         forwarding: from.source_dest_check() == Some(false),
         delegated_prefixes: prefixes.iter().map(|net| net.trunc().to_string()).collect(),
+        ip_addresses: all_addresses(from),
     }
 }
 
@@ -191,6 +210,21 @@ mod tests {
         ] {
             let from = in_state("running").set_instance_lifecycle(lifecycle.map(Into::into));
             assert_eq!(translate(from).capacity_type(), expected);
+        }
+    }
+
+    #[test]
+    fn an_architecture_is_spelt_as_kubernetes_spells_it() {
+        for (ec2s, expected) in [
+            ("x86_64", "amd64"),
+            ("x86_64_mac", "amd64"),
+            ("arm64", "arm64"),
+            ("arm64_mac", "arm64"),
+            ("i386", "386"),
+            ("quantum", ""),
+        ] {
+            let instance = translate(in_state("running").architecture(ec2s.into()));
+            assert_eq!(instance.architecture, expected);
         }
     }
 

@@ -4,6 +4,8 @@
 //! `misses` for a batch of `lookups`, or for a `listing` if that comes first. `pacing` says when
 //! a lookup leaves, and `schedule` when a listing begins.
 
+mod addresses;
+mod filter;
 mod late_labels;
 mod listing;
 mod lookups;
@@ -14,6 +16,7 @@ mod pacing;
 mod packed;
 mod read;
 mod schedule;
+mod selection;
 mod sought;
 mod store;
 
@@ -29,11 +32,18 @@ use tokio::{
     time::Instant,
 };
 
+pub(crate) use self::{
+    addresses::{Holder, choose_holder, parse_address},
+    filter::Filter,
+    listing::MemberPage,
+    packed::Packed,
+    selection::Selection,
+    store::InventoryChange,
+};
 use self::{
     metrics::InventoryMetrics, misses::Misses, pacing::LookupPacing, schedule::ListingSchedule,
     store::Store,
 };
-pub(crate) use self::{packed::Packed, store::InventoryChange};
 use crate::{
     budget::Budget,
     cloud::{Cloud, CloudError, ErrorKind},

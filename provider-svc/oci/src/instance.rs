@@ -1,6 +1,9 @@
 //! Translates an OCI instance and its VNICs into the contract's instance.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv6Addr},
+};
 
 use bulkhead_proto::v1::{
     Address, AddressType, CapacityType, Instance, InstanceState, NetworkInterface,
@@ -17,6 +20,9 @@ const FAULT_DOMAIN_LABEL: &str = "oci.oraclecloud.com/fault-domain";
 const FULL_DOMAIN_LABEL: &str = "csi-ipv6-full-ad-name";
 const IPV6_LABEL: &str = "oci.oraclecloud.com/ip-family-ipv6";
 const COMPARTMENT_ANNOTATION: &str = "oci.oraclecloud.com/compartment-id";
+const INSTANCE_POOL_TAG: &str = "oci:compute:instancepool";
+/// The namespace and key of a system tag.
+const NODE_POOL_TAG: (&str, &str) = ("orcl-containerengine", "NodePool");
 
 #[derive(Default)]
 pub(crate) struct Translator {
@@ -68,6 +74,11 @@ impl Translator {
         let (names, short_names) = names(machine, &wiring);
         let tags = free_form().map(|(key, value)| (tags::from_oci(key), value.clone()));
         let tags = tags.collect();
+        let primary = vnics.first().copied();
+        let mut security_group_ids =
+            (primary.and_then(|vnic| vnic.nsg_ids.clone())).unwrap_or_default();
+        security_group_ids.sort();
+        let source_image = (machine.source_details.as_ref()).and_then(|it| it.image_id.clone());
         Instance {
             id: machine.id.clone(),
             provider_id: format!("oci://{}", machine.id),
@@ -104,6 +115,13 @@ impl Translator {
                 None => CapacityType::OnDemand.into(),
             },
             launched_at: (machine.time_created.as_ref()).and_then(|time| time.parse().ok()),
+            subnet_id: (primary.and_then(|vnic| vnic.subnet_id.clone())).unwrap_or_default(),
+            security_group_ids,
+            image_id: source_image
+                .or_else(|| machine.image_id.clone())
+                .unwrap_or_default(),
+            architecture: architecture(machine).to_owned(),
+            scaling_group: scaling_group(machine).unwrap_or_default().to_owned(),
             ..Instance::default()
         }
     }
@@ -121,15 +139,47 @@ fn state(lifecycle_state: &str) -> InstanceState {
     }
 }
 
+/// OCI has no field for it, but describes the processor: "3.0 GHz Ampere® Altra™".
+fn architecture(machine: &Machine) -> &'static str {
+    let processor =
+        (machine.shape_config.as_ref()).and_then(|it| it.processor_description.as_ref());
+    let processor = processor.map(|it| it.to_lowercase()).unwrap_or_default();
+    let names = |makes: &[&str]| makes.iter().any(|make| processor.contains(make));
+    if names(&["ampere", "grace", "neoverse"]) {
+        "arm64"
+    } else if names(&["amd", "intel"]) {
+        "amd64"
+    } else {
+        ""
+    }
+}
+
+fn scaling_group(machine: &Machine) -> Option<&str> {
+    let (namespace, key) = NODE_POOL_TAG;
+    let node_pool = || {
+        machine
+            .system_tags
+            .as_ref()?
+            .get(namespace)?
+            .get(key)?
+            .as_str()
+    };
+    node_pool().or_else(|| Some(machine.freeform_tags.as_ref()?.get(INSTANCE_POOL_TAG)?))
+}
+
 fn is_primary(vnic: &Vnic) -> bool {
     vnic.is_primary == Some(true)
 }
 
 fn interface(vnic: &Vnic) -> NetworkInterface {
+    let texts =
+        (vnic.private_ip.iter().chain(&vnic.public_ip)).chain(vnic.ipv6_addresses.iter().flatten());
+    let addresses: BTreeSet<IpAddr> = texts.filter_map(|text| text.parse().ok()).collect();
     NetworkInterface {
         id: vnic.id.clone(),
         forwarding: vnic.skip_source_dest_check == Some(true),
         delegated_prefixes: Vec::new(),
+        ip_addresses: addresses.iter().map(IpAddr::to_string).collect(),
     }
 }
 
@@ -288,6 +338,55 @@ mod tests {
         }
         for name in ["node10", "worker.x", "10.0.0.50", "elsewhere"] {
             assert!(!instance.answers_to(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_subnet_and_security_groups_are_the_primary_vnics() {
+        let vnics = json!([
+            [{"id": "a", "subnetId": "s2", "nsgIds": ["g3"], "privateIp": "10.0.1.1",
+              "ipv6Addresses": ["FD00:0::1"]}, true],
+            [{"id": "b", "isPrimary": true, "subnetId": "s1", "nsgIds": ["g2", "g1"]}, true],
+        ]);
+        let instance = translate(&Translator::default(), json!({}), vnics);
+        assert_eq!(instance.subnet_id, "s1");
+        assert_eq!(instance.security_group_ids, ["g1", "g2"]);
+        assert_eq!(instance.interfaces[1].ip_addresses, ["10.0.1.1", "fd00::1"]);
+    }
+
+    #[test]
+    fn image_architecture_and_scaling_group() {
+        let processor = |text: &str| json!({"shapeConfig": {"processorDescription": text}});
+        let pool = json!({"oci:compute:instancepool": "pool"});
+        let oke = json!({"orcl-containerengine": {"NodePool": "nodes"}});
+        for (fields, expected) in [
+            (json!({"shapeConfig": null, "systemTags": {}}), ["", "", ""]),
+            (
+                json!({"sourceDetails": {"imageId": "new"}, "imageId": "old"}),
+                ["new", "", ""],
+            ),
+            (
+                json!({"sourceDetails": {"bootVolumeId": "v"}, "imageId": "old"}),
+                ["old", "", ""],
+            ),
+            (processor("3.0 GHz Ampere® Altra™"), ["", "arm64", ""]),
+            (
+                processor("2.7 GHz AMD EPYC™ 9J45 (Turin)"),
+                ["", "amd64", ""],
+            ),
+            (
+                processor("2.6 GHz Intel® Xeon® Platinum 8358"),
+                ["", "amd64", ""],
+            ),
+            (processor("something new"), ["", "", ""]),
+            (json!({"freeformTags": pool}), ["", "", "pool"]),
+            (
+                json!({"freeformTags": pool, "systemTags": oke}),
+                ["", "", "nodes"],
+            ),
+        ] {
+            let it = translate(&Translator::default(), fields, json!([]));
+            assert_eq!([it.image_id, it.architecture, it.scaling_group], expected);
         }
     }
 

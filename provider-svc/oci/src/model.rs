@@ -23,6 +23,23 @@ pub(crate) struct Machine {
     pub freeform_tags: Option<BTreeMap<String, String>>,
     pub defined_tags: Option<DefinedTags>,
     pub preemptible_instance_config: Option<IgnoredAny>,
+    /// Deprecated for `source_details`, which lacks it after a launch from a boot volume.
+    pub image_id: Option<String>,
+    pub source_details: Option<Source>,
+    pub shape_config: Option<ShapeConfig>,
+    pub system_tags: Option<DefinedTags>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Source {
+    pub image_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ShapeConfig {
+    pub processor_description: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -45,6 +62,8 @@ pub(crate) struct Vnic {
     pub private_ip: Option<String>,
     pub public_ip: Option<String>,
     pub ipv6_addresses: Option<Vec<String>>,
+    pub subnet_id: Option<String>,
+    pub nsg_ids: Option<Vec<String>>,
     pub hostname_label: Option<String>,
     pub skip_source_dest_check: Option<bool>,
     /// A table of its own, which it uses in place of its subnet's.

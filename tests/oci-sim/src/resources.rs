@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::{CLUSTER_TAG, COMPARTMENT, SUBNET};
 
 const CREATED: &str = "2026-01-05T21:31:40.123Z";
+const IMAGE: &str = "ocid1.image.oc1.phx.linux";
 
 #[derive(Clone, Debug)]
 pub struct Instance {
@@ -92,6 +93,10 @@ impl Instance {
             "displayName": self.display_name,
             "region": "phx",
             "shape": "VM.Standard.E4.Flex",
+            "shapeConfig": {"ocpus": 1.0, "processorDescription": "2.55 GHz AMD EPYC™ 7J13 (Milan)"},
+            "imageId": IMAGE,
+            "sourceDetails": {"sourceType": "image", "imageId": IMAGE},
+            "systemTags": {},
             "lifecycleState": self.state,
             "timeCreated": CREATED,
             "freeformTags": self.tags,
@@ -134,6 +139,7 @@ impl Vnic {
             "id": self.id,
             "compartmentId": COMPARTMENT,
             "subnetId": self.subnet,
+            "nsgIds": ["ocid1.networksecuritygroup.oc1.phx.nodes"],
             "isPrimary": is_primary,
             "lifecycleState": "AVAILABLE",
             "hostnameLabel": self.host_label,

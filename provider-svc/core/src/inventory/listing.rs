@@ -1,6 +1,6 @@
 //! Refreshes the inventory by paged listing, and serves those who wait for one.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, net::IpAddr, time::Duration};
 
 use crate::error::Error;
 use bulkhead_proto::MAX_BATCH;
@@ -10,7 +10,11 @@ use tokio::{
 };
 use tracing::{Instrument, info_span};
 
-use super::{Inventory, Packed, ReadOptions, contained, read::too_slow, reap, sleep_supervising};
+use super::{
+    Holder, Inventory, Packed, ReadOptions, contained,
+    read::{self, too_slow},
+    reap, sleep_supervising,
+};
 use crate::{
     caller::{Caller, Priority},
     cloud::{CloudError, ErrorKind},
@@ -34,26 +38,56 @@ impl Inventory {
         size: usize,
         options: ReadOptions,
     ) -> Result<MemberPage, Error> {
-        let (not_before, fallback) = {
-            let mut state = self.0.state.lock();
-            let fallback = options.allow_stale && state.schedule.listed_at().is_some();
-            (state.not_before(options), fallback)
-        };
-        let wait = if fallback { self.patience() } else { MAX_WAIT };
-        let outcome = timeout(wait, self.listed_since(not_before)).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(too_slow(wait)));
+        let (listed_at, stale) = self.listing_for(options, MAX_WAIT).await?;
         let state = self.0.state.lock();
-        let listed_at = match (outcome, state.schedule.listed_at()) {
-            (Err(_), Some(listed_at)) if fallback => listed_at,
-            (outcome, _) => outcome?,
-        };
         let mut members = state.store.members(listed_at, after).cloned();
         Ok(MemberPage {
             instances: members.by_ref().take(size).collect(),
             more: members.next().is_some(),
             listed_at,
-            stale: listed_at < not_before,
+            stale,
         })
+    }
+
+    /// For each address, the members that have it. No address is ever looked up in the cloud.
+    pub async fn holders(
+        &self,
+        addresses: &[IpAddr],
+        options: ReadOptions,
+    ) -> Result<Vec<Vec<Holder>>, Error> {
+        if addresses.is_empty() {
+            return Ok(Vec::new());
+        }
+        // No longer than any other read, with which it may share a call.
+        let (listed_at, stale) = self.listing_for(options, read::MAX_WAIT).await?;
+        let store = &mut self.0.state.lock().store;
+        let holders = |address: &IpAddr| store.holders(*address, listed_at, stale);
+        Ok(addresses.iter().map(holders).collect())
+    }
+
+    /// When the listing that answers a call began, and whether that is older than was asked for.
+    async fn listing_for(
+        &self,
+        options: ReadOptions,
+        longest_wait: Duration,
+    ) -> Result<(Instant, bool), Error> {
+        let (not_before, fallback) = {
+            let mut state = self.0.state.lock();
+            let fallback = options.allow_stale && state.schedule.listed_at().is_some();
+            (state.not_before(options), fallback)
+        };
+        let wait = if fallback {
+            self.patience()
+        } else {
+            longest_wait
+        };
+        let outcome = timeout(wait, self.listed_since(not_before)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(too_slow(wait)));
+        let listed_at = match (outcome, self.0.state.lock().schedule.listed_at()) {
+            (Err(_), Some(listed_at)) if fallback => listed_at,
+            (outcome, _) => outcome?,
+        };
+        Ok((listed_at, listed_at < not_before))
     }
 
     /// Waits for a complete listing that began at `not_before` or later, and says when it began.

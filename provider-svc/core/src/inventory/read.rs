@@ -20,7 +20,7 @@ use super::{
 use crate::{caller::Caller, cloud::Field};
 
 /// How long a read waits for the cloud: longer than a request, or the gap between two probes.
-const MAX_WAIT: Duration = Duration::from_secs(20);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(20);
 /// How long a caller who would take a stale answer waits for a better one.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 

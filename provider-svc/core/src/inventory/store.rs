@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    net::IpAddr,
     ops::Bound,
     sync::Arc,
     time::Duration,
@@ -13,6 +14,7 @@ use tokio::{sync::broadcast, time::Instant};
 
 use super::{
     Answer,
+    addresses::{AddressIndex, Holder},
     late_labels::LateLabels,
     names::NameIndex,
     packed::Packed,
@@ -65,6 +67,8 @@ pub(super) struct Store {
     listed_at: Option<Instant>,
     /// Of the live instances.
     names: NameIndex,
+    /// Built when an address is first asked for: with one for each Pod, it can outgrow the entries.
+    addresses: Option<AddressIndex>,
     absences: HashMap<LookupKey, Instant>,
     /// The size of the largest instance that was ever held.
     pub largest: usize,
@@ -81,6 +85,7 @@ impl Store {
             non_members: 0,
             listed_at: None,
             names: NameIndex::default(),
+            addresses: None,
             absences: HashMap::new(),
             largest: 0,
             zones: BTreeSet::new(),
@@ -164,6 +169,26 @@ impl Store {
             .range::<str, _>((Bound::Excluded(after), Bound::Unbounded)))
         .filter(move |(_, entry)| entry.member && entry.read_at >= listed_at)
         .map(|(_, entry)| &entry.instance)
+    }
+
+    /// Those of [`members`](Self::members) that have the address.
+    pub fn holders(&mut self, address: IpAddr, listed_at: Instant, stale: bool) -> Vec<Holder> {
+        let index = self.addresses.get_or_insert_with(|| {
+            let mut index = AddressIndex::default();
+            for (id, entry) in &self.entries {
+                index.insert(&entry.instance.unpack(), id);
+            }
+            index
+        });
+        (index.holders(address).into_iter())
+            .filter_map(|id| self.entries.get(id))
+            .filter(|entry| entry.member && entry.read_at >= listed_at)
+            .map(|entry| Holder {
+                instance: entry.instance.clone(),
+                read_at: entry.read_at,
+                stale,
+            })
+            .collect()
     }
 
     /// Whether the listing of `listed_at`, or a later read, showed it as a member.
@@ -343,6 +368,9 @@ impl Store {
         if !instance.is_terminated() {
             self.names.insert(instance, &id);
         }
+        if let Some(addresses) = &mut self.addresses {
+            addresses.insert(instance, &id);
+        }
         change.instances.push(packed.clone());
         let entry = StoredInstance {
             instance: packed,
@@ -358,7 +386,11 @@ impl Store {
     fn take(&mut self, id: &str) -> Option<StoredInstance> {
         let (id, entry) = self.entries.remove_entry(id)?;
         self.non_members -= usize::from(!entry.member);
-        self.names.remove(&entry.instance.unpack(), &id);
+        let instance = entry.instance.unpack();
+        self.names.remove(&instance, &id);
+        if let Some(addresses) = &mut self.addresses {
+            addresses.remove(&instance, &id);
+        }
         Some(entry)
     }
 

@@ -1,6 +1,8 @@
 //! The inventory and budget together, against a fake cloud on a paused clock.
 
+mod addresses;
 mod fake_cloud;
+mod filters;
 mod invariants;
 mod listings;
 mod names;

@@ -2,36 +2,29 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bulkhead_proto::{
-    MAX_BATCH,
-    v1::{
-        BatchGetInstancesRequest, BatchGetInstancesResponse, GetInstanceRequest,
-        GetInstanceResponse, InstanceResult, ListInstancesRequest, ListInstancesResponse,
-        TagInstancesRequest, TagInstancesResponse, TerminateInstancesRequest,
-        TerminateInstancesResponse, WatchInstancesRequest, WatchInstancesResponse,
-        instance_result::Outcome, instance_service_server::InstanceService,
-    },
+use bulkhead_proto::v1::{
+    BatchGetInstancesRequest, BatchGetInstancesResponse, GetInstanceRequest, GetInstanceResponse,
+    InstanceFilter, InstanceQuery, InstanceResult, ListInstancesRequest, ListInstancesResponse,
+    TagInstancesRequest, TagInstancesResponse, TerminateInstancesRequest,
+    TerminateInstancesResponse, WatchInstancesRequest, WatchInstancesResponse,
+    instance_result::Outcome, instance_service_server::InstanceService,
 };
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, codegen::BoxStream};
 
-use super::{Peer, clock::WallClock, watch::Watches};
+use super::{Peer, clock::WallClock, pages, reads, watch::Watches};
 use crate::{
     Provider,
     error::Error,
-    inventory::{Answer, Packed, Query, ReadOptions},
-    limits::{check_batch, check_text},
+    inventory::{Answer, Filter, ReadOptions},
+    limits::check_batch,
     writes::Writes,
 };
 
-const DEFAULT_PAGE: usize = 500;
-/// Clients accept 4 MiB by default.
-const MAX_PAGE_BYTES: usize = 3 << 20;
 /// What a query that waits costs, or an answer beyond its encoded size.
 const QUERY_BYTES: usize = 4 << 10;
-const PAGE_TOKEN_PREFIX: &str = "after:";
 
 pub(super) struct Service {
     provider: Provider,
@@ -65,8 +58,12 @@ impl InstanceService for Service {
         let caller = Peer::of(&request)?.caller_with(request.get_ref().priority());
         let request = request.into_inner();
         let options = read_options(request.max_age, request.allow_stale)?;
-        let query = query(request.provider_id, request.node_name)?;
-        let answer = self.provider.inventory.get(query, options, &caller).await?;
+        let query = InstanceQuery {
+            provider_id: request.provider_id,
+            node_name: request.node_name,
+            ip_address: request.ip_address,
+        };
+        let answer = reads::answer_one(&self.provider.inventory, query, options, &caller).await?;
         Ok(Response::new(found(answer, self.clock)))
     }
 
@@ -82,25 +79,15 @@ impl InstanceService for Service {
         let each = QUERY_BYTES + self.provider.inventory.largest_instance();
         let _held = peer.client.memory.hold(request.queries.len() * each)?;
         let options = read_options(request.max_age, request.allow_stale)?;
-        let queries: Vec<_> = (request.queries.into_iter())
-            .map(|item| query(item.provider_id, item.node_name))
-            .collect();
-        let valid = queries.iter().flatten().cloned().collect();
-        let mut replies = (self
-            .provider
-            .inventory
-            .get_many(valid, options, &caller)
-            .await)
-            .into_iter();
-        let result = |query: Result<Query, Error>| {
-            let reply = query.map_or_else(|invalid| Some(Err(invalid)), |_| replies.next());
-            let outcome = reply.map(|reply| match reply {
+        let replies =
+            reads::answer_each(&self.provider.inventory, request.queries, options, &caller).await;
+        let result = |reply: Result<Answer, Error>| InstanceResult {
+            outcome: Some(match reply {
                 Ok(answer) => Outcome::Found(found(answer, self.clock)),
-                Err(status) => Outcome::Error(status.into()),
-            });
-            InstanceResult { outcome }
+                Err(error) => Outcome::Error(error.into()),
+            }),
         };
-        let results = queries.into_iter().map(result).collect();
+        let results = replies.into_iter().map(result).collect();
         Ok(Response::new(BatchGetInstancesResponse { results }))
     }
 
@@ -109,29 +96,23 @@ impl InstanceService for Service {
         request: Request<ListInstancesRequest>,
     ) -> Result<Response<ListInstancesResponse>, Status> {
         let request = request.into_inner();
-        let size = page_size(request.page_size)?;
+        let size = pages::size(request.page_size)?;
+        let filter = filter(request.filter)?;
         let mut options = read_options(request.max_age, request.allow_stale)?;
-        let after = page_start(&request.page_token)?;
+        let after = pages::start(&request.page_token)?;
         if !after.is_empty() {
             options.max_age = None;
         }
-        let page = self.provider.inventory.list(after, size, options).await?;
-        let mut bytes = 0;
-        let fitting = page.instances.iter().take_while(|instance| {
-            let first = bytes == 0;
-            bytes += instance.len();
-            first || bytes <= MAX_PAGE_BYTES
-        });
-        let instances: Vec<_> = fitting.map(Packed::unpack).collect();
-        let more = page.more || instances.len() < page.instances.len();
-        let next =
-            (instances.last().filter(|_| more)).map(|last| [PAGE_TOKEN_PREFIX, &last.id].concat());
+        let reach = pages::reach(size, &filter);
+        let page = self.provider.inventory.list(after, reach, options).await?;
+        let (instances, next_page_token) = pages::cut(&page, size, &filter);
         Ok(Response::new(ListInstancesResponse {
             instances,
-            next_page_token: next.unwrap_or_default(),
+            next_page_token,
             read_at: Some(self.clock.timestamp(page.listed_at)),
             age: page.listed_at.elapsed().try_into().ok(),
             stale: page.stale,
+            applied_filter: filter.applied(),
         }))
     }
 
@@ -140,9 +121,12 @@ impl InstanceService for Service {
         request: Request<WatchInstancesRequest>,
     ) -> Result<Response<BoxStream<WatchInstancesResponse>>, Status> {
         let peer = Peer::of(&request)?;
-        Ok(Response::new(
-            self.watches.open(&peer, &self.provider.inventory)?,
-        ))
+        let filter = filter(request.into_inner().filter)?;
+        Ok(Response::new(self.watches.open(
+            &peer,
+            &self.provider.inventory,
+            filter,
+        )?))
     }
 
     async fn terminate_instances(
@@ -172,14 +156,19 @@ impl InstanceService for Service {
     }
 }
 
-fn query(provider_id: String, node_name: String) -> Result<Query, Error> {
-    match (provider_id.is_empty(), node_name.is_empty()) {
-        (false, true) => Ok(Query::ProviderId(provider_id)),
-        (true, false) => Ok(Query::NodeName(node_name)),
-        _ => Err(Error::invalid_argument(
-            "set exactly one of provider_id and node_name",
-        )),
-    }
+fn filter(asked: Option<InstanceFilter>) -> Result<Filter, Error> {
+    let filter = Filter::new(asked)?;
+    check_scopes(filter.scopes())?;
+    Ok(filter)
+}
+
+/// A mistyped name would otherwise read as a scope with no instances.
+fn check_scopes(names: &[String]) -> Result<(), Error> {
+    names.first().map_or(Ok(()), |name| {
+        Err(Error::invalid_argument(format!(
+            "there is no scope {name:?}: this provider was given no --scope"
+        )))
+    })
 }
 
 fn read_options(
@@ -192,25 +181,6 @@ fn read_options(
         max_age,
         allow_stale,
     })
-}
-
-fn page_size(asked: i32) -> Result<usize, Status> {
-    match usize::try_from(asked) {
-        Ok(0) => Ok(DEFAULT_PAGE),
-        Ok(size) if size <= MAX_BATCH => Ok(size),
-        _ => Err(Status::invalid_argument(format!(
-            "page_size is {asked}; the limit is 0 to {MAX_BATCH}"
-        ))),
-    }
-}
-
-/// The ID that the page starts after.
-fn page_start(token: &str) -> Result<&str, Status> {
-    check_text("page_token", token)?;
-    (token
-        .strip_prefix(PAGE_TOKEN_PREFIX)
-        .or(token.is_empty().then_some("")))
-    .ok_or_else(|| Status::invalid_argument("page_token is not one that ListInstances gave"))
 }
 
 fn found(answer: Answer, clock: WallClock) -> GetInstanceResponse {

@@ -39,6 +39,9 @@ fn max_message_bytes(path: &str) -> usize {
         _ if path.starts_with("/bulkhead.v1.RouteService/") => 4 * MIB,
         // Holds 10,000 Nodes beside a full batch of Services.
         _ if path.starts_with("/bulkhead.v1.LoadBalancerService/") => 4 * MIB,
+        // Holds the largest filter. Its items are nested, and so are not counted.
+        "/bulkhead.v1.InstanceService/ListInstances"
+        | "/bulkhead.v1.InstanceService/WatchInstances" => 64 * KIB,
         // Holds a full batch of the longest strings.
         _ if path.starts_with("/bulkhead.v1.") => 2 * MIB,
         // Health and reflection are asked for one name.

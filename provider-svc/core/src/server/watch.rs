@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use bulkhead_proto::v1::WatchInstancesResponse;
+use bulkhead_proto::v1::{InstanceFilter, WatchInstancesResponse};
 use tokio::{
     sync::broadcast::{Receiver, error::RecvError},
     time::Instant,
@@ -18,7 +18,7 @@ use super::{
     status::refusal,
     usage::{Slot, Usage, unreserved},
 };
-use crate::inventory::{Inventory, InventoryChange, Packed};
+use crate::inventory::{Filter, Inventory, InventoryChange, Packed, Selection};
 
 const MAX_WATCHES: usize = 2048;
 const MAX_WATCHES_PER_CLIENT: usize = 256;
@@ -45,6 +45,7 @@ impl Watches {
         &self,
         peer: &Peer,
         inventory: &Inventory,
+        filter: Filter,
     ) -> Result<BoxStream<WatchInstancesResponse>, Status> {
         let client = peer.client.clone();
         let take = |usage: &Usage, limit: usize, whom: &str| {
@@ -62,14 +63,18 @@ impl Watches {
             removed_ids: VecDeque::new(),
             listed_at: watch.listed_at,
             in_snapshot: true,
+            unacknowledged: filter.applied(),
+            selection: Selection::new(filter),
             changes: watch.changes,
             stop: self.stop.clone(),
             _permits: [own, shared],
             clock: self.clock,
             client,
-            held: Default::default(),
+            queue_memory: HighWater::default(),
+            selection_memory: HighWater::default(),
         };
         watcher.count_memory()?;
+        (watcher.selection_memory).grow(&watcher.client, watcher.selection.bytes())?;
         Ok(Box::pin(futures::stream::try_unfold(
             watcher,
             Watcher::next,
@@ -83,17 +88,56 @@ struct Watcher {
     removed_ids: VecDeque<String>,
     listed_at: Option<Instant>,
     in_snapshot: bool,
+    /// The filter, until the first message has echoed it.
+    unacknowledged: Option<InstanceFilter>,
+    selection: Selection,
     changes: Receiver<Arc<InventoryChange>>,
     stop: CancellationToken,
     clock: WallClock,
     client: Arc<Client>,
     _permits: [Slot; 2],
-    /// The most that the queues and the encoder's buffer have needed, since the buffer never shrinks.
-    held: (usize, Vec<Held>),
+    /// With the encoder's buffer.
+    queue_memory: HighWater,
+    selection_memory: HighWater,
+}
+
+/// Counts the most that something has needed, since buffers and sets never shrink.
+#[derive(Default)]
+struct HighWater {
+    counted: usize,
+    held: Vec<Held>,
+}
+
+impl HighWater {
+    fn grow(&mut self, client: &Client, bytes: usize) -> Result<(), Status> {
+        let needed = bytes.next_multiple_of(4 << 10);
+        if needed > self.counted {
+            self.held.push(client.memory.hold(needed - self.counted)?);
+            self.counted = needed;
+        }
+        Ok(())
+    }
 }
 
 impl Watcher {
     async fn next(mut self) -> Result<Option<(WatchInstancesResponse, Self)>, Status> {
+        loop {
+            self.refill().await?;
+            let mut message = self.take_message();
+            self.selection.narrow(&mut message);
+            self.selection_memory
+                .grow(&self.client, self.selection.bytes())?;
+            if message != WatchInstancesResponse::default() {
+                message.applied_filter = self.unacknowledged.take();
+                return Ok(Some((message, self)));
+            }
+            // A snapshot in which nothing matches would otherwise hold the thread to its end.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Waits until there is something to send.
+    async fn refill(&mut self) -> Result<(), Status> {
         while self.is_drained() && self.listed_at.is_none() {
             let change = match self.stop.run_until_cancelled(self.changes.recv()).await {
                 Some(Ok(change)) => change,
@@ -111,7 +155,7 @@ impl Watcher {
             self.count_memory()?;
             self.listed_at = change.listed_at;
         }
-        Ok(Some((self.take_message(), self)))
+        Ok(())
     }
 
     fn count_memory(&mut self) -> Result<(), Status> {
@@ -120,13 +164,7 @@ impl Watcher {
             .sum();
         let encoded = ids + self.instances.iter().map(Packed::len).sum::<usize>();
         let queues = ids + self.instances.len() * size_of::<Packed>();
-        let needed = (queues + encoded.min(2 * MESSAGE_BYTES)).next_multiple_of(4 << 10);
-        let (counted, held) = &mut self.held;
-        if needed > *counted {
-            held.push(self.client.memory.hold(needed - *counted)?);
-            *counted = needed;
-        }
-        Ok(())
+        (self.queue_memory).grow(&self.client, queues + encoded.min(2 * MESSAGE_BYTES))
     }
 
     fn is_drained(&self) -> bool {

@@ -172,7 +172,7 @@ impl Stocked {
             .await?;
         let mut client = InstanceServiceClient::new(channel.clone());
         let mut watch = client
-            .watch_instances(WatchInstancesRequest {})
+            .watch_instances(WatchInstancesRequest::default())
             .await?
             .into_inner();
         while watch

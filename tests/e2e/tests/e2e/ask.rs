@@ -28,6 +28,13 @@ pub fn by_name(node_name: impl Into<String>) -> InstanceQuery {
     }
 }
 
+pub fn by_address(ip_address: impl Into<String>) -> InstanceQuery {
+    InstanceQuery {
+        ip_address: ip_address.into(),
+        ..InstanceQuery::default()
+    }
+}
+
 pub fn route(destination: &str, provider_id: &str) -> WantedRoute {
     WantedRoute {
         destination: destination.into(),

@@ -1,6 +1,7 @@
 //! End-to-end tests: both services as processes, against real servers and a simulated cloud.
 
 mod api_examples;
+mod api_filters;
 mod api_python;
 mod ask;
 mod authority;

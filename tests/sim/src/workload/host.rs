@@ -91,6 +91,7 @@ impl Host {
                 delegated_prefixes: Vec::from_iter(
                     (!machine.needs_route).then(|| machine.cidr.clone()),
                 ),
+                ..NetworkInterface::default()
             }],
             launched_at: Some(clock::system_time().into()),
             managed_by: Manager::None.into(),

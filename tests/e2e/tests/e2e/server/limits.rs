@@ -140,9 +140,15 @@ async fn each_limit_is_named_when_it_is_passed() -> Result<()> {
 
     let mut watches = Vec::new();
     for _ in 0..256 {
-        watches.push(client.watch_instances(WatchInstancesRequest {}).await?);
+        watches.push(
+            client
+                .watch_instances(WatchInstancesRequest::default())
+                .await?,
+        );
     }
-    let one_more = client.watch_instances(WatchInstancesRequest {}).await;
+    let one_more = client
+        .watch_instances(WatchInstancesRequest::default())
+        .await;
     assert_refused(&one_more.unwrap_err(), "256 watch streams");
     Ok(())
 }

@@ -174,7 +174,7 @@ async fn readers_leave_watches_for_writers_and_a_refusal_is_logged() -> Result<(
         let watch = async |_| {
             reader
                 .clone()
-                .watch_instances(WatchInstancesRequest {})
+                .watch_instances(WatchInstancesRequest::default())
                 .await
         };
         outcomes.extend(join_all((0..256).map(watch)).await);
@@ -184,7 +184,9 @@ async fn readers_leave_watches_for_writers_and_a_refusal_is_logged() -> Result<(
         assert_refused(refusal, "all readers is 1792 watch streams");
     }
     let mut writer = instances(provider.endpoint()).await?;
-    let mut watch = writer.watch_instances(WatchInstancesRequest {}).await?;
+    let mut watch = writer
+        .watch_instances(WatchInstancesRequest::default())
+        .await?;
     assert!(watch.get_mut().message().await?.is_some());
 
     let logged = provider.log_lines("refused a watch");

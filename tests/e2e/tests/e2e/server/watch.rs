@@ -14,7 +14,7 @@ type Watch = Streaming<WatchInstancesResponse>;
 async fn watch(provider: &Service) -> Result<(Watch, BTreeSet<String>)> {
     let mut client = instances(provider.endpoint()).await?;
     let mut watch = client
-        .watch_instances(WatchInstancesRequest {})
+        .watch_instances(WatchInstancesRequest::default())
         .await?
         .into_inner();
     let mut ids = BTreeSet::new();
