@@ -1,7 +1,8 @@
 // Package client calls a Bulkhead provider.
 //
 // Every call passes on W3C trace context, and waits out a refusal for load for as long as the
-// provider asks and the deadline allows.
+// provider asks and the deadline allows. A listing or watch whose filter the provider ignored fails
+// with codes.Unimplemented.
 package client
 
 import (
@@ -54,10 +55,15 @@ func New(options Options) (*Client, error) {
 	unary := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		ctx, cancel := context.WithTimeout(named(ctx), cmp.Or(options.Timeout, defaultTimeout))
 		defer cancel()
-		return untilAdmitted(ctx, func() error { return invoke(ctx, method, request, reply, conn, opts...) })
+		if err := untilAdmitted(ctx, func() error { return invoke(ctx, method, request, reply, conn, opts...) }); err != nil {
+			return err
+		}
+		return checkFilter(request, reply)
 	}
 	stream := func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		return open(named(ctx), desc, conn, method, opts...)
+		return openFilterChecked(named(ctx), func(ctx context.Context) (grpc.ClientStream, error) {
+			return open(ctx, desc, conn, method, opts...)
+		})
 	}
 	// gRPC's own back-off reaches two minutes, and a provider restarts in a second.
 	reconnect := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second}
@@ -93,6 +99,7 @@ func (c *Client) Close() error {
 }
 
 // Lookup gives one of three answers: the instance, an error that is ErrAbsent, or another error.
+// An IP address is never absent.
 func (c *Client) Lookup(ctx context.Context, request *bulkheadv1.GetInstanceRequest) (*bulkheadv1.Instance, error) {
 	response, err := c.GetInstance(ctx, request)
 	switch {
@@ -109,7 +116,7 @@ func (c *Client) Lookup(ctx context.Context, request *bulkheadv1.GetInstanceRequ
 // Watch calls handle with each message of WatchInstances, until ctx ends, the stream fails or
 // handle does. After codes.Aborted or codes.Unavailable, call it again for a new snapshot.
 func (c *Client) Watch(ctx context.Context, handle func(*bulkheadv1.WatchInstancesResponse) error) error {
-	return receiveAll(ctx, c.WatchInstances, &bulkheadv1.WatchInstancesRequest{}, handle)
+	return c.WatchMatching(ctx, nil, handle)
 }
 
 // Sync calls handle with each result of SyncRoutes, until all have come or handle fails.

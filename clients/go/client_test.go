@@ -37,11 +37,13 @@ func (s *scripted) GetInstance(context.Context, *bulkheadv1.GetInstanceRequest) 
 	return &bulkheadv1.GetInstanceResponse{Instance: &bulkheadv1.Instance{Id: "i-1"}}, s.next()
 }
 
-func (s *scripted) WatchInstances(_ *bulkheadv1.WatchInstancesRequest, stream grpc.ServerStreamingServer[bulkheadv1.WatchInstancesResponse]) error {
+// WatchInstances knows only a filter's zones.
+func (s *scripted) WatchInstances(request *bulkheadv1.WatchInstancesRequest, stream grpc.ServerStreamingServer[bulkheadv1.WatchInstancesResponse]) error {
 	if err := s.next(); err != nil {
 		return err
 	}
-	return errors.Join(stream.Send(&bulkheadv1.WatchInstancesResponse{}), stream.Send(&bulkheadv1.WatchInstancesResponse{}))
+	first := &bulkheadv1.WatchInstancesResponse{AppliedFilter: &bulkheadv1.InstanceFilter{Zones: request.GetFilter().GetZones()}}
+	return errors.Join(stream.Send(first), stream.Send(&bulkheadv1.WatchInstancesResponse{}))
 }
 
 func serve(t *testing.T, failures ...error) (*Client, *scripted) {

@@ -7,7 +7,7 @@ use bulkhead_service_kit::flags::duration;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 use crate::{
-    commands::{Freshness, doctor, explain, get, migrate, terminate},
+    commands::{doctor, explain, filter::Filter, get, list, migrate, terminate},
     output::Format,
 };
 
@@ -53,12 +53,12 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Find instances by ID, providerID or Node name
+    /// Find instances by ID, providerID, Node name or IP address
     Get(get::Args),
     /// List the cluster's instances
-    List(Freshness),
+    List(list::Args),
     /// Print the instances, then each change, until interrupted
-    Watch,
+    Watch(Filter),
     /// List the cluster's route tables
     Routes,
     /// Show the budgets, the inventory's age and the busiest clients

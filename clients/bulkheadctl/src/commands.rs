@@ -2,6 +2,7 @@
 
 pub mod doctor;
 pub mod explain;
+pub mod filter;
 pub mod get;
 pub mod list;
 pub mod migrate;
@@ -33,6 +34,14 @@ impl Freshness {
     fn max_age<T: TryFrom<Duration>>(&self) -> Option<T> {
         self.max_age?.try_into().ok()
     }
+}
+
+/// Which columns a table of instances has.
+#[derive(Debug, clap::Args)]
+pub struct Columns {
+    /// Also show the architecture, image, subnet, security groups and scaling group
+    #[arg(long)]
+    wide: bool,
 }
 
 fn naming(identity: &GetIdentityResponse) -> anyhow::Result<NamingRules> {

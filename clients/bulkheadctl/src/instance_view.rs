@@ -14,8 +14,35 @@ pub const COLUMNS: [(&str, &str); 6] = [
     ("NAME", "/names/0"),
 ];
 
+const WIDE_COLUMNS: [(&str, &str); 5] = [
+    ("ARCH", "/architecture"),
+    ("IMAGE", "/imageId"),
+    ("SUBNET", "/subnetId"),
+    ("SECURITY-GROUPS", "/securityGroupIds"),
+    ("SCALING-GROUP", "/scalingGroup"),
+];
+
 pub fn rows<'a>(instances: impl IntoIterator<Item = &'a Value>) -> String {
-    table(&COLUMNS, instances)
+    rows_with(instances, false)
+}
+
+pub fn rows_with<'a>(instances: impl IntoIterator<Item = &'a Value>, wide: bool) -> String {
+    let instances = Vec::from_iter(instances);
+    let mut columns = COLUMNS.to_vec();
+    if instances.iter().any(|instance| has_scope(instance)) {
+        columns.push(("SCOPE", "/scope"));
+    }
+    if wide {
+        columns.extend(WIDE_COLUMNS);
+    }
+    table(&columns, instances)
+}
+
+/// Whether its provider has several scopes.
+pub fn has_scope(instance: &Value) -> bool {
+    instance["scope"]
+        .as_str()
+        .is_some_and(|name| !name.is_empty())
 }
 
 pub fn json(instance: &Instance) -> Value {
@@ -30,6 +57,7 @@ pub fn json(instance: &Instance) -> Value {
             "id": interface.id,
             "forwarding": interface.forwarding,
             "delegatedPrefixes": interface.delegated_prefixes,
+            "ipAddresses": interface.ip_addresses,
         })
     });
     json!({
@@ -41,6 +69,12 @@ pub fn json(instance: &Instance) -> Value {
         "zone": instance.zone,
         "region": instance.region,
         "networkId": instance.network_id,
+        "scope": instance.scope,
+        "subnetId": instance.subnet_id,
+        "securityGroupIds": instance.security_group_ids,
+        "imageId": instance.image_id,
+        "architecture": instance.architecture,
+        "scalingGroup": instance.scaling_group,
         "launchedAt": instance.launched_at.map(|at| at.to_string()),
         "names": instance.names,
         "shortNames": instance.short_names,

@@ -48,7 +48,7 @@ async fn dispatch(cli: Cli) -> Result<Exit, Failure> {
     match cli.command {
         Command::Get(args) => commands::get::run(&provider, output, args).await,
         Command::List(args) => commands::list::run(&provider, output, args).await,
-        Command::Watch => commands::watch::run(&provider, output).await,
+        Command::Watch(filter) => commands::watch::run(&provider, output, filter).await,
         Command::Routes => commands::routes::run(&provider, output).await,
         Command::Status => commands::status::run(&provider, output).await,
         Command::Terminate(args) => {

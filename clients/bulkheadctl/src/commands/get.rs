@@ -1,5 +1,7 @@
 //! `get`: found, absent or unknown, for each target.
 
+use std::net::IpAddr;
+
 use bulkhead_client::{Client, Lookup};
 use bulkhead_proto::{
     NamingRules, NotOurs,
@@ -7,7 +9,7 @@ use bulkhead_proto::{
 };
 use serde_json::{Value, json};
 
-use super::{Freshness, naming};
+use super::{Columns, Freshness, naming};
 use crate::{
     failure::{Exit, Failure},
     instance_view,
@@ -16,24 +18,44 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// An instance ID, a providerID or a Node's name
-    #[arg(required = true, value_name = "TARGET")]
+    /// An instance ID, a providerID, a Node's name or an IP address
+    #[arg(required_unless_present = "ip", value_name = "TARGET")]
     targets: Vec<String>,
+
+    /// An IP address that is not to be taken for a Node's name, as IPv4 is on OCI; repeatable
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    ip: Vec<String>,
+
+    #[command(flatten)]
+    columns: Columns,
 
     #[command(flatten)]
     freshness: Freshness,
 }
 
 pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, Failure> {
-    let naming = naming(&provider.get_identity().await?)?;
+    let identity = provider.get_identity().await?;
+    let naming = naming(&identity)?;
+    // Where people choose the names, an IPv4 address may be one.
+    let cloud_gives_names = (identity.naming).is_some_and(|it| !it.node_name_patterns.is_empty());
+    let is_address = |target: &str| {
+        let address = target.trim().trim_matches(['[', ']']).parse::<IpAddr>();
+        address.is_ok_and(|address| address.is_ipv6() || cloud_gives_names)
+    };
+    let targets = args.targets.iter().map(|target| match is_address(target) {
+        true => by_address(target),
+        false => query(&naming, target),
+    });
     let request = BatchGetInstancesRequest {
-        queries: args.targets.iter().map(|t| query(&naming, t)).collect(),
+        queries: targets
+            .chain(args.ip.iter().map(|it| by_address(it)))
+            .collect(),
         max_age: args.freshness.max_age(),
         allow_stale: args.freshness.allow_stale,
         ..Default::default()
     };
     let lookups = provider.batch_get_instances(request).await;
-    let answers = args.targets.iter().zip(lookups);
+    let answers = args.targets.iter().chain(&args.ip).zip(lookups);
     let (results, exits): (Vec<Value>, Vec<Exit>) = answers
         .map(|(target, lookup)| report(&naming, target, lookup))
         .unzip();
@@ -42,9 +64,16 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
         if found.is_empty() {
             return String::new();
         }
-        instance_view::rows(found)
+        instance_view::rows_with(found, args.columns.wide)
     })?;
     Ok(Exit::worst(exits))
+}
+
+fn by_address(address: &str) -> InstanceQuery {
+    InstanceQuery {
+        ip_address: address.into(),
+        ..InstanceQuery::default()
+    }
 }
 
 fn query(naming: &NamingRules, target: &str) -> InstanceQuery {

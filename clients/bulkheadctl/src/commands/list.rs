@@ -4,17 +4,30 @@ use bulkhead_client::Client;
 use bulkhead_proto::v1::ListInstancesRequest;
 use serde_json::{Value, json};
 
-use super::Freshness;
+use super::{Columns, Freshness, filter::Filter};
 use crate::{
     failure::{Exit, Failure},
     instance_view,
     output::{Output, items, note, seconds},
 };
 
-pub async fn run(provider: &Client, output: Output, freshness: Freshness) -> Result<Exit, Failure> {
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    freshness: Freshness,
+
+    #[command(flatten)]
+    columns: Columns,
+
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, Failure> {
     let request = ListInstancesRequest {
-        max_age: freshness.max_age(),
-        allow_stale: freshness.allow_stale,
+        max_age: args.freshness.max_age(),
+        allow_stale: args.freshness.allow_stale,
+        filter: args.filter.message(),
         ..Default::default()
     };
     let listing = provider.list_all_instances(request).await?;
@@ -29,6 +42,8 @@ pub async fn run(provider: &Client, output: Output, freshness: Freshness) -> Res
         "ageSeconds": age,
         "stale": listing.stale,
     });
-    output.show(&json, |json| instance_view::rows(items(json, "instances")))?;
+    output.show(&json, |json| {
+        instance_view::rows_with(items(json, "instances"), args.columns.wide)
+    })?;
     Ok(Exit::Success)
 }

@@ -6,10 +6,11 @@ use std::{
 };
 
 use bulkhead_client::{Client, Error, Events};
-use bulkhead_proto::v1::{Instance, WatchInstancesResponse};
+use bulkhead_proto::v1::{Instance, WatchInstancesRequest, WatchInstancesResponse};
 use serde_json::{Value, json};
 use tonic::Code;
 
+use super::filter::Filter;
 use crate::{
     failure::{Exit, Failure},
     instance_view,
@@ -19,8 +20,11 @@ use crate::{
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 /// A provider that is down at the start is an error. One that goes down later is waited for.
-pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
-    let mut stream = provider.watch_instances().await?;
+pub async fn run(provider: &Client, output: Output, filter: Filter) -> Result<Exit, Failure> {
+    let request = WatchInstancesRequest {
+        filter: filter.message(),
+    };
+    let mut stream = provider.watch_instances_with(request.clone()).await?;
     let mut shown = Shown::default();
     loop {
         match stream.next().await {
@@ -29,13 +33,15 @@ pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
                     output.event(&event, line)?;
                 }
             }
+            // The provider ignored the filter, and would again.
+            Err(error) if error.code() == Code::Unimplemented => return Err(error.into()),
             ended => {
                 let error = ended.err();
                 let why = error
                     .as_ref()
                     .map_or("the watch ended".into(), Error::to_string);
                 note(format!("warning: {why}; reconnecting"));
-                stream = reconnect(provider, error).await?;
+                stream = reconnect(provider, &request, error).await?;
                 shown.expect_snapshot();
             }
         }
@@ -44,12 +50,13 @@ pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
 
 async fn reconnect(
     provider: &Client,
+    request: &WatchInstancesRequest,
     mut last_error: Option<Error>,
 ) -> Result<Events<WatchInstancesResponse>, Error> {
     loop {
         let asked = last_error.as_ref().and_then(Error::retry_after);
         tokio::time::sleep(asked.unwrap_or_default().max(RECONNECT_PAUSE)).await;
-        match provider.watch_instances().await {
+        match provider.watch_instances_with(request.clone()).await {
             Err(error) if may_pass(&error) => last_error = Some(error),
             outcome => return outcome,
         }
@@ -111,7 +118,11 @@ fn line(event: &Value) -> String {
     };
     let [id, state, size, zone, address, name] =
         instance_view::COLUMNS.map(|(_, pointer)| cell(instance, pointer));
-    format!("{kind:7}  {id:19}  {state:13}  {size:12}  {zone:11}  {address:15}  {name}")
+    let line = format!("{kind:7}  {id:19}  {state:13}  {size:12}  {zone:11}  {address:15}  {name}");
+    match instance_view::has_scope(instance) {
+        true => format!("{line}  {}", cell(instance, "/scope")),
+        false => line,
+    }
 }
 
 #[cfg(test)]

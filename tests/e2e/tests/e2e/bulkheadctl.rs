@@ -3,6 +3,7 @@
 mod cloud_trouble;
 mod doctor;
 mod explain;
+mod filters;
 mod migrate;
 mod reads;
 mod terminate;
