@@ -5,6 +5,7 @@ mod churn;
 mod contestant;
 mod flood;
 mod floor;
+mod followers;
 mod hoarding;
 mod lap;
 mod plot;
@@ -93,6 +94,8 @@ enum Scenario {
     ScaleNodes,
     /// The provider alone, with 100,000 instances
     ScaleInventory,
+    /// 50 clients each follow one group of 10,000 instances, and so does one alone
+    Followers,
     /// Memory while 6,000 Nodes come and go, and the route tables cannot be read
     Churn,
     /// Eight clients ask for unknown IDs as fast as they can, while Nodes join
@@ -185,6 +188,7 @@ impl Scenario {
             }
             Self::ScaleNodes => scale::nodes(sized(1000)).await,
             Self::ScaleInventory => scale::inventory(sized(100_000), sized(20)).await,
+            Self::Followers => followers::run(sized(10_000), sized(30)).await,
             Self::Churn => churn::run(sized(500)).await,
             Self::Flood => flood::run(sized(30)).await,
             Self::SharedAccount => shared_account::run(sized(30)).await,
