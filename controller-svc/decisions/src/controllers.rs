@@ -6,4 +6,5 @@ pub mod node_ipam;
 pub mod node_labels;
 pub mod node_termination;
 pub mod route;
+pub mod service;
 pub mod tagging;

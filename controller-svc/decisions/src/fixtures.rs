@@ -1,4 +1,4 @@
-//! Nodes and a cloud for tests.
+//! Nodes, Services and a cloud for tests.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     facts::Facts,
-    model::{Answer, Class, Cloud, Networks, Node, Taint, UNINITIALIZED_TAINT},
+    model::{Answer, Class, Cloud, Networks, Node, Service, Taint, UNINITIALIZED_TAINT},
 };
 
 impl Node {
@@ -34,6 +34,19 @@ impl Node {
             self.class = Class::Joining;
         }
         self
+    }
+}
+
+impl Service {
+    /// Of type LoadBalancer, and not yet seen by any controller.
+    pub fn named(name: &str) -> Self {
+        Self {
+            namespace: "default".into(),
+            name: name.into(),
+            uid: format!("uid-of-{name}").into(),
+            is_load_balancer: true,
+            ..Self::default()
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use http::Uri;
 pub use self::leader::LeaderFlags;
 use self::{selection::Selection, upstream::UpstreamFlags};
 use crate::{
-    controllers::{node_labels, node_termination, route, tagging},
+    controllers::{node_labels, node_termination, route, service, tagging},
     model::NodeSelector,
     values::{period, rate},
 };
@@ -115,6 +115,9 @@ pub struct Flags {
 
     #[command(flatten)]
     pub node_termination: node_termination::NodeTerminationFlags,
+
+    #[command(flatten)]
+    pub service: service::LoadBalancers,
 
     #[command(flatten)]
     pub tagging: tagging::TaggingFlags,

@@ -8,7 +8,7 @@ use crate::{
     controllers::{
         cloud_node::CloudNode, cloud_node_lifecycle::Lifecycle, node_ipam::NodeIpam,
         node_labels::NodeLabels, node_termination::NodeTermination, route::Routes,
-        tagging::Tagging,
+        service::LoadBalancers, tagging::Tagging,
     },
     facts::Policy,
     flags::Flags,
@@ -22,6 +22,7 @@ pub struct Lineup {
     pub node_labels: Arc<NodeLabels>,
     pub node_termination: Arc<NodeTermination>,
     pub tagging: Arc<Tagging>,
+    pub service: Arc<LoadBalancers>,
 }
 
 impl Lineup {
@@ -35,10 +36,11 @@ impl Lineup {
             node_labels: Arc::new(flags.node_labels.clone()),
             node_termination: Arc::new(NodeTermination { grace }),
             tagging: Arc::new(Tagging::new(&flags.tagging)),
+            service: Arc::new(flags.service.clone()),
         }
     }
 
-    pub fn all(&self) -> [Arc<dyn Policy>; 7] {
+    pub fn all(&self) -> [Arc<dyn Policy>; 8] {
         [
             self.cloud_node.clone(),
             self.lifecycle.clone(),
@@ -47,6 +49,7 @@ impl Lineup {
             self.node_labels.clone(),
             self.node_termination.clone(),
             self.tagging.clone(),
+            self.service.clone(),
         ]
     }
 

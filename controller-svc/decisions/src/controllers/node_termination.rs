@@ -12,10 +12,8 @@ use self::claim::Exemption;
 use crate::{
     absence::{Evidence, Verdict, first_sight},
     facts::{Explanation, Facts, Observed, Policy},
-    model::{Class, Foreign, Node, TERMINATION_FINALIZER, verify_identity},
+    model::{AUTOSCALER_TAINT, Class, Foreign, Node, TERMINATION_FINALIZER, verify_identity},
 };
-
-const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "The node-termination controller")]

@@ -1,7 +1,7 @@
 //! `--controllers`, read as upstream reads it.
 
 /// Each controller's name, upstream's other name for it, and whether it is on by default.
-const CONTROLLERS: [(&str, Option<&str>, bool); 7] = [
+const CONTROLLERS: [(&str, Option<&str>, bool); 8] = [
     ("cloud-node", Some("cloud-node-controller"), true),
     (
         "cloud-node-lifecycle",
@@ -13,11 +13,12 @@ const CONTROLLERS: [(&str, Option<&str>, bool); 7] = [
     ("node-labels", None, false),
     ("node-termination", None, false),
     ("tagging", None, false),
+    ("service", Some("service-lb-controller"), false),
 ];
-const LOAD_BALANCERS: [&str; 2] = ["service", "service-lb-controller"];
 
-pub(super) const KEEPING_UPSTREAM: &str = "Bulkhead makes no load balancers. For those, keep the upstream controller \
-     running with --controllers=service, and give one of the two its own Lease with --leader-elect-resource-name";
+pub(super) const NO_LOAD_BALANCERS: &str = "making no load balancers, since * does not include the service controller: \
+     pass --controllers=*,service. Or keep the upstream controller running with --controllers=service, and give one \
+     of the two its own Lease with --leader-elect-resource-name";
 
 #[derive(clap::Args, Debug)]
 pub struct Selection {
@@ -42,22 +43,17 @@ impl Selection {
         }
     }
 
-    /// Whether upstream, given this list, would have made load balancers.
+    /// Whether upstream, given this list, would have made load balancers that are not made here.
     pub(super) fn implies_load_balancers(&self) -> bool {
         self.has_star()
             && !self
                 .mentions()
-                .any(|(name, _)| LOAD_BALANCERS.contains(&name))
+                .any(|(name, _)| named(name) == named("service"))
     }
 
     pub(super) fn check(&self) -> anyhow::Result<()> {
         for (name, on) in self.mentions() {
-            if LOAD_BALANCERS.contains(&name) {
-                anyhow::ensure!(
-                    !on,
-                    "--controllers cannot include {name}: {KEEPING_UPSTREAM}"
-                );
-            } else if (name, on) != ("*", true) && named(name).is_none() {
+            if (name, on) != ("*", true) && named(name).is_none() {
                 let known = CONTROLLERS.map(|(name, ..)| name).join(", ");
                 anyhow::bail!("--controllers names {name:?}, which is none of {known}");
             }
@@ -119,9 +115,23 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_name_and_load_balancers_are_refused_with_the_fix() {
-        let refusal = |arguments| Flags::of(arguments).unwrap_err().to_string();
-        assert!(refusal("--controllers=nodeipam").contains("cloud-node"));
-        assert!(refusal("--controllers=*,service").contains("--leader-elect-resource-name"));
+    fn an_unknown_name_is_refused_with_the_known_ones() {
+        let refusal = Flags::of("--controllers=nodeipam").unwrap_err();
+        assert!(refusal.to_string().contains("cloud-node"));
+    }
+
+    #[test]
+    fn load_balancers_are_made_only_when_named() {
+        for (list, on) in [
+            ("*", false),
+            ("*,service", true),
+            ("service-lb-controller", true),
+        ] {
+            let controllers = Flags::of(&format!("--controllers={list}"))
+                .unwrap()
+                .controllers;
+            assert_eq!(controllers.includes("service"), on, "{list}");
+            assert_eq!(controllers.implies_load_balancers(), !on, "{list}");
+        }
     }
 }

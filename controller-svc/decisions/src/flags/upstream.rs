@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use tracing::{info, warn};
 
-use super::{Selection, selection::KEEPING_UPSTREAM};
+use super::{Selection, selection::NO_LOAD_BALANCERS};
 
 /// Upstream's, but the provider's business.
 const MOVED_TO_PROVIDER: &[&str] = &["cloud-config", "cloud-provider"];
@@ -41,7 +41,6 @@ const IGNORED_VALUES: &[&str] = &[
     "cert-dir",
     "cidr-allocator-type",
     "client-ca-file",
-    "cluster-name",
     "concurrent-node-status-updates",
     "concurrent-service-syncs",
     "controller-start-interval",
@@ -107,7 +106,7 @@ impl UpstreamFlags {
             info!(flags, "ignoring flags that have no meaning here");
         }
         if !self.0.is_empty() && controllers.implies_load_balancers() {
-            info!("{KEEPING_UPSTREAM}");
+            info!("{NO_LOAD_BALANCERS}");
         }
     }
 

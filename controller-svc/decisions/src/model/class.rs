@@ -7,7 +7,7 @@ use bulkhead_proto::NotOurs;
 pub(super) const SIMULATED_KEY: &str = "kwok.x-k8s.io/node";
 pub(super) const IGNORE_LABEL: &str = "bulkhead.internal/ignore";
 /// The provider refuses a longer one, and a few of them would fill a whole request.
-pub(super) const LONGEST_PROVIDER_ID: usize = 512;
+pub(crate) const LONGEST_PROVIDER_ID: usize = 512;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Class {

@@ -21,7 +21,7 @@ pub struct Versioned {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Part<T> {
+pub(super) enum Part<T> {
     Read(T),
     Unreadable(IgnoredAny),
 }
@@ -113,7 +113,7 @@ impl From<Object> for Versioned {
     }
 }
 
-fn read<T: Default>(part: Option<Part<T>>, unreadable: &mut bool) -> T {
+pub(super) fn read<T: Default>(part: Option<Part<T>>, unreadable: &mut bool) -> T {
     *unreadable |= matches!(part, Some(Part::Unreadable(_)));
     match part {
         Some(Part::Read(value)) => value,
@@ -121,7 +121,7 @@ fn read<T: Default>(part: Option<Part<T>>, unreadable: &mut bool) -> T {
     }
 }
 
-fn parse<T: Default + std::str::FromStr>(text: &str, unreadable: &mut bool) -> T {
+pub(super) fn parse<T: Default + std::str::FromStr>(text: &str, unreadable: &mut bool) -> T {
     let parsed = text.parse();
     *unreadable |= parsed.is_err();
     parsed.unwrap_or_default()

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Class, TextMap};
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+pub const NO_LOAD_BALANCERS_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Deleting a Node that has it asks for the end of its machine.
 pub const TERMINATION_FINALIZER: &str = "bulkhead.internal/termination";
 

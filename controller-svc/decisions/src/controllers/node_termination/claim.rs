@@ -3,12 +3,11 @@
 use bulkhead_proto::v1::{Instance, Manager};
 use k8s_openapi::jiff::Timestamp;
 
-use crate::model::{IdentityError, Node, TERMINATION_FINALIZER, Taint};
+use crate::model::{IdentityError, NO_LOAD_BALANCERS_LABEL, Node, TERMINATION_FINALIZER, Taint};
 
 pub const OPT_IN_TAG: &str = "bulkhead.internal/terminate-on-delete";
 pub const DRAIN_TAINT: &str = "bulkhead.internal/terminating";
 
-const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const OUR_EXCLUSION: &str = "bulkhead";
 const CONTROL_PLANE_ROLES: [&str; 4] = [
     "node-role.kubernetes.io/control-plane",
@@ -98,8 +97,8 @@ pub fn released(node: &Node, machine_is_gone: bool) -> Node {
         .retain(|name| name != TERMINATION_FINALIZER);
     if !machine_is_gone {
         wanted.taints.retain(|taint| taint.key != DRAIN_TAINT);
-        if node.labels.get(NO_LOAD_BALANCERS) == Some(OUR_EXCLUSION) {
-            wanted.labels.remove(NO_LOAD_BALANCERS);
+        if node.labels.get(NO_LOAD_BALANCERS_LABEL) == Some(OUR_EXCLUSION) {
+            wanted.labels.remove(NO_LOAD_BALANCERS_LABEL);
         }
     }
     wanted
@@ -116,8 +115,8 @@ pub fn cordoned(node: &Node, now: Timestamp) -> Node {
         time_added: Some(began.to_string()),
         ..Taint::no_schedule(DRAIN_TAINT)
     });
-    if !node.labels.contains_key(NO_LOAD_BALANCERS) {
-        wanted.labels.insert(NO_LOAD_BALANCERS, OUR_EXCLUSION);
+    if !node.labels.contains_key(NO_LOAD_BALANCERS_LABEL) {
+        wanted.labels.insert(NO_LOAD_BALANCERS_LABEL, OUR_EXCLUSION);
     }
     wanted
 }
@@ -229,7 +228,8 @@ mod tests {
         for exclusion in [None, Some("theirs")] {
             let mut node = Node::named("n");
             node.finalizers.push("other/finalizer".into());
-            node.labels = TextMap::from_iter(exclusion.map(|value| (NO_LOAD_BALANCERS, value)));
+            node.labels =
+                TextMap::from_iter(exclusion.map(|value| (NO_LOAD_BALANCERS_LABEL, value)));
             let mut draining = cordoned(&node, Timestamp::now());
             draining.finalizers.push(TERMINATION_FINALIZER.into());
             assert_eq!(released(&draining, false), node);

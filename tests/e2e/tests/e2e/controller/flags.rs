@@ -95,7 +95,7 @@ async fn a_bad_setting_ends_the_start_with_its_name_and_the_fix() -> Result<()> 
         ("--kubeconfig={dir}/garbled", "--kubeconfig"),
         ("--dry-run", "pass --kubeconfig"),
         ("--node-monitor-period=5", "--node-monitor-period"),
-        ("--controllers=*,service", "--controllers=service"),
+        ("--controllers=*,services", "service"),
         ("--vpc-id=vpc-1", "provider-svc"),
     ] {
         let launch = Launch::bare("controller-svc").file("garbled", "clusters: [");
