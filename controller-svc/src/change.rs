@@ -1,8 +1,8 @@
-//! What the view of the Nodes and the mirror of the instances announce, and controllers wake for.
+//! What the view of the cluster and the mirror of the instances announce, and controllers wake for.
 
 use std::sync::Arc;
 
-use bulkhead_decisions::model::Node;
+use bulkhead_decisions::model::{Node, Service};
 use bulkhead_proto::v1::Instance;
 use tokio::sync::mpsc::UnboundedSender;
 use tracing::Span;
@@ -30,6 +30,13 @@ pub(crate) enum Change {
         controller: &'static str,
         batch: Span,
     },
+    /// Only of one that has a load balancer, or may have.
+    Service {
+        old: Option<Arc<Service>>,
+        new: Option<Arc<Service>>,
+    },
+    /// The Services were listed anew, or their watch has begun or ceased to fail.
+    ServiceWatch,
     /// Anything may need work: the Nodes were listed anew, or else the provider is back.
     Resumed { listed: bool },
 }

@@ -6,6 +6,7 @@ mod instances;
 mod listing_check;
 mod mirror;
 mod monitor;
+mod planner;
 mod recheck;
 mod sync;
 mod trimmed;
@@ -14,6 +15,7 @@ pub(crate) use self::{
     absence::AbsenceTracker,
     instances::Instances,
     monitor::monitor,
+    planner::Planner,
     recheck::Reading,
     sync::{follow_inventory, keep_rechecking, refresh_every},
 };

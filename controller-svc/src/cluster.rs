@@ -1,6 +1,7 @@
-//! Kubernetes: the view of the Nodes, the Lease, and the one writer.
+//! Kubernetes: the view of the Nodes and the Services, the Lease, and the one writer.
 
 mod api;
+mod arriving;
 mod config;
 mod election;
 mod fence;
@@ -8,6 +9,8 @@ mod lease;
 mod node_watch;
 mod nodes;
 mod reader;
+mod service_watch;
+mod services;
 mod trimmed;
 mod writer;
 
@@ -20,8 +23,10 @@ pub(crate) use self::{
     node_watch::NodeWatch,
     nodes::Nodes,
     reader::{Reader, Unknown, Watch},
+    service_watch::ServiceWatch,
+    services::Services,
     writer::{
-        Authority, Details, Proposal, Record, Report, Warning, WriteError, WritePath, Writer,
+        Authority, Details, Look, Proposal, Record, Report, Warning, WriteError, WritePath, Writer,
     },
 };
 

@@ -6,6 +6,7 @@ mod node_ipam;
 mod node_labels;
 mod node_termination;
 mod route;
+mod service;
 mod tagging;
 
 use std::sync::Arc;
@@ -65,6 +66,10 @@ pub(crate) fn enabled(
     if is_on(&*lineup.tagging) {
         let make = tagging::build(lineup.tagging.clone(), flags);
         enabled.push(Enabled::new(lineup.tagging, make));
+    }
+    if is_on(&*lineup.service) {
+        let make = service::build(lineup.service.clone(), flags, registry);
+        enabled.push(Enabled::new(lineup.service, make));
     }
     Ok(enabled)
 }

@@ -1,4 +1,5 @@
-//! Watches Nodes and asks the provider about their machines. It knows Kubernetes, and no cloud.
+//! Watches Nodes and Services, and asks the provider about their machines and load balancers. It
+//! knows Kubernetes, and no cloud.
 //!
 //! Internal to Bulkhead: nothing here is a stable API. Each module imports only those below it.
 

@@ -1,9 +1,10 @@
-//! `--dry-run --once`: one look at every Node, and a report that shows how far it saw.
+//! `--dry-run --once`: one look at every Node and Service, and a report that shows how far it saw.
 
 mod coverage;
 mod permissions;
 mod problem;
 mod problems;
+mod services;
 mod summary;
 mod survey;
 mod table;

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bulkhead_decisions::model::{Cloud, Node};
+use bulkhead_proto::v1::Capability;
 use bulkhead_service_kit::shutdown::first_death;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
@@ -15,10 +16,10 @@ use tracing::{error, info};
 use super::{foreign, service::Service};
 use crate::{
     change::{Change, Subscriber},
-    cloud::{self, AbsenceTracker, Instances},
-    cluster::{Authority, Reader, WritePath},
+    cloud::{self, AbsenceTracker, Instances, Planner},
+    cluster::{Authority, Reader, ServiceWatch, Services, WritePath},
     connection::Connection,
-    context::{Running, View},
+    context::{Departures, Running, View},
     controllers::Enabled,
     pace::Pace,
 };
@@ -53,12 +54,19 @@ impl Term {
         nodes.subscribe(subscriber.clone());
         let _ = subscriber.send(Change::Resumed { listed: true });
         let (period, grace) = (flags.node_monitor_period, flags.missing_instance_grace);
+        let planner = Planner::new(provider.clone());
         let instances = Instances::new(provider, nodes.clone(), period, clock, subscriber.clone());
 
         let mut able = Vec::from_iter(&service.controllers);
         able.retain(|one| is_able(one, &cloud));
+        let mut needs = able.iter().filter_map(|one| one.policy.needs());
+        let services = (needs.any(|it| it == Capability::LoadBalancers))
+            .then(|| Services::new(cloud.clone(), subscriber.clone()));
         let view = Arc::new(View {
             nodes: nodes.clone(),
+            services: services.clone(),
+            departures: Departures::default(),
+            planner,
             reader: Reader::new(service.requests.clone()),
             absences: AbsenceTracker::new(instances.clone(), cloud.clone(), period, grace),
             instances: instances.clone(),
@@ -69,6 +77,7 @@ impl Term {
         let write_path = WritePath::new(
             service.requests.clone(),
             nodes.clone(),
+            services.clone(),
             authority.clone(),
             metrics.clone(),
             service.report.clone(),
@@ -102,6 +111,17 @@ impl Term {
             view.cloud.clone(),
             writer,
         ));
+        if let Some(services) = services {
+            let (api, nodes) = (service.requests.clone(), nodes.clone());
+            tasks.spawn(
+                ServiceWatch {
+                    api,
+                    nodes,
+                    services,
+                }
+                .run(),
+            );
+        }
         for controller in controllers.iter() {
             tasks.spawn(controller.clone().run());
         }
@@ -129,7 +149,7 @@ impl Term {
         self.write_path.finish(FINISH_WRITES_WITHIN).await;
     }
 
-    /// Ends once every Node has been looked at, and gives what the controllers saw.
+    /// Ends once every Node and Service has been looked at, and gives what the controllers saw.
     pub async fn settled(mut self) -> anyhow::Result<Arc<View>> {
         // A change may be on its way from one part to another, so once is not enough.
         let mut quiet_checks = 0;
@@ -140,6 +160,7 @@ impl Term {
             }
             let is_quiet = self.controllers.iter().all(|one| one.is_idle())
                 && self.view.nodes.current().is_some()
+                && (self.view.services.iter()).all(|it| it.is_current() || it.failure().is_some())
                 && self.view.instances.is_settled();
             quiet_checks = if is_quiet { quiet_checks + 1 } else { 0 };
             if quiet_checks == 3 {
@@ -202,7 +223,11 @@ async fn dispatch(
                 }
             }
             Change::Resumed { listed: true } => view.absences.forget_all(),
-            Change::Resumed { .. } | Change::Around(_) | Change::Answered { .. } => {}
+            Change::Resumed { .. }
+            | Change::Around(_)
+            | Change::Answered { .. }
+            | Change::Service { .. }
+            | Change::ServiceWatch => {}
         }
         tell(&change);
     }

@@ -9,11 +9,10 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 use bulkhead_decisions::model::Versioned;
 use bulkhead_service_kit::{admin::Check, backoff::Backoff};
 use futures::StreamExt;
-use k8s_openapi::{ClusterResourceScope, Metadata, Resource, api::core::v1 as core};
 use kube::{
     Api,
-    api::{ListParams, ObjectMeta},
-    runtime::watcher::{self, Event, watcher},
+    api::ListParams,
+    runtime::watcher::{Event, watcher},
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -21,6 +20,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     api::{ApiError, ApiServer, within},
+    arriving::{self, Arriving, PAGE_DEADLINE, SETTLED, SILENCE_LIMIT, api_error},
     nodes::{Listing, Nodes},
     trimmed::map_event,
 };
@@ -29,18 +29,9 @@ use crate::{
     metrics::Metrics,
 };
 
-/// A page is held whole, and twice, until it is trimmed.
-const PAGE_SIZE: u32 = 250;
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
-/// The server ends each watch after this, so a longer silence means a dead connection.
-const WATCH_SECONDS: u32 = 10;
-/// Just short of the watcher's own limit, at which it would resume and not tell.
-const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 const PROBE_PERIOD: Duration = Duration::from_secs(3);
 const PROBE_DEADLINE: Duration = Duration::from_secs(4);
 const VERSION_CHECK_PERIOD: Duration = Duration::from_secs(10);
-/// A watch that lasts this long has been granted, and the failures before it are over.
-const SETTLED: Duration = Duration::from_secs(1);
 const RETRIES: Backoff = Backoff {
     first: Duration::from_millis(200),
     longest: Duration::from_secs(2),
@@ -65,11 +56,6 @@ struct Run {
     /// The highest version that it has seen.
     newest: Mutex<u64>,
 }
-
-/// A Node as the watcher reads it, trimmed while it is parsed.
-#[derive(Clone, Debug, serde::Deserialize)]
-#[serde(from = "Versioned")]
-struct Arriving(ObjectMeta, Versioned);
 
 impl NodeWatch {
     pub async fn run(self) {
@@ -121,13 +107,10 @@ impl NodeWatch {
     }
 
     async fn follow(&self, run: &Run) -> Result<Infallible, ApiError> {
-        let config = watcher::Config::default()
-            .page_size(PAGE_SIZE)
-            .timeout(WATCH_SECONDS);
         let heard_at = run.heard_at.clone();
         let hear = move || *heard_at.lock() = Instant::now();
-        let api = Api::<Arriving>::all(self.api.for_a_watcher(hear));
-        let mut events = pin!(watcher(api, config));
+        let api = Api::<Arriving<Versioned>>::all(self.api.for_a_watcher(hear));
+        let mut events = pin!(watcher(api, arriving::config()));
         while let Some(event) = events.next().await {
             let note = |Arriving(_, seen)| self.note(run, seen);
             let event = map_event(event.map_err(api_error)?, note);
@@ -197,7 +180,7 @@ impl NodeWatch {
     async fn notice_restore(&self, run: &Run) -> Result<Infallible, ApiError> {
         loop {
             sleep(VERSION_CHECK_PERIOD).await;
-            let api = Api::<Arriving>::all(self.probes.client());
+            let api = Api::<Arriving<Versioned>>::all(self.probes.client());
             let (seen, first) = (*run.newest.lock(), ListParams::default().limit(1));
             let page = within(PAGE_DEADLINE, api.list_metadata(&first)).await.ok();
             match page.and_then(|page| page.metadata.resource_version?.parse::<u64>().ok()) {
@@ -212,46 +195,5 @@ impl NodeWatch {
                 version => *run.newest.lock() = seen.max(version.unwrap_or_default()),
             }
         }
-    }
-}
-
-fn api_error(error: watcher::Error) -> ApiError {
-    use watcher::Error::*;
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
-        WatchError(status) => kube::Error::Api(status).into(),
-        NoResourceVersion => ApiError::Unreachable(error.to_string()),
-    }
-}
-
-impl From<Versioned> for Arriving {
-    fn from(seen: Versioned) -> Self {
-        let resource_version = Some(seen.version.to_string());
-        let meta = ObjectMeta {
-            resource_version,
-            ..ObjectMeta::default()
-        };
-        Self(meta, seen)
-    }
-}
-
-impl Resource for Arriving {
-    const API_VERSION: &str = core::Node::API_VERSION;
-    const GROUP: &str = core::Node::GROUP;
-    const KIND: &str = core::Node::KIND;
-    const VERSION: &str = core::Node::VERSION;
-    const URL_PATH_SEGMENT: &str = core::Node::URL_PATH_SEGMENT;
-    type Scope = ClusterResourceScope;
-}
-
-impl Metadata for Arriving {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.0
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.0
     }
 }

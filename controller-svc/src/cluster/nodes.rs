@@ -108,6 +108,10 @@ impl Nodes {
         all
     }
 
+    pub fn count(&self) -> usize {
+        self.store.len()
+    }
+
     /// The names of the Nodes, of any class, whose providerID names this instance.
     pub fn claimants(&self, instance_id: &str) -> Vec<Arc<str>> {
         self.state.lock().claims.by_provider_id(instance_id)

@@ -6,12 +6,14 @@ mod cloud;
 mod dry_run;
 mod error;
 mod events;
+mod load_balancers;
 mod nodes;
 mod patch;
 mod pods;
 mod repeats;
 mod request;
 mod rules;
+mod services;
 mod slots;
 
 use std::{sync::Arc, time::Duration};
@@ -24,13 +26,14 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::{
     authority::Authority,
-    dry_run::{Details, Proposal, Record, Report, Warning},
+    dry_run::{Details, Look, Proposal, Record, Report, Warning},
     error::WriteError,
 };
 use self::{events::Recorder, repeats::Repeats, slots::Slots};
 use super::{
     api::ApiServer,
     nodes::{Listing, Nodes},
+    services::Services,
 };
 use crate::{metrics::Metrics, pace::Pace};
 
@@ -42,6 +45,7 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 pub(crate) struct WritePath {
     api: Arc<ApiServer>,
     nodes: Arc<Nodes>,
+    services: Option<Arc<Services>>,
     authority: Arc<Authority>,
     metrics: Arc<Metrics>,
     /// Set in a dry run.
@@ -62,6 +66,8 @@ pub(crate) struct Writer {
     pace: Arc<Pace>,
     /// What its job's decisions rest on. Without one it can make only Events.
     listing: Option<Listing>,
+    /// The same, for what is done for Services.
+    service_listing: Option<u64>,
     /// For the report of a dry run, where the change itself does not tell.
     reason: Option<Arc<str>>,
 }
@@ -70,6 +76,7 @@ impl WritePath {
     pub fn new(
         api: Arc<ApiServer>,
         nodes: Arc<Nodes>,
+        services: Option<Arc<Services>>,
         authority: Arc<Authority>,
         metrics: Arc<Metrics>,
         report: Option<Arc<Report>>,
@@ -82,6 +89,7 @@ impl WritePath {
         Arc::new(Self {
             api,
             nodes,
+            services,
             authority,
             metrics,
             report,
@@ -99,8 +107,13 @@ impl WritePath {
             controller,
             pace: Arc::new(pace),
             listing: None,
+            service_listing: None,
             reason: None,
         }
+    }
+
+    fn service_listing(&self) -> Option<u64> {
+        self.services.as_ref()?.current.get()
     }
 
     pub fn forget(&self, deleted: &Node) {
@@ -119,6 +132,7 @@ impl Writer {
     pub fn for_job(&self) -> Self {
         Self {
             listing: self.path.nodes.current(),
+            service_listing: self.path.service_listing(),
             ..self.clone()
         }
     }

@@ -111,6 +111,7 @@ impl<C: Controller> Driver<C> {
             otel.status_code = Empty,
             controller = cx.controller,
             node = turn.key.node(),
+            service = Empty,
             queued_ms = turn.waited.as_millis() as i64,
         );
         drop(cause);

@@ -63,7 +63,10 @@ impl<C: NodeController> Controller for PerNode<C> {
                 cx.wake_within(Job::Node(node.clone()), batch.clone())
             }
             Change::Resumed { .. } => cx.wake_every_node(),
-            Change::Answered { .. } | Change::Instance { .. } => {}
+            Change::Answered { .. }
+            | Change::Instance { .. }
+            | Change::Service { .. }
+            | Change::ServiceWatch => {}
         }
     }
 

@@ -77,7 +77,7 @@ impl Controller for Examiner {
                 }
             }
             Change::Around(name) => cx.wake_node(name),
-            Change::Answered { .. } => {}
+            Change::Answered { .. } | Change::Service { .. } | Change::ServiceWatch => {}
             Change::Resumed { .. } => {
                 for (uid, _) in self.verdicts.lock().drain() {
                     self.schedule.lock().record(&uid, Finding::Changed);

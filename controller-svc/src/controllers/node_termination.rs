@@ -1,8 +1,10 @@
 //! `node-termination`: deleting an opted-in Node drains it and terminates its instance.
 //!
 //! Every job starts from the top and finds its place from the Node, its Pods and the cloud:
-//! taint, evict, wait for volumes, terminate, wait for the cloud, release the finalizer.
+//! taint, leave the load balancers, evict, wait for volumes, terminate, wait for the cloud, release
+//! the finalizer.
 
+mod departure;
 mod drains;
 mod progress;
 mod slots;

@@ -133,7 +133,11 @@ impl Controller for Router {
             {
                 return cx.wake(Job::Pass);
             }
-            Change::Instance { .. } | Change::Around(_) | Change::Answered { .. } => false,
+            Change::Instance { .. }
+            | Change::Around(_)
+            | Change::Answered { .. }
+            | Change::Service { .. }
+            | Change::ServiceWatch => false,
             Change::Resumed { .. } => return cx.wake(Job::Pass),
         };
         if needs_a_pass && !self.policy.is_switched_off() {

@@ -83,7 +83,10 @@ impl Controller for Tagger {
             Change::Instance { old, new } => {
                 old.as_ref().map(|it| &it.tags) != new.as_ref().map(|it| &it.tags)
             }
-            Change::Around(_) | Change::Answered { .. } => false,
+            Change::Around(_)
+            | Change::Answered { .. }
+            | Change::Service { .. }
+            | Change::ServiceWatch => false,
             Change::Resumed { .. } => true,
         };
         if needs_a_pass {

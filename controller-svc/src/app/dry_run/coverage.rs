@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::{
     problem::Problem,
+    services::ServiceCoverage,
     survey::{Sight, State, Survey},
 };
 
@@ -19,6 +20,7 @@ pub(super) struct Coverage {
     pub classes: Classes,
     pub foreign: Vec<Group>,
     pub duties: Vec<Duty>,
+    pub services: Option<ServiceCoverage>,
 }
 
 #[derive(Default, Serialize)]
@@ -71,6 +73,7 @@ impl Coverage {
             classes,
             foreign,
             duties: duties.collect(),
+            services: survey.services.clone(),
         }
     }
 }

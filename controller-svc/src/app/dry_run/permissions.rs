@@ -22,6 +22,7 @@ pub(super) fn warnings(survey: &Survey) -> impl Iterator<Item = Warning> {
         reason,
         controller,
         node: None,
+        service: None,
         message,
     };
     let unasked = survey.permissions.as_ref().err().map(|cause| {
@@ -63,6 +64,7 @@ fn uses(survey: &Survey) -> impl Iterator<Item = (&'static str, &'static str)> {
         ("route", "--disable-source-dest-check", forwards),
         ("tagging", "tagging", true),
         ("node-termination", "node-termination", true),
+        ("service", "load balancers", true),
         ("cloud-node", "label", true),
     ];
     let on = (all.into_iter()).filter(|(duty, _, is_used)| *is_used && survey.is_on(duty));

@@ -25,6 +25,14 @@ impl Problem {
         }
     }
 
+    pub fn unanswered(message: String) -> Self {
+        let fix = "Try again. If it lasts, `bulkheadctl doctor` checks the provider's credentials and policy";
+        Self {
+            setting: None,
+            ..Self::new("unanswered", "", message, fix)
+        }
+    }
+
     pub fn blocking(self, duty: &'static str) -> Self {
         let blocks = Some(duty);
         Self { blocks, ..self }

@@ -21,6 +21,7 @@ pub(super) fn find(survey: &Survey) -> Vec<Problem> {
     let mut problems = Vec::from_iter(settings.iter().filter_map(|check| check(survey)));
     problems.extend(blocked_duties(survey));
     problems.extend(permissions::problems(survey));
+    problems.extend(survey.services.as_ref().and_then(|it| it.problem()));
     problems.extend(unanswered(survey));
     problems
 }
@@ -220,15 +221,7 @@ fn unanswered(survey: &Survey) -> Vec<Problem> {
     }
     let failures = first_failures.into_iter();
     messages.extend(failures.map(|(duty, cause)| format!("{duty} could not finish: {cause}")));
-    let fix =
-        "Try again. If it lasts, `bulkheadctl doctor` checks the provider's credentials and policy";
-    Vec::from_iter(messages.into_iter().map(|message| Problem {
-        code: "unanswered",
-        setting: None,
-        message,
-        fix: fix.to_owned(),
-        blocks: None,
-    }))
+    messages.into_iter().map(Problem::unanswered).collect()
 }
 
 /// The first few, and how many more there are.

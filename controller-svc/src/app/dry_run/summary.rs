@@ -68,6 +68,7 @@ fn untagged_instances(survey: &Survey) -> impl Iterator<Item = Warning> {
         reason: "InstanceNotTagged",
         controller: None,
         node: Some(node.name.clone()),
+        service: None,
         message: format!(
             "Instance {} lacks the cluster's tag, {tag}. Until it has it, it gets no --tags, gives \
              no labels from tags, and is never terminated",
@@ -84,6 +85,7 @@ fn abandoned_routes(survey: &Survey) -> Option<Warning> {
         reason: "RoutesOff",
         controller: Some("route"),
         node: None,
+        service: None,
         message: format!(
             "{routed} Node(s) say RouteCreated, but with these flags a new Node gets no route. To \
              keep making them, pass --cluster-cidr and --configure-cloud-routes, with route on"

@@ -14,6 +14,7 @@ use bulkhead_decisions::{
 };
 use bulkhead_proto::v1::{Instance, PermissionCheck};
 
+use super::services::ServiceCoverage;
 use crate::{app::service::Service, cluster::Record, context::View};
 
 pub(super) struct Survey {
@@ -26,6 +27,8 @@ pub(super) struct Survey {
     /// `routes` has a scope, and no CNI runs the cluster's network.
     pub makes_routes: bool,
     pub record: Record,
+    /// Set if `service` runs.
+    pub services: Option<ServiceCoverage>,
     /// Why the provider has not listed the cluster's instances.
     pub unlisted: Option<String>,
     /// Empty if no duty that is on writes to the cloud.
@@ -62,11 +65,13 @@ impl Survey {
                 *sight = Sight::Found(instance);
             }
         }
+        let services = view.services.as_ref();
+        survey.services = services.map(|it| ServiceCoverage::of(it, &survey.record));
         let provider = &service.peers.provider;
         if !view.instances.is_synced() {
             survey.unlisted = Some(why_unlisted(provider).await);
         }
-        let writers = ["route", "tagging", "node-termination"];
+        let writers = ["route", "tagging", "node-termination", "service"];
         if writers.iter().any(|duty| survey.is_on(duty)) {
             let checked = provider.check_permissions().await;
             survey.permissions = checked.map(|it| it.checks).map_err(|it| it.to_string());
@@ -115,6 +120,7 @@ impl Survey {
             networks,
             cloud,
             record,
+            services: None,
             unlisted: None,
             permissions: Ok(Vec::new()),
         }

@@ -17,6 +17,7 @@ pub(super) fn render(summary: &Summary) -> String {
         changes(summary),
         warnings(summary),
         nodes(summary.nodes, &summary.coverage),
+        services(&summary.coverage),
         duties(&summary.coverage),
         problems(summary),
         verdict(summary),
@@ -48,7 +49,11 @@ fn warnings(summary: &Summary) -> String {
         let reason = alike[0].reason;
         for warning in alike.iter().take(MOST_ALIKE) {
             let node = warning.node.as_deref().unwrap_or("-");
-            rows.push([reason, node, &warning.message].map(str::to_owned));
+            let message = match &warning.service {
+                Some(path) => format!("Service {path}: {}", warning.message),
+                None => warning.message.clone(),
+            };
+            rows.push([reason.to_owned(), node.to_owned(), message]);
         }
         rows.extend(left_out(alike.len()).map(|more| [reason.into(), "-".into(), more]));
     }
@@ -63,6 +68,27 @@ fn nodes(total: usize, coverage: &Coverage) -> String {
     )];
     let foreign = groups(&coverage.foreign);
     lines.extend(foreign.map(|text| format!("  foreign: {}", one_line(&text))));
+    lines.join("\n")
+}
+
+fn services(coverage: &Coverage) -> String {
+    let Some(services) = &coverage.services else {
+        return String::new();
+    };
+    let (total, checked, groups) = (
+        services.total,
+        services.checked,
+        &services.unchecked_because,
+    );
+    let mut lines = vec![format!(
+        "LoadBalancer Services: {total} ({checked} checked)"
+    )];
+    let shown = groups.iter().take(MOST_ALIKE).map(|group| {
+        let paths = some_of(group.services.iter().map(String::as_str));
+        format!("{} ({paths})", group.reason)
+    });
+    let unchecked = shown.chain(left_out(groups.len()));
+    lines.extend(unchecked.map(|text| format!("  unchecked: {}", one_line(&text))));
     lines.join("\n")
 }
 

@@ -1,8 +1,9 @@
 //! Tells the provider for how long this process is sure to lead, so that it sends nothing later.
 
 mod loan;
+mod replicas;
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, sync::atomic::AtomicU64, time::Duration};
 
 use bulkhead_client::{Client, Error};
 use bulkhead_proto::v1::{self, RenewAuthorityRequest};
@@ -24,6 +25,10 @@ pub(crate) struct Authority {
     calls: Mutex<BTreeMap<u64, Calls>>,
     /// The provider that may be using the standbys' budget, by epoch, and until when.
     borrower: Mutex<Option<(u64, Instant)>>,
+    /// The epoch in use, and when this term first used it.
+    connected: Mutex<Option<(u64, Instant)>>,
+    /// Of the latest sync or deletion of load balancers.
+    pub(super) sequence: AtomicU64,
 }
 
 #[derive(Default)]
@@ -50,6 +55,8 @@ impl Authority {
             provider,
             calls: Mutex::default(),
             borrower: Mutex::default(),
+            connected: Mutex::default(),
+            sequence: AtomicU64::new(0),
         }
     }
 

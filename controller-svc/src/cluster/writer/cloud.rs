@@ -120,7 +120,7 @@ impl Writer {
         }
     }
 
-    async fn call<T, F>(
+    pub(super) async fn call<T, F>(
         &self,
         act: Act<'_>,
         call: impl FnOnce(Client, Option<Authority>, bool) -> F,

@@ -2,6 +2,7 @@
 
 mod cloud;
 mod reasons;
+mod services;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tracing::info;
 
+pub(crate) use self::services::Look;
 use super::Writer;
 
 /// A dry run that is left on for months must not grow without end.
@@ -23,7 +25,7 @@ const MOST_REMEMBERED: usize = 200_000;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Proposal {
     pub impact: Impact,
-    /// A Node's name, a CIDR or a providerID. [`Details`] tells them apart.
+    /// A Node's name, a Service's path, a CIDR or a providerID. [`Details`] tells them apart.
     pub target: String,
     pub controller: &'static str,
     pub change: String,
@@ -31,7 +33,7 @@ pub(crate) struct Proposal {
 
 #[derive(Clone, Serialize)]
 pub(crate) struct Details {
-    /// Of what would be written: `node`, `pod`, `instance` or `route`.
+    /// Of what would be written: `node`, `pod`, `instance`, `route`, `service` or `load_balancer`.
     pub kind: &'static str,
     pub name: String,
     /// The Node for whose sake.
@@ -50,6 +52,7 @@ pub(crate) struct Warning {
     pub reason: &'static str,
     pub controller: Option<&'static str>,
     pub node: Option<Arc<str>>,
+    pub service: Option<String>,
     pub message: String,
 }
 
@@ -71,6 +74,8 @@ pub(crate) struct Record {
     pub unanswered_routes: BTreeMap<Work, String>,
     /// Why the latest sync could make no route at all.
     pub no_routes: Option<String>,
+    /// By UID.
+    pub services: BTreeMap<Arc<str>, Look>,
 }
 
 pub(crate) struct Report {
@@ -199,6 +204,7 @@ impl Writer {
                 reason,
                 controller: Some(self.controller),
                 node: Some(node.name.clone()),
+                service: None,
                 message: message.to_owned(),
             });
         });

@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use bulkhead_decisions::{controllers::node_termination::drain::Pod, model::Node};
+use bulkhead_decisions::{
+    controllers::node_termination::drain::Pod,
+    model::{Node, Service},
+};
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -45,6 +48,7 @@ struct Recent {
 enum About<'a> {
     Node(&'a Node),
     Pod(&'a Pod),
+    Service(&'a Service),
 }
 
 impl Recorder {
@@ -105,10 +109,25 @@ impl Writer {
         self.record(About::Pod(pod), "Normal", reason, message.as_ref());
     }
 
+    pub fn warn_service(&self, service: &Service, reason: &'static str, message: impl AsRef<str>) {
+        self.report_service_warning(service, reason, message.as_ref());
+        self.record(About::Service(service), "Warning", reason, message.as_ref());
+    }
+
+    pub fn inform_service(
+        &self,
+        service: &Service,
+        reason: &'static str,
+        message: impl AsRef<str>,
+    ) {
+        self.record(About::Service(service), "Normal", reason, message.as_ref());
+    }
+
     fn record(&self, about: About, kind: &str, reason: &str, message: &str) {
         let (subject, namespace, name, uid) = match about {
-            About::Node(node) => ("Node", None, &*node.name, &node.uid),
-            About::Pod(pod) => ("Pod", Some(&*pod.namespace), &*pod.name, &pod.uid),
+            About::Node(node) => ("Node", None, &*node.name, &*node.uid),
+            About::Pod(pod) => ("Pod", Some(&*pod.namespace), &*pod.name, &*pod.uid),
+            About::Service(it) => ("Service", Some(&*it.namespace), &*it.name, &*it.uid),
         };
         let recorder = &self.path.events;
         if self.is_dry_run() {

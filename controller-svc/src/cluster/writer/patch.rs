@@ -4,7 +4,7 @@ use bulkhead_decisions::model::{Node, condition_status, differences};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-const MERGE: &str = "application/merge-patch+json";
+pub(super) const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 
 pub(super) struct Patch {

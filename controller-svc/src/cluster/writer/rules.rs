@@ -2,13 +2,17 @@
 //! inside [`Writer::guarded`], which checks them before it starts and for as long as it lasts.
 //!
 //! - Current: the job began under the listing that the view still rests on, which is of this term.
+//!   What is done for Services needs that of their listing too.
 //! - Complete: every Node counts as a claimant, whatever its class.
 //! - Authorised: the Lease is sure to be ours. `authority` carries that on to the provider.
 //! - Asked for: only someone else's deletion of a Node ends its machine.
 
 use std::{future::pending, pin::pin, task::Poll};
 
-use bulkhead_decisions::model::{Node, may_take_over};
+use bulkhead_decisions::{
+    controllers::service::{Want, want},
+    model::{Node, may_take_over},
+};
 use bulkhead_proto::v1::Instance;
 use bulkhead_service_kit::telemetry;
 
@@ -28,6 +32,16 @@ pub(super) enum Act<'a> {
     SyncRoutes {
         comebacks: u64,
     },
+    /// Changes a Service, or the settings and backends of load balancers.
+    ServeServices,
+    /// Removes all that was made for the Service of this UID.
+    DeleteLoadBalancer(&'a str),
+}
+
+impl Act<'_> {
+    fn is_for_services(self) -> bool {
+        matches!(self, Self::ServeServices | Self::DeleteLoadBalancer(_))
+    }
 }
 
 impl Writer {
@@ -42,7 +56,11 @@ impl Writer {
         if path.under_way.is_closed() {
             return Err(WriteError::NotLeader);
         }
-        if matches!(act, Act::DeleteNode(_) | Act::EndMachine(..)) && !telemetry::can_record() {
+        let is_audited = matches!(
+            act,
+            Act::DeleteNode(_) | Act::EndMachine(..) | Act::DeleteLoadBalancer(_)
+        );
+        if is_audited && !telemetry::can_record() {
             return Err(WriteError::Withheld(
                 "the log is not being read, so it would go unrecorded",
             ));
@@ -61,12 +79,25 @@ impl Writer {
                     _ => pending().await,
                 }
             };
+            let services = path.services.as_ref().filter(|_| act.is_for_services());
+            let service_changed = services.map(|it| (it, it.changed.notified()));
+            let services_change = async {
+                let Some((services, changed)) = service_changed else {
+                    return pending().await;
+                };
+                tokio::select! {
+                    biased;
+                    _ = services.current.until(|now| *now != self.service_listing) => {}
+                    () = changed, if matches!(act, Act::DeleteLoadBalancer(_)) => {}
+                }
+            };
             tokio::select! {
                 biased;
                 result = &mut checked => return result,
                 () = path.authority.fence.closed() => {}
                 _ = nodes.current.until(|now| *now != self.listing) => {}
                 () = any_node_changes => {}
+                () = services_change => {}
             }
         }
     }
@@ -79,10 +110,16 @@ impl Writer {
         if self.listing.is_none() || self.listing != nodes.current() {
             return Err(WriteError::Outdated);
         }
+        if act.is_for_services()
+            && (self.service_listing.is_none()
+                || self.service_listing != self.path.service_listing())
+        {
+            return Err(WriteError::Outdated);
+        }
         let require =
             |holds: bool, otherwise| holds.then_some(()).ok_or(WriteError::Withheld(otherwise));
         match act {
-            Act::Change => Ok(()),
+            Act::Change | Act::ServeServices => Ok(()),
             Act::Assign(node, instance) => {
                 let rivals = nodes.rivals(instance, &node.name);
                 require(
@@ -112,6 +149,13 @@ impl Writer {
             }
             Act::SyncRoutes { comebacks } if comebacks == nodes.comebacks() => Ok(()),
             Act::SyncRoutes { .. } => Err(WriteError::Outdated),
+            Act::DeleteLoadBalancer(uid) => {
+                let now = self.path.services.as_ref().and_then(|it| it.get(uid));
+                match now.as_deref().map(want) {
+                    Some(Want::LoadBalancer | Want::Unreadable) => Err(WriteError::Outdated),
+                    _ => Ok(()),
+                }
+            }
         }
     }
 }

@@ -15,7 +15,10 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
-use super::volumes::{self, Attachment, Attachments};
+use super::{
+    departure::{Departure, Verdict},
+    volumes::{self, Attachment, Attachments},
+};
 use crate::{
     cluster::{Unknown, Watch, WriteError},
     context::Context,
@@ -64,6 +67,7 @@ pub(super) struct Progress {
     retry_at: Option<Instant>,
     told: Option<(&'static str, Instant)>,
     volumes_detached: bool,
+    departure: Departure,
 }
 
 impl Drain<'_> {
@@ -82,7 +86,10 @@ impl Drain<'_> {
             // A watch can lag, and what comes next cannot be undone.
             let pods = self.list_pods().await?;
             if !drain::plan(&pods, window, now).awaited.is_empty() {
-                *self.progress = Progress::default();
+                *self.progress = Progress {
+                    departure: self.progress.departure,
+                    ..Progress::default()
+                };
                 return Ok(Step::Wait(EVICTION_RETRIES.first));
             }
         }
@@ -92,6 +99,9 @@ impl Drain<'_> {
 
     /// How long to wait, or `None` once Pods and volumes are gone.
     async fn drain(&mut self, now: Timestamp) -> anyhow::Result<Option<Duration>> {
+        if let Some(wait) = self.leave_load_balancers() {
+            return Ok(Some(wait));
+        }
         let (cx, node) = (self.cx, self.node);
         let watch = (self.progress.pods).get_or_insert_with(|| watch_pods(cx, node));
         let pods = match watch.matching(|_| true) {
@@ -126,7 +136,39 @@ impl Drain<'_> {
             return Ok(Some(RETELL));
         }
         let settled = self.window.began.checked_add(SETTLE)?;
-        Ok((now < settled).then(|| until(settled, now)))
+        let wait = until(settled, now).max(self.progress.departure.lingers_for());
+        Ok(Some(wait).filter(|wait| !wait.is_zero()))
+    }
+
+    /// How long to wait, or `None` once Pods may go. Those that take traffic need it to stop first.
+    fn leave_load_balancers(&mut self) -> Option<Duration> {
+        let (writer, node) = (&self.cx.writer, self.node);
+        let using = self.cx.view.load_balancers_using(node)?;
+        let is_out = using.as_ref().is_ok_and(Vec::is_empty);
+        let awaited = || match &using {
+            Ok(paths) => format!("those of {}", some_of(paths.iter().cloned())),
+            Err(why) => format!("the Services are not known: {why}"),
+        };
+        match self.progress.departure.advance(is_out) {
+            Verdict::Go => None,
+            Verdict::GiveUp => {
+                let message = format!(
+                    "Draining, though load balancers may still use the Node: {}",
+                    awaited()
+                );
+                writer.warn(node, "LoadBalancersNotLeft", message);
+                None
+            }
+            Verdict::Wait(wait) => {
+                if self.progress.departure.is_slow()
+                    && self.progress.is_news("WaitingForLoadBalancers")
+                {
+                    let message = format!("Waiting to leave the load balancers: {}", awaited());
+                    writer.inform(node, "WaitingForLoadBalancers", message);
+                }
+                Some(wait)
+            }
+        }
     }
 
     /// How long until refused evictions are tried again, if there are any.
