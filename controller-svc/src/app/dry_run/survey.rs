@@ -12,7 +12,7 @@ use bulkhead_decisions::{
     lineup::Lineup,
     model::{Class, Cloud, Networks, Node},
 };
-use bulkhead_proto::v1::{Instance, PermissionCheck};
+use bulkhead_proto::v1::{CheckPermissionsRequest, Instance, PermissionCheck};
 
 use super::services::ServiceCoverage;
 use crate::{app::service::Service, cluster::Record, context::View};
@@ -73,7 +73,11 @@ impl Survey {
         }
         let writers = ["route", "tagging", "node-termination", "service"];
         if writers.iter().any(|duty| survey.is_on(duty)) {
-            let checked = provider.check_permissions().await;
+            let request = CheckPermissionsRequest {
+                load_balancers: survey.is_on("service"),
+                ..CheckPermissionsRequest::default()
+            };
+            let checked = provider.check_permissions_with(request).await;
             survey.permissions = checked.map(|it| it.checks).map_err(|it| it.to_string());
         }
         name_present_targets(provider, &mut survey.record).await;

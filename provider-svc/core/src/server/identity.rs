@@ -66,7 +66,8 @@ impl IdentityService for IdentityHandlers {
         let within = request.get_ref().within.map(Duration::try_from).transpose();
         let within = within.map_err(|_| Status::invalid_argument("within is negative"))?;
         let load_balancers = request.get_ref().load_balancers;
-        let checks = permissions::check(&self.provider, peer.caller(), within, load_balancers).await;
+        let checks =
+            permissions::check(&self.provider, peer.caller(), within, load_balancers).await;
         Ok(Response::new(CheckPermissionsResponse { checks }))
     }
 
