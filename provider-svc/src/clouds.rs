@@ -87,7 +87,7 @@ impl CloudSettings {
 
     pub fn actions(&self) -> &'static [Action] {
         match self {
-            Self::Aws(_) => aws::ACTIONS,
+            Self::Aws(_) => &aws::ACTIONS,
             Self::Oci(_) => oci::ACTIONS,
         }
     }

@@ -1,18 +1,73 @@
 # The actions that provider.budget may name, as `provider-svc --check-config` prints them.
 aws:
+  - AuthorizeSecurityGroupIngress
   - CreateRoute
+  - CreateSecurityGroup
   - CreateTags
   - DeleteRoute
+  - DeleteSecurityGroup
   - DeleteTags
   - DescribeAvailabilityZones
   - DescribeInstanceTopology
   - DescribeInstances
   - DescribeRouteTables
+  - DescribeSecurityGroups
+  - DescribeSubnets
   - ModifyInstanceAttribute
   - ModifyNetworkInterfaceAttribute
   - ReplaceRoute
+  - RevokeSecurityGroupIngress
   - TerminateInstances
   - TerminatedInstances
+  - elb.AddTags
+  - elb.AllRequests
+  - elb.ApplySecurityGroupsToLoadBalancer
+  - elb.AttachLoadBalancerToSubnets
+  - elb.Changes
+  - elb.ConfigureHealthCheck
+  - elb.CreateLoadBalancer
+  - elb.CreateLoadBalancerListeners
+  - elb.CreateLoadBalancerPolicy
+  - elb.DeleteLoadBalancer
+  - elb.DeleteLoadBalancerListeners
+  - elb.DeregisterInstancesFromLoadBalancer
+  - elb.DescribeLoadBalancerAttributes
+  - elb.DescribeLoadBalancers
+  - elb.DescribeTags
+  - elb.DetachLoadBalancerFromSubnets
+  - elb.ModifyLoadBalancerAttributes
+  - elb.Provisioning
+  - elb.Reads
+  - elb.RegisterInstancesWithLoadBalancer
+  - elb.Registrations
+  - elb.SetLoadBalancerListenerSSLCertificate
+  - elb.SetLoadBalancerPoliciesForBackendServer
+  - elb.SetLoadBalancerPoliciesOfListener
+  - elbv2.AllRequests
+  - elbv2.Changes
+  - elbv2.CreateListener
+  - elbv2.CreateLoadBalancer
+  - elbv2.CreateTargetGroup
+  - elbv2.DeleteListener
+  - elbv2.DeleteLoadBalancer
+  - elbv2.DeleteTargetGroup
+  - elbv2.DeregisterTargets
+  - elbv2.DescribeListeners
+  - elbv2.DescribeLoadBalancerAttributes
+  - elbv2.DescribeLoadBalancers
+  - elbv2.DescribeTags
+  - elbv2.DescribeTargetGroupAttributes
+  - elbv2.DescribeTargetGroups
+  - elbv2.DescribeTargetHealth
+  - elbv2.ModifyListener
+  - elbv2.ModifyLoadBalancerAttributes
+  - elbv2.ModifyTargetGroup
+  - elbv2.ModifyTargetGroupAttributes
+  - elbv2.Provisioning
+  - elbv2.Reads
+  - elbv2.RegisterTargets
+  - elbv2.Registrations
+  - elbv2.SetSecurityGroups
 oci:
   - AllRequests
   - CreateSecurityToken

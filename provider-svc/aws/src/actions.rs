@@ -1,6 +1,10 @@
 //! EC2's token buckets, from "Request throttling for the Amazon EC2 API".
 
+use std::sync::LazyLock;
+
 use bulkhead_provider_core::cloud::Action;
+
+use crate::balancing::actions::{v1, v2};
 
 pub(crate) const DESCRIBE_INSTANCES: Action = Action::read("DescribeInstances", 100.0, 20.0);
 pub(crate) const DESCRIBE_AVAILABILITY_ZONES: Action =
@@ -8,7 +12,15 @@ pub(crate) const DESCRIBE_AVAILABILITY_ZONES: Action =
 pub(crate) const DESCRIBE_INSTANCE_TOPOLOGY: Action =
     Action::read("DescribeInstanceTopology", 1.0, 1.0);
 pub(crate) const DESCRIBE_ROUTE_TABLES: Action = Action::read("DescribeRouteTables", 100.0, 20.0);
+pub(crate) const DESCRIBE_SUBNETS: Action = Action::read("DescribeSubnets", 100.0, 20.0);
+pub(crate) const DESCRIBE_SECURITY_GROUPS: Action =
+    Action::read("DescribeSecurityGroups", 100.0, 20.0);
 
+pub(crate) const CREATE_SECURITY_GROUP: Action = Action::write("CreateSecurityGroup", 50.0, 5.0);
+pub(crate) const DELETE_SECURITY_GROUP: Action = Action::write("DeleteSecurityGroup", 50.0, 5.0);
+pub(crate) const AUTHORIZE_INGRESS: Action =
+    Action::write("AuthorizeSecurityGroupIngress", 50.0, 5.0);
+pub(crate) const REVOKE_INGRESS: Action = Action::write("RevokeSecurityGroupIngress", 50.0, 5.0);
 pub(crate) const CREATE_ROUTE: Action = Action::write("CreateRoute", 50.0, 5.0);
 pub(crate) const REPLACE_ROUTE: Action = Action::write("ReplaceRoute", 50.0, 5.0);
 pub(crate) const DELETE_ROUTE: Action = Action::write("DeleteRoute", 50.0, 5.0);
@@ -24,7 +36,9 @@ pub(crate) const TERMINATED_INSTANCES: Action = Action::write("TerminatedInstanc
     .counting("the instances in TerminateInstances requests");
 
 /// Every bucket that the provider draws on.
-pub const ACTIONS: &[Action] = &[
+pub static ACTIONS: LazyLock<Vec<Action>> = LazyLock::new(|| [EC2, v1::ALL, v2::ALL].concat());
+
+const EC2: &[Action] = &[
     DESCRIBE_INSTANCES,
     DESCRIBE_AVAILABILITY_ZONES,
     DESCRIBE_INSTANCE_TOPOLOGY,
@@ -38,4 +52,10 @@ pub const ACTIONS: &[Action] = &[
     DELETE_TAGS,
     TERMINATE_INSTANCES,
     TERMINATED_INSTANCES,
+    DESCRIBE_SUBNETS,
+    DESCRIBE_SECURITY_GROUPS,
+    CREATE_SECURITY_GROUP,
+    DELETE_SECURITY_GROUP,
+    AUTHORIZE_INGRESS,
+    REVOKE_INGRESS,
 ];

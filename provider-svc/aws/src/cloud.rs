@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use bulkhead_proto::v1::{Instance, PermissionCheck};
+use bulkhead_provider_core::cloud::balancing::Balancing;
 use bulkhead_provider_core::cloud::routing::Routing;
 use bulkhead_provider_core::cloud::writes::InstanceWrites;
 use bulkhead_provider_core::cloud::{
@@ -76,6 +77,10 @@ impl Cloud for Ec2 {
 
     fn routing(&self) -> Option<&dyn Routing> {
         Some(self)
+    }
+
+    fn balancing(&self) -> Option<&dyn Balancing> {
+        Some(&self.balancers)
     }
 
     async fn check_permissions(

@@ -1,5 +1,6 @@
 //! The settings in effect: flags first, then the cloud-config file, then the SDK's environment.
 
+mod balancing;
 mod ca_bundle;
 mod display;
 mod file;
@@ -15,7 +16,10 @@ use bulkhead_provider_core::cloud::config::{Given, Overrides, url};
 use regex::Regex;
 
 use self::file::CloudConfig;
-pub(crate) use self::values::{Role, Service, ServiceOverride};
+pub(crate) use self::{
+    balancing::BalancingConfig,
+    values::{Role, Service, ServiceOverride},
+};
 
 pub(crate) const METADATA_DISABLED: &str = "is turned off by AWS_EC2_METADATA_DISABLED";
 
@@ -38,6 +42,7 @@ pub struct Settings {
     pub(crate) default_families: Vec<IpFamily>,
     pub(crate) route_table_ids: Vec<String>,
     pub(crate) topology_types: Regex,
+    pub(crate) balancing: BalancingConfig,
     pub(crate) role: Option<Role>,
     pub(crate) web_identity: Option<WebIdentity>,
     pub(crate) metadata_enabled: bool,
@@ -108,6 +113,7 @@ impl Settings {
             default_families: flags.default_families,
             route_table_ids: file.route_table_ids,
             topology_types: topology_types(file.topology_types)?,
+            balancing: file.balancing,
             role: file.role,
             // Keys in the environment come first in the SDK's chain.
             web_identity: (web_identity.filter(|_| !has_static_keys)).map(|(role, path)| {

@@ -9,6 +9,7 @@ use tracing::warn;
 
 use crate::{
     actions::DESCRIBE_INSTANCES,
+    balancing::{Balancers, api::Api},
     config::{
         ConfigError, NO_VPC, Settings, no_cluster_id, no_cluster_id_from_metadata, no_region,
     },
@@ -31,11 +32,19 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
         Some(given) => given.value.clone(),
         None => metadata.region().await.map_err(|why| no_region(&why))?,
     };
-    let client = sdk::client(&settings, &region).await?;
+    let (client, v1, v2) = sdk::clients(&settings, &region).await?;
     let pages = Pages::new(client.clone());
     let (cluster_id, vpc_id) = cluster_and_vpc(&settings, &metadata, &pages, ticket).await?;
     let cluster = ClusterTags::new(&cluster_id);
+    let api = Api {
+        ec2: client.clone(),
+        v1,
+        v2,
+        cluster: cluster.clone(),
+        vpc: vpc_id.clone(),
+    };
     Ok(Arc::new(Ec2 {
+        balancers: Balancers::new(api, settings.balancing),
         client,
         pages,
         route_memory: Default::default(),
@@ -52,6 +61,7 @@ pub async fn connect(settings: Settings, ticket: &Ticket) -> Result<Arc<dyn Clou
                 Capability::Terminate,
                 Capability::Tags,
                 Capability::DelegatedPrefixes,
+                Capability::LoadBalancers,
             ],
             naming: naming(&region),
             lookup_action: DESCRIBE_INSTANCES,

@@ -7,7 +7,7 @@ use bulkhead_provider_core::cloud::Profile;
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
-use crate::{instance::Translator, pages::Pages, tags::ClusterTags};
+use crate::{balancing::Balancers, instance::Translator, pages::Pages, tags::ClusterTags};
 
 pub(crate) struct Ec2 {
     pub(crate) client: Client,
@@ -19,6 +19,7 @@ pub(crate) struct Ec2 {
     pub(crate) route_memory: RouteMemory,
     pub(crate) translator: Translator,
     pub(crate) zone_ids: ZoneIds,
+    pub(crate) balancers: Balancers,
 }
 
 #[derive(Default)]

@@ -11,6 +11,7 @@ use bulkhead_provider_core::cloud::{CloudError, ErrorKind};
 
 const THROTTLED: &[&str] = &[
     "BandwidthLimitExceeded",
+    "DependencyThrottle",
     "EC2ThrottledException",
     "PriorRequestNotComplete",
     "RequestLimitExceeded",
@@ -23,6 +24,8 @@ const THROTTLED: &[&str] = &[
     "TooManyRequestsException",
 ];
 const DENIED: &[&str] = &[
+    "AccessDenied",
+    "AccessDeniedException",
     "AuthFailure",
     "Blocked",
     "ExpiredToken",

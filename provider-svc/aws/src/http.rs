@@ -27,6 +27,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 /// Whom a client calls.
 #[derive(Clone, Copy)]
 pub(crate) enum Peer {
+    /// And ELB.
     Ec2,
     Sts,
     /// The metadata service or the container endpoint. A proxy would reach those of its own

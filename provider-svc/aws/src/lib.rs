@@ -1,7 +1,8 @@
-//! EC2 behind the cloud trait.
+//! EC2 and ELB behind the cloud trait.
 
 mod actions;
 mod addresses;
+mod balancing;
 mod cloud;
 mod config;
 mod connect;
@@ -17,6 +18,7 @@ mod metadata;
 mod naming;
 mod page_size;
 mod pages;
+mod permission_check;
 mod permissions;
 mod replies;
 mod routes;

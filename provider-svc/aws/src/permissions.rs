@@ -1,13 +1,18 @@
 //! Finds out which IAM actions are allowed, by requests with `DryRun` set.
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, Tag};
-use bulkhead_proto::v1::{Instance, Permission, PermissionCheck};
+use bulkhead_proto::v1::{Instance, PermissionCheck};
 use bulkhead_provider_core::cloud::{
     Action, CloudError, ErrorKind, Ticket, paging::all_pages, writes::is_opted_in,
 };
 use futures::future::join_all;
 
-use crate::{actions::*, ec2::Ec2, error::cloud_error};
+use crate::{
+    actions::*,
+    ec2::Ec2,
+    error::cloud_error,
+    permission_check::{Outcome, is_no_answer, report, try_once},
+};
 
 /// An address reserved for documentation, which no real route has as its destination.
 const DESTINATION: &str = "192.0.2.0/32";
@@ -49,15 +54,6 @@ struct Samples<'a> {
     table_error: Option<CloudError>,
 }
 
-#[derive(Debug, PartialEq)]
-enum Outcome {
-    Allowed,
-    /// It succeeded outright: the endpoint does not know `DryRun`.
-    Performed,
-    Failed(CloudError),
-    NotTried(&'static str),
-}
-
 impl Outcome {
     /// A dry run is never answered with 200, whatever that reply holds.
     fn ignored_the_flag(&self) -> bool {
@@ -91,7 +87,10 @@ impl Ec2 {
             outcomes.extend(WRITES.map(|_| Outcome::NotTried(why)));
         }
         let duties = READS.into_iter().chain(WRITES);
-        duties.zip(outcomes).map(report).collect()
+        let check = |((action, duty), outcome): ((Action, &str), _)| {
+            report(format!("ec2:{}", action.name), duty, outcome)
+        };
+        duties.zip(outcomes).map(check).collect()
     }
 
     async fn dry_run(&self, ticket: &Ticket, action: Action, samples: &Samples<'_>) -> Outcome {
@@ -108,17 +107,7 @@ impl Ec2 {
         if action == TERMINATE_INSTANCES && !samples.instance.is_some_and(is_opted_in) {
             return Outcome::NotTried("no running instance has opted in to termination");
         }
-        // A refusal is the answer sought here, so it must not count towards the breaker.
-        let attempt = || async {
-            match self.send_dry(action, samples).await {
-                Ok(()) => Ok(Outcome::Performed),
-                Err(error) if error.code == "DryRunOperation" => Ok(Outcome::Allowed),
-                Err(error) if error.kind.is_retryable() => Err(error),
-                Err(error) => Ok(Outcome::Failed(error)),
-            }
-        };
-        let outcome = ticket.send(action, attempt).await;
-        outcome.unwrap_or_else(Outcome::Failed)
+        try_once(ticket, action, || self.send_dry(action, samples)).await
     }
 
     async fn send_dry(&self, action: Action, samples: &Samples<'_>) -> Result<(), CloudError> {
@@ -192,41 +181,4 @@ impl Ec2 {
 
 fn is_route_change(action: Action) -> bool {
     [CREATE_ROUTE, REPLACE_ROUTE, DELETE_ROUTE].contains(&action)
-}
-
-fn is_no_answer(error: &CloudError) -> bool {
-    !matches!(error.kind, ErrorKind::Denied | ErrorKind::Rejected)
-}
-
-fn report(((action, duty), outcome): ((Action, &str), Outcome)) -> PermissionCheck {
-    let action = format!("ec2:{}", action.name);
-    let unanswered = matches!(&outcome, Outcome::Failed(error) if is_no_answer(error));
-    let (permission, detail, fix) = match outcome {
-        Outcome::Allowed | Outcome::Performed => {
-            (Permission::Allowed, String::new(), String::new())
-        }
-        Outcome::Failed(error) if error.kind == ErrorKind::Denied => {
-            let fix = match error.code.as_str() {
-                "UnauthorizedOperation" => format!("allow {action} in the provider's IAM policy"),
-                _ => "check the provider's AWS credentials, its region and its clock".to_owned(),
-            };
-            (Permission::Denied, error.to_string(), fix)
-        }
-        Outcome::Failed(error) => {
-            let fix = format!("try again, or look for {action} in the provider's IAM policy");
-            (Permission::Unspecified, error.to_string(), fix)
-        }
-        Outcome::NotTried(why) => {
-            let fix = format!("look for {action} in the provider's IAM policy");
-            (Permission::Unspecified, format!("not tried: {why}"), fix)
-        }
-    };
-    PermissionCheck {
-        action,
-        needed_for: duty.to_owned(),
-        permission: permission.into(),
-        detail,
-        fix,
-        unanswered,
-    }
 }

@@ -44,7 +44,21 @@ fn required_lists(action: &str) -> (Option<&'static str>, Option<&'static str>) 
         "DescribeAvailabilityZones" => (Some("availabilityZoneInfo"), None),
         "DescribeInstanceTopology" => (Some("instanceSet"), None),
         "TerminateInstances" => (Some("instancesSet"), None),
+        "DescribeSecurityGroups" => (Some("securityGroupInfo"), None),
+        "DescribeSubnets" => (Some("subnetSet"), None),
         _ => (None, None),
+    }
+}
+
+/// ELB wraps its list in a result. Its two APIs share some actions' names, but not their lists'.
+fn required_in_result(action: &str) -> &'static [&'static str] {
+    match action {
+        "DescribeLoadBalancers" => &["LoadBalancers", "LoadBalancerDescriptions"],
+        "DescribeLoadBalancerAttributes" => &["Attributes", "LoadBalancerAttributes"],
+        "DescribeListeners" => &["Listeners"],
+        "DescribeTargetGroups" => &["TargetGroups"],
+        "DescribeTargetHealth" => &["TargetHealthDescriptions"],
+        _ => &[],
     }
 }
 
@@ -52,6 +66,7 @@ fn required_lists(action: &str) -> (Option<&'static str>, Option<&'static str>) 
 fn check(action: &str, body: &[u8]) -> Result<(), String> {
     let broken = || "the reply is cut short, or is not EC2's".to_owned();
     let (list, inner_list) = required_lists(action);
+    let mut in_result = required_in_result(action);
     let (mut path, mut roots) = (Vec::new(), 0);
     let (mut has_list, mut items, mut inner_lists) = (false, 0, 0);
     for token in Tokenizer::from(str::from_utf8(body).map_err(|_| broken())?) {
@@ -65,6 +80,7 @@ fn check(action: &str, body: &[u8]) -> Result<(), String> {
                     [root] if root.strip_suffix("Response") == Some(action) => roots += 1,
                     [_] => return Err(broken()),
                     [_, name] => has_list |= Some(name) == list,
+                    [_, _, name] if in_result.contains(&name) => in_result = &[],
                     [_, name, _] if Some(name) == list => items += 1,
                     [_, _, _, name] if Some(name) == inner_list => inner_lists += 1,
                     _ => {}
@@ -87,6 +103,7 @@ fn check(action: &str, body: &[u8]) -> Result<(), String> {
         return Err(broken());
     }
     let missing = (list.filter(|_| !has_list)).or(inner_list.filter(|_| inner_lists < items));
+    let missing = missing.or(in_result.first().copied());
     missing.map_or(Ok(()), |name| Err(format!("the reply lacks its {name}")))
 }
 
@@ -147,6 +164,9 @@ mod tests {
             ("DescribeAvailabilityZones", "", "availabilityZoneInfo"),
             ("DescribeInstanceTopology", "", "instanceSet"),
             ("TerminateInstances", "", "instancesSet"),
+            ("DescribeSecurityGroups", "", "securityGroupInfo"),
+            ("DescribeLoadBalancers", "<Result/>", "LoadBalancers"),
+            ("DescribeListeners", "<Result><Listeners/></Result>", ""),
             ("DeleteRoute", "<return>true</return>", ""),
             ("CreateRoute", "<return>false</return>", "failed"),
             ("CreateTags", "<Errors><Error/></Errors>", "holds an error"),

@@ -1,6 +1,6 @@
 //! The tags that say which cluster a resource belongs to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::types::{Filter, Tag};
 
@@ -19,6 +19,10 @@ impl ClusterTags {
         Self { id: id.to_owned() }
     }
 
+    pub(crate) fn id(&self) -> &str {
+        &self.id
+    }
+
     pub(crate) fn key(&self) -> String {
         format!("{PREFIX}{}", self.id)
     }
@@ -31,6 +35,17 @@ impl ClusterTags {
 
     pub(crate) fn marks(&self, tags: &[Tag]) -> bool {
         tags.iter().any(|tag| cluster_of(tag) == Some(&self.id))
+    }
+
+    pub(crate) fn marks_pairs(&self, tags: &BTreeMap<String, String>) -> bool {
+        tags.contains_key(&self.key()) || tags.get(LEGACY_KEY) == Some(&self.id)
+    }
+
+    /// The tags of a resource that is made for the cluster.
+    pub(crate) fn owned(&self, with_legacy: bool) -> BTreeMap<String, String> {
+        let mut tags = BTreeMap::from([(self.key(), "owned".to_owned())]);
+        tags.extend(with_legacy.then(|| (LEGACY_KEY.to_owned(), self.id.clone())));
+        tags
     }
 
     pub(crate) fn marks_another(&self, tags: &[Tag]) -> bool {

@@ -6,7 +6,7 @@ use bulkhead_provider_core::cloud::config::{ConfigFile, unknown_name, url};
 use regex::Regex;
 
 use super::{
-    ConfigError, IpFamily,
+    BalancingConfig, ConfigError, IpFamily,
     gcfg::{self, Entry, Fault, Section},
     values::{self, Role, Service, ServiceOverride},
 };
@@ -22,7 +22,6 @@ const GLOBAL_KEYS: &[&str] = &[
     "SourceARN",
     "NodeIPFamilies",
     "SupportedTopologyInstanceTypePattern",
-    // The rest are for load balancers, whose controller may share the file.
     "SubnetID",
     "DisableSecurityGroupIngress",
     "ElbSecurityGroup",
@@ -59,6 +58,7 @@ pub(super) struct CloudConfig {
     pub(super) route_table_ids: Vec<String>,
     pub(super) families: Vec<IpFamily>,
     pub(super) topology_types: Option<Regex>,
+    pub(super) balancing: BalancingConfig,
     pub(super) role: Option<Role>,
     pub(super) overrides: Vec<ServiceOverride>,
     pub(super) warnings: Vec<String>,
@@ -98,6 +98,14 @@ impl CloudConfig {
             families: global.list("NodeIPFamilies", str::parse)?,
             topology_types: global.one("SupportedTopologyInstanceTypePattern", values::pattern)?,
             role,
+            balancing: BalancingConfig::read(
+                |key| {
+                    global
+                        .last(key)
+                        .map(|entry| entry.value.as_deref().map(unquote))
+                },
+                |key, problem| warnings.push(global.fault(key, problem)),
+            ),
             ..Self::default()
         };
         if differ(&config.cluster_id, &config.legacy_id) {
@@ -118,8 +126,7 @@ impl CloudConfig {
     }
 
     fn add_override(&mut self, keys: &Keys, warnings: &mut Vec<Fault>) -> Result<(), Fault> {
-        let text = |text: &str| Ok(text.to_owned());
-        let name = keys.required("Service", text)?;
+        let name = keys.required("Service", |text| Ok(text.to_owned()))?;
         let is_named = |service: &Service| service.name().eq_ignore_ascii_case(&name);
         let Some(service) = Service::ALL.into_iter().find(is_named) else {
             if let Err(unknown) = recognise("service", &name, SERVICES) {
@@ -127,6 +134,19 @@ impl CloudConfig {
             }
             return Ok(());
         };
+        match (service, self.add_known_override(service, keys)) {
+            // As with their other keys, it stops only load balancers.
+            (Service::Elb | Service::ElbV2, Err(fault)) => {
+                self.balancing.faults.push(fault.problem.clone());
+                warnings.push(fault);
+                Ok(())
+            }
+            (_, outcome) => outcome,
+        }
+    }
+
+    fn add_known_override(&mut self, service: Service, keys: &Keys) -> Result<(), Fault> {
+        let text = |text: &str| Ok(text.to_owned());
         let custom = ServiceOverride {
             service,
             region: keys.required("Region", values::region)?,
@@ -182,13 +202,17 @@ fn group(sections: Vec<Section>, warnings: &mut Vec<Fault>) -> (Keys, BTreeMap<S
 }
 
 impl Keys {
+    fn last(&self, key: &str) -> Option<&Entry> {
+        self.entries.iter().rfind(|entry| entry.key == key)
+    }
+
     /// The last value wins, and an empty one counts as none.
     fn one<T>(
         &self,
         key: &str,
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>, Fault> {
-        let Some(entry) = self.entries.iter().rfind(|entry| entry.key == key) else {
+        let Some(entry) = self.last(key) else {
             return Ok(None);
         };
         match entry.value.as_deref().map(unquote) {
@@ -227,7 +251,7 @@ impl Keys {
     }
 
     fn fault(&self, key: &str, problem: &str) -> Fault {
-        let entry = self.entries.iter().rfind(|entry| entry.key == key);
+        let entry = self.last(key);
         Fault {
             line: entry.map_or(self.header_line, |entry| entry.line),
             problem: format!("{key}: {problem}"),

@@ -252,3 +252,34 @@ fn a_topology_pattern_adds_to_the_default_types() {
     let asked = ["z9.large", "p5.48xlarge", "m5.large"].map(|kind| types.is_match(kind));
     assert_eq!(asked, [true, true, false]);
 }
+
+#[test]
+fn the_keys_for_load_balancers_are_read_and_a_wrong_one_does_not_stop_the_provider() {
+    let keys = "[Global]\nSubnetID = subnet-1\nElbSecurityGroup = sg-1\n\
+        NLBSecurityGroupMode = Managed\nClusterServiceLoadBalancerHealthProbeMode = Shared\n\
+        ClusterServiceSharedLoadBalancerHealthProbePort = 81\nKubernetesClusterTag = Prod\n";
+    let expected = BalancingConfig {
+        subnet: Some("subnet-1".into()),
+        leave_node_groups: true,
+        classic_group: Some("sg-1".into()),
+        network_groups: true,
+        shared_probe: Some((81, "/healthz".into())),
+        legacy_tag: true,
+        ..BalancingConfig::default()
+    };
+    assert_eq!(load(format!("{FILE}{keys}")).unwrap().balancing, expected);
+
+    for (wrong, faults) in [
+        ("[Global]\nNLBSecurityGroupMode = managed", (0, 1)),
+        ("[Global]\nDisableSecurityGroupIngress = maybe", (1, 0)),
+        (
+            "[ServiceOverride \"2\"]\nService = Elastic Load Balancing",
+            (1, 0),
+        ),
+    ] {
+        let settings = load(format!("{FILE}{wrong}\n")).unwrap();
+        let config = &settings.balancing;
+        assert_eq!((config.faults.len(), config.network_faults.len()), faults);
+        assert_eq!(settings.warnings.len(), 1, "{wrong}");
+    }
+}

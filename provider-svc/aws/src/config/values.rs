@@ -17,6 +17,8 @@ pub(crate) enum Service {
     Ec2,
     Sts,
     Metadata,
+    Elb,
+    ElbV2,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,13 +31,16 @@ pub(crate) struct ServiceOverride {
 }
 
 impl Service {
-    pub(super) const ALL: [Self; 3] = [Self::Ec2, Self::Sts, Self::Metadata];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Ec2, Self::Sts, Self::Metadata, Self::Elb, Self::ElbV2];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Ec2 => "EC2",
             Self::Sts => "STS",
             Self::Metadata => "ec2imds",
+            Self::Elb => "Elastic Load Balancing",
+            Self::ElbV2 => "Elastic Load Balancing v2",
         }
     }
 }

@@ -55,7 +55,9 @@ fn narrowings(statement: &Value) -> Vec<(&'static str, Value, &str)> {
 /// In GovCloud, whose ARNs differ. The installed chart's test covers the commercial partition.
 #[tokio::test]
 async fn the_policies_grant_what_the_provider_uses_and_any_narrowing_is_noticed() -> Result<()> {
-    let (ec2, policies) = (Ec2::start_in("us-gov-west-1")?, shipped()?);
+    let (ec2, mut policies) = (Ec2::start_in("us-gov-west-1")?, shipped()?);
+    // ELB has no dry run, so the load balancers' own tests cover their policy.
+    policies.retain(|policy| !policy.to_string().contains("elasticloadbalancing:"));
     ec2.configure(|settings| settings.throttling = false);
     ec2.launch_with(|it| it.tag(OPT_IN, "true"));
     ec2.add_route_table();
