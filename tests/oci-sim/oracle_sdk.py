@@ -5,6 +5,8 @@ Usage: oracle_sdk.py exercise|sign|encode JSON. It prints its result as JSON.
 
 import json
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import oci
 from cryptography.hazmat.primitives import serialization
@@ -13,8 +15,10 @@ from oci._vendor import requests
 from oci.core import models
 from oci.pagination import list_call_get_all_results as list_all
 
+Given = dict[str, Any]
 
-def user_signer(given, key=None):
+
+def user_signer(given: Given, key: str | None = None) -> Any:
     return oci.Signer(
         given["tenancy"],
         given["user"],
@@ -24,7 +28,7 @@ def user_signer(given, key=None):
     )
 
 
-def client(kind, given, signer):
+def client(kind: Any, given: Given, signer: Any) -> Any:
     config = {name: given[name] for name in ("tenancy", "user", "fingerprint")}
     return kind(
         {**config, "region": given["region"], "key_content": given["key"]},
@@ -35,7 +39,7 @@ def client(kind, given, signer):
     )
 
 
-def refusal(call):
+def refusal(call: Callable[[], object]) -> str:
     try:
         call()
     except oci.exceptions.ServiceError as error:
@@ -43,11 +47,15 @@ def refusal(call):
     return "accepted"
 
 
-def pem(key, form, encryption):
+def pem(
+    key: rsa.RSAPrivateKey,
+    form: serialization.PrivateFormat,
+    encryption: serialization.KeySerializationEncryption,
+) -> str:
     return key.private_bytes(serialization.Encoding.PEM, form, encryption).decode()
 
 
-def exercise(given):
+def exercise(given: Given) -> dict[str, object]:
     """Makes every call that the provider makes, and reports what the SDK understood."""
     compute = client(oci.core.ComputeClient, given, user_signer(given))
     network = client(oci.core.VirtualNetworkClient, given, user_signer(given))
@@ -60,24 +68,18 @@ def exercise(given):
     private_ip = network.get_private_ip(private_ip.id).data
 
     table = network.get_route_table(given["table"])
-    rule = models.RouteRule(
-        destination="10.244.0.0/24", network_entity_id=private_ip.id
-    )
+    rule = models.RouteRule(destination="10.244.0.0/24", network_entity_id=private_ip.id)
 
-    def put_rules(rules):
+    def put_rules(rules: list[Any]) -> str:
         details = models.UpdateRouteTableDetails(route_rules=rules)
         etag = table.headers["etag"]
-        return refusal(
-            lambda: network.update_route_table(table.data.id, details, if_match=etag)
-        )
+        return refusal(lambda: network.update_route_table(table.data.id, details, if_match=etag))
 
     before_forwarding = put_rules([rule])
     network.update_vnic(vnic.id, models.UpdateVnicDetails(skip_source_dest_check=True))
     tags = models.UpdateInstanceDetails(freeform_tags={"team": "å"})
-    stranger = rsa.generate_private_key(65537, 2048)
-    stranger = pem(
-        stranger, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
+    key = rsa.generate_private_key(65537, 2048)
+    stranger = pem(key, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     forger = client(oci.core.ComputeClient, given, user_signer(given, stranger))
     principal = oci.auth.signers.InstancePrincipalsSecurityTokenSigner(
         federation_endpoint=given["url"] + "/v1/x509"
@@ -100,7 +102,7 @@ def exercise(given):
     }
 
 
-def sign(given):
+def sign(given: Given) -> list[str]:
     """The Authorization header for each request, from its method, URL, date and body alone."""
     signer = user_signer(given)
     prepared = (
@@ -115,7 +117,7 @@ def sign(given):
     return [signer(request).headers["authorization"] for request in prepared]
 
 
-def encode(given):
+def encode(given: Given) -> list[str]:
     """The user's key as PKCS#1, as encrypted PKCS#1, and as encrypted PKCS#8."""
     key = user_signer(given).private_key
     locked = serialization.BestAvailableEncryption(given["passphrase"].encode())

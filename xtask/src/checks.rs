@@ -8,7 +8,7 @@ use std::thread::{self, available_parallelism};
 use anyhow::{Result, ensure};
 use bulkhead_tools::{Tool, go_command, run, workspace_root};
 
-use crate::{cargo, contract, imports};
+use crate::{cargo, contract, imports, python};
 
 pub(crate) fn test(filters: &[&str]) -> Result<()> {
     // Side by side, since the AWS SDK compiles on one core for minutes.
@@ -71,6 +71,7 @@ pub(crate) fn lint_without_clippy() -> Result<()> {
     let complaints = String::from_utf8([gofmt.stdout, gofmt.stderr].concat())?;
     ensure!(complaints.is_empty(), "run gofmt on:\n{complaints}");
     run(go_command()?.args(["vet", "./..."]))?;
+    python::lint()?;
     client_is_light()?;
     imports::check()
 }

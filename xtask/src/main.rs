@@ -5,6 +5,7 @@ mod cluster;
 mod contract;
 mod dist;
 mod imports;
+mod python;
 mod release;
 
 use std::env;
@@ -26,8 +27,9 @@ Commands:
   bench [SCENARIO...] Measure release builds against their targets (see bench --help)
   soak [OPTIONS]      Run release builds under churn and faults, and check them (see soak --help)
   sim [OPTIONS]       Simulate seeded faults on a paused clock, and check each step (see sim --help)
-  lint                Check formatting and imports, and run clippy, go vet, shellcheck and actionlint
+  lint                Check formatting and imports, and run the linters of every language
   tools [NAME...]     Install the programs that the tests run, and print where they are
+  check-python        Only lint and type-check the Python
   check-contract      Lint proto/, compare it with the released contract, and check the stubs
   check-imports       Check that no modules of a service import each other in a circle
   generate            Write the Go module's stubs again from proto/
@@ -72,6 +74,7 @@ fn dispatch() -> Result<()> {
         ["lint"] => checks::lint(),
         ["lint", "--without-clippy"] => checks::lint_without_clippy(),
         ["check-contract"] => contract::check(),
+        ["check-python"] => python::lint(),
         ["check-imports"] => imports::check(),
         ["generate"] => contract::generate(),
         ["freeze-contract"] => contract::freeze(),
@@ -159,7 +162,7 @@ fn install_jaeger_meanwhile() {
 }
 
 fn install_tools(names: &[&str]) -> Result<()> {
-    let tools = [&Tool::ALL, Tool::CLUSTER, Tool::RELEASE].concat();
+    let tools = [&Tool::ALL, Tool::CLUSTER, Tool::RELEASE, Tool::LINT].concat();
     let known = Vec::from_iter(tools.iter().map(|tool| tool.name()));
     if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
         bail!("unknown tool `{unknown}`; there are: {}", known.join(", "));

@@ -29,6 +29,8 @@ pub enum Tool {
     OciPython,
     /// A Python with what `docs/api.md` has a client install.
     GrpcPython,
+    /// A Python with ruff, mypy, and the types of what our programs import.
+    PythonLinters,
     Kubelet,
     KubeProxy,
     /// With `ctr` and its shim for runc beside it.
@@ -69,6 +71,8 @@ const MOTO_VERSION: &str = "from importlib.metadata import version as v; \
 const OCI_VERSION: &str = "from importlib.metadata import version as v; print('oci', v('oci'))";
 const GRPC_VERSION: &str = "from importlib.metadata import version as v; \
     v('grpcio-status'); print('grpcio-tools', v('grpcio-tools'))";
+const LINTERS_VERSION: &str = "from importlib.metadata import version as v; \
+    v('ruff'); v('mypy-protobuf'); v('types-grpcio-status'); print('mypy', v('mypy'))";
 
 impl Tool {
     /// What the plain tests run.
@@ -93,6 +97,9 @@ impl Tool {
 
     /// What only a release, or the check of its workflow, runs.
     pub const RELEASE: &[Self] = &[Self::Actionlint, Self::Crane, Self::Syft, Self::Cosign];
+
+    /// What only `cargo xtask lint` runs.
+    pub const LINT: &[Self] = &[Self::PythonLinters];
 
     /// What only the cluster of real kubelets runs.
     pub const CLUSTER: &[Self] = &[
@@ -229,6 +236,20 @@ impl Tool {
                 "grpcio-tools",
                 probe(&["-c", GRPC_VERSION], "grpcio-tools", (1, 60)),
                 Pip(&["grpcio-tools==1.86.1", "grpcio-status"]),
+            ),
+            Self::PythonLinters => python(
+                "python-linters",
+                probe(&["-c", LINTERS_VERSION], "mypy", (2, 5)),
+                Pip(&[
+                    "mypy==2.5.0",
+                    "ruff==0.17.8",
+                    "mypy-protobuf==5.1.0",
+                    "types-grpcio==1.85.0.20261028",
+                    "types-grpcio-status==1.0.0.20260408",
+                    "grpcio-tools==1.86.1",
+                    "grpcio-status",
+                    "cryptography",
+                ]),
             ),
             Self::Kubelet => kubernetes("kubelet"),
             Self::KubeProxy => kubernetes("kube-proxy"),
