@@ -354,8 +354,17 @@ type Instance struct {
 	SubnetId string `protobuf:"bytes,22,opt,name=subnet_id,json=subnetId,proto3" json:"subnet_id,omitempty"`
 	// The security groups of its primary interface, sorted.
 	SecurityGroupIds []string `protobuf:"bytes,23,rep,name=security_group_ids,json=securityGroupIds,proto3" json:"security_group_ids,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The name of the scope, an account in a region, that it is in. Empty if the provider has one.
+	Scope string `protobuf:"bytes,24,opt,name=scope,proto3" json:"scope,omitempty"`
+	// The cloud's ID of the image that it was launched from.
+	ImageId string `protobuf:"bytes,25,opt,name=image_id,json=imageId,proto3" json:"image_id,omitempty"`
+	// As kubernetes.io/arch spells it: amd64 or arm64, for example. Empty if it is not known.
+	Architecture string `protobuf:"bytes,26,opt,name=architecture,proto3" json:"architecture,omitempty"`
+	// The group that launched it and keeps its size: an Auto Scaling group's name on AWS, a node
+	// pool's or an instance pool's OCID on OCI. Empty if it is in none.
+	ScalingGroup  string `protobuf:"bytes,27,opt,name=scaling_group,json=scalingGroup,proto3" json:"scaling_group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Instance) Reset() {
@@ -549,6 +558,182 @@ func (x *Instance) GetSecurityGroupIds() []string {
 	return nil
 }
 
+func (x *Instance) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
+func (x *Instance) GetImageId() string {
+	if x != nil {
+		return x.ImageId
+	}
+	return ""
+}
+
+func (x *Instance) GetArchitecture() string {
+	if x != nil {
+		return x.Architecture
+	}
+	return ""
+}
+
+func (x *Instance) GetScalingGroup() string {
+	if x != nil {
+		return x.ScalingGroup
+	}
+	return ""
+}
+
+// Selects instances. One matches if it passes every field that is not empty, and it passes a list
+// of values by having any of them. Text is compared whole, with its case, and has no wildcards.
+//
+// A filter holds at most 200 keys and values, and 16 KiB when encoded.
+//
+// A provider ignores what it does not know: an old one the whole filter, a later one perhaps a
+// field. So each answer has the `applied_filter`. Unless that equals yours, discard the answer.
+type InstanceFilter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unlike the other lists, all of these must hold.
+	Tags   []*TagFilter    `protobuf:"bytes,1,rep,name=tags,proto3" json:"tags,omitempty"`
+	States []InstanceState `protobuf:"varint,2,rep,packed,name=states,proto3,enum=bulkhead.v1.InstanceState" json:"states,omitempty"`
+	Zones  []string        `protobuf:"bytes,3,rep,name=zones,proto3" json:"zones,omitempty"`
+	// A name that is none of the provider's scopes is INVALID_ARGUMENT.
+	Scopes        []string `protobuf:"bytes,4,rep,name=scopes,proto3" json:"scopes,omitempty"`
+	ScalingGroups []string `protobuf:"bytes,5,rep,name=scaling_groups,json=scalingGroups,proto3" json:"scaling_groups,omitempty"`
+	// Spelt and matched as GetInstanceRequest.ip_address is, but every holder matches.
+	IpAddresses   []string `protobuf:"bytes,6,rep,name=ip_addresses,json=ipAddresses,proto3" json:"ip_addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InstanceFilter) Reset() {
+	*x = InstanceFilter{}
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InstanceFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InstanceFilter) ProtoMessage() {}
+
+func (x *InstanceFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InstanceFilter.ProtoReflect.Descriptor instead.
+func (*InstanceFilter) Descriptor() ([]byte, []int) {
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *InstanceFilter) GetTags() []*TagFilter {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *InstanceFilter) GetStates() []InstanceState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *InstanceFilter) GetZones() []string {
+	if x != nil {
+		return x.Zones
+	}
+	return nil
+}
+
+func (x *InstanceFilter) GetScopes() []string {
+	if x != nil {
+		return x.Scopes
+	}
+	return nil
+}
+
+func (x *InstanceFilter) GetScalingGroups() []string {
+	if x != nil {
+		return x.ScalingGroups
+	}
+	return nil
+}
+
+func (x *InstanceFilter) GetIpAddresses() []string {
+	if x != nil {
+		return x.IpAddresses
+	}
+	return nil
+}
+
+// Holds for an instance that has the tag.
+type TagFilter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// The tag has one of these values. With none, any value will do.
+	Values        []string `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TagFilter) Reset() {
+	*x = TagFilter{}
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TagFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TagFilter) ProtoMessage() {}
+
+func (x *TagFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TagFilter.ProtoReflect.Descriptor instead.
+func (*TagFilter) Descriptor() ([]byte, []int) {
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TagFilter) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *TagFilter) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 // One entry of a Node's status.addresses.
 type Address struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -563,7 +748,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[1]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +760,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[1]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +773,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{1}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Address) GetType() AddressType {
@@ -621,13 +806,16 @@ type NetworkInterface struct {
 	Forwarding bool `protobuf:"varint,2,opt,name=forwarding,proto3" json:"forwarding,omitempty"`
 	// IPv4 and IPv6 ranges that the cloud delivers to it without a route, sorted.
 	DelegatedPrefixes []string `protobuf:"bytes,3,rep,name=delegated_prefixes,json=delegatedPrefixes,proto3" json:"delegated_prefixes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Its IP addresses, private and public, whether or not they belong on the Node. Canonical and
+	// sorted. On OCI, secondary IPv4 addresses are left out.
+	IpAddresses   []string `protobuf:"bytes,4,rep,name=ip_addresses,json=ipAddresses,proto3" json:"ip_addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NetworkInterface) Reset() {
 	*x = NetworkInterface{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[2]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +827,7 @@ func (x *NetworkInterface) String() string {
 func (*NetworkInterface) ProtoMessage() {}
 
 func (x *NetworkInterface) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[2]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +840,7 @@ func (x *NetworkInterface) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkInterface.ProtoReflect.Descriptor instead.
 func (*NetworkInterface) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{2}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NetworkInterface) GetId() string {
@@ -676,6 +864,13 @@ func (x *NetworkInterface) GetDelegatedPrefixes() []string {
 	return nil
 }
 
+func (x *NetworkInterface) GetIpAddresses() []string {
+	if x != nil {
+		return x.IpAddresses
+	}
+	return nil
+}
+
 // Why one item of a call failed.
 type ItemError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -690,7 +885,7 @@ type ItemError struct {
 
 func (x *ItemError) Reset() {
 	*x = ItemError{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[3]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +897,7 @@ func (x *ItemError) String() string {
 func (*ItemError) ProtoMessage() {}
 
 func (x *ItemError) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[3]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +910,7 @@ func (x *ItemError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ItemError.ProtoReflect.Descriptor instead.
 func (*ItemError) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{3}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ItemError) GetCode() int32 {
@@ -761,7 +956,7 @@ type Authority struct {
 
 func (x *Authority) Reset() {
 	*x = Authority{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[4]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -773,7 +968,7 @@ func (x *Authority) String() string {
 func (*Authority) ProtoMessage() {}
 
 func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[4]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -786,7 +981,7 @@ func (x *Authority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Authority.ProtoReflect.Descriptor instead.
 func (*Authority) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{4}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Authority) GetTerm() string {
@@ -810,7 +1005,7 @@ func (x *Authority) GetValidFor() *durationpb.Duration {
 	return nil
 }
 
-// Set exactly one of provider_id and node_name.
+// Set exactly one of provider_id, node_name and ip_address.
 type GetInstanceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A Node's spec.providerID, or the cloud's own ID.
@@ -822,15 +1017,22 @@ type GetInstanceRequest struct {
 	// after this call. Unset accepts the inventory, which is at most two refreshes old.
 	MaxAge *durationpb.Duration `protobuf:"bytes,3,opt,name=max_age,json=maxAge,proto3" json:"max_age,omitempty"`
 	// If the cloud cannot be read, answer with the last instance seen, however old.
-	AllowStale    bool     `protobuf:"varint,4,opt,name=allow_stale,json=allowStale,proto3" json:"allow_stale,omitempty"`
-	Priority      Priority `protobuf:"varint,5,opt,name=priority,proto3,enum=bulkhead.v1.Priority" json:"priority,omitempty"`
+	AllowStale bool     `protobuf:"varint,4,opt,name=allow_stale,json=allowStale,proto3" json:"allow_stale,omitempty"`
+	Priority   Priority `protobuf:"varint,5,opt,name=priority,proto3,enum=bulkhead.v1.Priority" json:"priority,omitempty"`
+	// An address of one of the instance's interfaces, or within a prefix delegated to one. IPv6 may
+	// be in any case and form, in brackets, or stand for a mapped IPv4 address.
+	//
+	// It is sought among the members, as ListInstances shows them with this max_age, and never in the
+	// cloud. Something else may have it, so an address is never absent. Addresses are reused: the
+	// answer says who had it at read_at.
+	IpAddress     string `protobuf:"bytes,6,opt,name=ip_address,json=ipAddress,proto3" json:"ip_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetInstanceRequest) Reset() {
 	*x = GetInstanceRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[5]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +1044,7 @@ func (x *GetInstanceRequest) String() string {
 func (*GetInstanceRequest) ProtoMessage() {}
 
 func (x *GetInstanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[5]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +1057,7 @@ func (x *GetInstanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInstanceRequest.ProtoReflect.Descriptor instead.
 func (*GetInstanceRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{5}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetInstanceRequest) GetProviderId() string {
@@ -893,6 +1095,13 @@ func (x *GetInstanceRequest) GetPriority() Priority {
 	return Priority_PRIORITY_UNSPECIFIED
 }
 
+func (x *GetInstanceRequest) GetIpAddress() string {
+	if x != nil {
+		return x.IpAddress
+	}
+	return ""
+}
+
 type GetInstanceResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Instance *Instance              `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
@@ -908,7 +1117,7 @@ type GetInstanceResponse struct {
 
 func (x *GetInstanceResponse) Reset() {
 	*x = GetInstanceResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[6]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +1129,7 @@ func (x *GetInstanceResponse) String() string {
 func (*GetInstanceResponse) ProtoMessage() {}
 
 func (x *GetInstanceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[6]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1142,7 @@ func (x *GetInstanceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInstanceResponse.ProtoReflect.Descriptor instead.
 func (*GetInstanceResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{6}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetInstanceResponse) GetInstance() *Instance {
@@ -969,13 +1178,14 @@ type InstanceQuery struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ProviderId    string                 `protobuf:"bytes,1,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	NodeName      string                 `protobuf:"bytes,2,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	IpAddress     string                 `protobuf:"bytes,3,opt,name=ip_address,json=ipAddress,proto3" json:"ip_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InstanceQuery) Reset() {
 	*x = InstanceQuery{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[7]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -987,7 +1197,7 @@ func (x *InstanceQuery) String() string {
 func (*InstanceQuery) ProtoMessage() {}
 
 func (x *InstanceQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[7]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1000,7 +1210,7 @@ func (x *InstanceQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstanceQuery.ProtoReflect.Descriptor instead.
 func (*InstanceQuery) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{7}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *InstanceQuery) GetProviderId() string {
@@ -1013,6 +1223,13 @@ func (x *InstanceQuery) GetProviderId() string {
 func (x *InstanceQuery) GetNodeName() string {
 	if x != nil {
 		return x.NodeName
+	}
+	return ""
+}
+
+func (x *InstanceQuery) GetIpAddress() string {
+	if x != nil {
+		return x.IpAddress
 	}
 	return ""
 }
@@ -1031,7 +1248,7 @@ type BatchGetInstancesRequest struct {
 
 func (x *BatchGetInstancesRequest) Reset() {
 	*x = BatchGetInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[8]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1260,7 @@ func (x *BatchGetInstancesRequest) String() string {
 func (*BatchGetInstancesRequest) ProtoMessage() {}
 
 func (x *BatchGetInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[8]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1273,7 @@ func (x *BatchGetInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchGetInstancesRequest.ProtoReflect.Descriptor instead.
 func (*BatchGetInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{8}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BatchGetInstancesRequest) GetQueries() []*InstanceQuery {
@@ -1097,7 +1314,7 @@ type BatchGetInstancesResponse struct {
 
 func (x *BatchGetInstancesResponse) Reset() {
 	*x = BatchGetInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[9]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1326,7 @@ func (x *BatchGetInstancesResponse) String() string {
 func (*BatchGetInstancesResponse) ProtoMessage() {}
 
 func (x *BatchGetInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[9]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1339,7 @@ func (x *BatchGetInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchGetInstancesResponse.ProtoReflect.Descriptor instead.
 func (*BatchGetInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{9}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BatchGetInstancesResponse) GetResults() []*InstanceResult {
@@ -1146,7 +1363,7 @@ type InstanceResult struct {
 
 func (x *InstanceResult) Reset() {
 	*x = InstanceResult{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[10]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1375,7 @@ func (x *InstanceResult) String() string {
 func (*InstanceResult) ProtoMessage() {}
 
 func (x *InstanceResult) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[10]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1388,7 @@ func (x *InstanceResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstanceResult.ProtoReflect.Descriptor instead.
 func (*InstanceResult) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{10}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *InstanceResult) GetOutcome() isInstanceResult_Outcome {
@@ -1217,7 +1434,8 @@ func (*InstanceResult_Error) isInstanceResult_Outcome() {}
 
 type ListInstancesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 1,000. Zero means 500. A page may be shorter and still have a successor.
+	// At most 1,000. Zero means 500. A page may be shorter and still have a successor. With a
+	// filter it may even be empty, since one call looks at no more than 2,000 members.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the previous page; empty for the first. Valid on any replica.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
@@ -1225,14 +1443,16 @@ type ListInstancesRequest struct {
 	// Applies to the first page.
 	MaxAge *durationpb.Duration `protobuf:"bytes,3,opt,name=max_age,json=maxAge,proto3" json:"max_age,omitempty"`
 	// If the cloud cannot be listed, answer from the last listing, however old.
-	AllowStale    bool `protobuf:"varint,4,opt,name=allow_stale,json=allowStale,proto3" json:"allow_stale,omitempty"`
+	AllowStale bool `protobuf:"varint,4,opt,name=allow_stale,json=allowStale,proto3" json:"allow_stale,omitempty"`
+	// Give the same one for every page.
+	Filter        *InstanceFilter `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListInstancesRequest) Reset() {
 	*x = ListInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[11]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1464,7 @@ func (x *ListInstancesRequest) String() string {
 func (*ListInstancesRequest) ProtoMessage() {}
 
 func (x *ListInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[11]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1477,7 @@ func (x *ListInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstancesRequest.ProtoReflect.Descriptor instead.
 func (*ListInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{11}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListInstancesRequest) GetPageSize() int32 {
@@ -1288,6 +1508,13 @@ func (x *ListInstancesRequest) GetAllowStale() bool {
 	return false
 }
 
+func (x *ListInstancesRequest) GetFilter() *InstanceFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
 type ListInstancesResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Instances []*Instance            `protobuf:"bytes,1,rep,name=instances,proto3" json:"instances,omitempty"`
@@ -1298,14 +1525,16 @@ type ListInstancesResponse struct {
 	// How long ago that was.
 	Age *durationpb.Duration `protobuf:"bytes,4,opt,name=age,proto3" json:"age,omitempty"`
 	// Older than max_age. Only ever set when allow_stale was.
-	Stale         bool `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale bool `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
+	// The request's filter, as far as this provider knows its fields. Check it on every page.
+	AppliedFilter *InstanceFilter `protobuf:"bytes,6,opt,name=applied_filter,json=appliedFilter,proto3" json:"applied_filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListInstancesResponse) Reset() {
 	*x = ListInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[12]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1546,7 @@ func (x *ListInstancesResponse) String() string {
 func (*ListInstancesResponse) ProtoMessage() {}
 
 func (x *ListInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[12]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1559,7 @@ func (x *ListInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstancesResponse.ProtoReflect.Descriptor instead.
 func (*ListInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{12}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListInstancesResponse) GetInstances() []*Instance {
@@ -1368,15 +1597,24 @@ func (x *ListInstancesResponse) GetStale() bool {
 	return false
 }
 
+func (x *ListInstancesResponse) GetAppliedFilter() *InstanceFilter {
+	if x != nil {
+		return x.AppliedFilter
+	}
+	return nil
+}
+
 type WatchInstancesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An instance arrives when it begins to match, and is removed when it stops.
+	Filter        *InstanceFilter `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchInstancesRequest) Reset() {
 	*x = WatchInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[13]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1626,7 @@ func (x *WatchInstancesRequest) String() string {
 func (*WatchInstancesRequest) ProtoMessage() {}
 
 func (x *WatchInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[13]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,27 +1639,37 @@ func (x *WatchInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchInstancesRequest.ProtoReflect.Descriptor instead.
 func (*WatchInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{13}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *WatchInstancesRequest) GetFilter() *InstanceFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
 }
 
 type WatchInstancesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Instances of the snapshot, or ones that are new or have changed.
 	Instances []*Instance `protobuf:"bytes,1,rep,name=instances,proto3" json:"instances,omitempty"`
-	// IDs that left the inventory. This is no proof that they are gone: ask for them by ID.
+	// IDs that left the inventory, or no longer match the filter. Apply them after `instances`.
+	// This is no proof that they are gone: ask for them by ID.
 	RemovedIds []string `protobuf:"bytes,2,rep,name=removed_ids,json=removedIds,proto3" json:"removed_ids,omitempty"`
 	// Set once, on the message that ends the snapshot. By then the cloud has been listed in
 	// full, so while listings fail, instances arrive but this does not.
 	SnapshotComplete bool `protobuf:"varint,3,opt,name=snapshot_complete,json=snapshotComplete,proto3" json:"snapshot_complete,omitempty"`
 	// Set when a listing has completed, even if nothing changed: the time at which it began.
-	ListedAt      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=listed_at,json=listedAt,proto3" json:"listed_at,omitempty"`
+	ListedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=listed_at,json=listedAt,proto3" json:"listed_at,omitempty"`
+	// On the first message: the request's filter, as far as this provider knows its fields.
+	AppliedFilter *InstanceFilter `protobuf:"bytes,5,opt,name=applied_filter,json=appliedFilter,proto3" json:"applied_filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchInstancesResponse) Reset() {
 	*x = WatchInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[14]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1681,7 @@ func (x *WatchInstancesResponse) String() string {
 func (*WatchInstancesResponse) ProtoMessage() {}
 
 func (x *WatchInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[14]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1694,7 @@ func (x *WatchInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchInstancesResponse.ProtoReflect.Descriptor instead.
 func (*WatchInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{14}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchInstancesResponse) GetInstances() []*Instance {
@@ -1477,6 +1725,13 @@ func (x *WatchInstancesResponse) GetListedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *WatchInstancesResponse) GetAppliedFilter() *InstanceFilter {
+	if x != nil {
+		return x.AppliedFilter
+	}
+	return nil
+}
+
 type TerminateInstancesRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	ProviderIds []string               `protobuf:"bytes,1,rep,name=provider_ids,json=providerIds,proto3" json:"provider_ids,omitempty"`
@@ -1491,7 +1746,7 @@ type TerminateInstancesRequest struct {
 
 func (x *TerminateInstancesRequest) Reset() {
 	*x = TerminateInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[15]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1503,7 +1758,7 @@ func (x *TerminateInstancesRequest) String() string {
 func (*TerminateInstancesRequest) ProtoMessage() {}
 
 func (x *TerminateInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[15]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1516,7 +1771,7 @@ func (x *TerminateInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateInstancesRequest.ProtoReflect.Descriptor instead.
 func (*TerminateInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{15}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TerminateInstancesRequest) GetProviderIds() []string {
@@ -1557,7 +1812,7 @@ type TerminateInstancesResponse struct {
 
 func (x *TerminateInstancesResponse) Reset() {
 	*x = TerminateInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[16]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1569,7 +1824,7 @@ func (x *TerminateInstancesResponse) String() string {
 func (*TerminateInstancesResponse) ProtoMessage() {}
 
 func (x *TerminateInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[16]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1837,7 @@ func (x *TerminateInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TerminateInstancesResponse.ProtoReflect.Descriptor instead.
 func (*TerminateInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{16}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TerminateInstancesResponse) GetResults() []*WriteResult {
@@ -1608,7 +1863,7 @@ type TagInstancesRequest struct {
 
 func (x *TagInstancesRequest) Reset() {
 	*x = TagInstancesRequest{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[17]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +1875,7 @@ func (x *TagInstancesRequest) String() string {
 func (*TagInstancesRequest) ProtoMessage() {}
 
 func (x *TagInstancesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[17]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +1888,7 @@ func (x *TagInstancesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagInstancesRequest.ProtoReflect.Descriptor instead.
 func (*TagInstancesRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{17}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TagInstancesRequest) GetProviderIds() []string {
@@ -1681,7 +1936,7 @@ type TagInstancesResponse struct {
 
 func (x *TagInstancesResponse) Reset() {
 	*x = TagInstancesResponse{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[18]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1948,7 @@ func (x *TagInstancesResponse) String() string {
 func (*TagInstancesResponse) ProtoMessage() {}
 
 func (x *TagInstancesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[18]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1961,7 @@ func (x *TagInstancesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagInstancesResponse.ProtoReflect.Descriptor instead.
 func (*TagInstancesResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{18}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TagInstancesResponse) GetResults() []*WriteResult {
@@ -1731,7 +1986,7 @@ type WriteResult struct {
 
 func (x *WriteResult) Reset() {
 	*x = WriteResult{}
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[19]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1743,7 +1998,7 @@ func (x *WriteResult) String() string {
 func (*WriteResult) ProtoMessage() {}
 
 func (x *WriteResult) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_instance_proto_msgTypes[19]
+	mi := &file_bulkhead_v1_instance_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1756,7 +2011,7 @@ func (x *WriteResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResult.ProtoReflect.Descriptor instead.
 func (*WriteResult) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{19}
+	return file_bulkhead_v1_instance_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WriteResult) GetProviderId() string {
@@ -1784,7 +2039,8 @@ var File_bulkhead_v1_instance_proto protoreflect.FileDescriptor
 
 const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\n" +
-	"\x1abulkhead/v1/instance.proto\x12\vbulkhead.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8a\t\n" +
+	"\x1abulkhead/v1/instance.proto\x12\vbulkhead.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\n" +
+	"\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
@@ -1816,7 +2072,11 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\n" +
 	"managed_by\x18\x15 \x01(\x0e2\x14.bulkhead.v1.ManagerR\tmanagedBy\x12\x1b\n" +
 	"\tsubnet_id\x18\x16 \x01(\tR\bsubnetId\x12,\n" +
-	"\x12security_group_ids\x18\x17 \x03(\tR\x10securityGroupIds\x1a9\n" +
+	"\x12security_group_ids\x18\x17 \x03(\tR\x10securityGroupIds\x12\x14\n" +
+	"\x05scope\x18\x18 \x01(\tR\x05scope\x12\x19\n" +
+	"\bimage_id\x18\x19 \x01(\tR\aimageId\x12\"\n" +
+	"\farchitecture\x18\x1a \x01(\tR\farchitecture\x12#\n" +
+	"\rscaling_group\x18\x1b \x01(\tR\fscalingGroup\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1825,17 +2085,28 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x81\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe8\x01\n" +
+	"\x0eInstanceFilter\x12*\n" +
+	"\x04tags\x18\x01 \x03(\v2\x16.bulkhead.v1.TagFilterR\x04tags\x122\n" +
+	"\x06states\x18\x02 \x03(\x0e2\x1a.bulkhead.v1.InstanceStateR\x06states\x12\x14\n" +
+	"\x05zones\x18\x03 \x03(\tR\x05zones\x12\x16\n" +
+	"\x06scopes\x18\x04 \x03(\tR\x06scopes\x12%\n" +
+	"\x0escaling_groups\x18\x05 \x03(\tR\rscalingGroups\x12!\n" +
+	"\fip_addresses\x18\x06 \x03(\tR\vipAddresses\"5\n" +
+	"\tTagFilter\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\"\x81\x01\n" +
 	"\aAddress\x12,\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x18.bulkhead.v1.AddressTypeR\x04type\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12.\n" +
-	"\x13required_node_label\x18\x03 \x01(\tR\x11requiredNodeLabel\"q\n" +
+	"\x13required_node_label\x18\x03 \x01(\tR\x11requiredNodeLabel\"\x94\x01\n" +
 	"\x10NetworkInterface\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\n" +
 	"forwarding\x18\x02 \x01(\bR\n" +
 	"forwarding\x12-\n" +
-	"\x12delegated_prefixes\x18\x03 \x03(\tR\x11delegatedPrefixes\"u\n" +
+	"\x12delegated_prefixes\x18\x03 \x03(\tR\x11delegatedPrefixes\x12!\n" +
+	"\fip_addresses\x18\x04 \x03(\tR\vipAddresses\"u\n" +
 	"\tItemError\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12:\n" +
@@ -1844,7 +2115,7 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\tAuthority\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\tR\x04term\x12\x14\n" +
 	"\x05since\x18\x02 \x01(\tR\x05since\x126\n" +
-	"\tvalid_for\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\"\xda\x01\n" +
+	"\tvalid_for\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\"\xf9\x01\n" +
 	"\x12GetInstanceRequest\x12\x1f\n" +
 	"\vprovider_id\x18\x01 \x01(\tR\n" +
 	"providerId\x12\x1b\n" +
@@ -1852,16 +2123,20 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\amax_age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06maxAge\x12\x1f\n" +
 	"\vallow_stale\x18\x04 \x01(\bR\n" +
 	"allowStale\x121\n" +
-	"\bpriority\x18\x05 \x01(\x0e2\x15.bulkhead.v1.PriorityR\bpriority\"\xc0\x01\n" +
+	"\bpriority\x18\x05 \x01(\x0e2\x15.bulkhead.v1.PriorityR\bpriority\x12\x1d\n" +
+	"\n" +
+	"ip_address\x18\x06 \x01(\tR\tipAddress\"\xc0\x01\n" +
 	"\x13GetInstanceResponse\x121\n" +
 	"\binstance\x18\x01 \x01(\v2\x15.bulkhead.v1.InstanceR\binstance\x123\n" +
 	"\aread_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x06readAt\x12+\n" +
 	"\x03age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03age\x12\x14\n" +
-	"\x05stale\x18\x04 \x01(\bR\x05stale\"M\n" +
+	"\x05stale\x18\x04 \x01(\bR\x05stale\"l\n" +
 	"\rInstanceQuery\x12\x1f\n" +
 	"\vprovider_id\x18\x01 \x01(\tR\n" +
 	"providerId\x12\x1b\n" +
-	"\tnode_name\x18\x02 \x01(\tR\bnodeName\"\xd8\x01\n" +
+	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x12\x1d\n" +
+	"\n" +
+	"ip_address\x18\x03 \x01(\tR\tipAddress\"\xd8\x01\n" +
 	"\x18BatchGetInstancesRequest\x124\n" +
 	"\aqueries\x18\x01 \x03(\v2\x1a.bulkhead.v1.InstanceQueryR\aqueries\x122\n" +
 	"\amax_age\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06maxAge\x12\x1f\n" +
@@ -1873,27 +2148,31 @@ const file_bulkhead_v1_instance_proto_rawDesc = "" +
 	"\x0eInstanceResult\x128\n" +
 	"\x05found\x18\x01 \x01(\v2 .bulkhead.v1.GetInstanceResponseH\x00R\x05found\x12.\n" +
 	"\x05error\x18\x02 \x01(\v2\x16.bulkhead.v1.ItemErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome\"\xa7\x01\n" +
+	"\aoutcome\"\xdc\x01\n" +
 	"\x14ListInstancesRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x122\n" +
 	"\amax_age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06maxAge\x12\x1f\n" +
 	"\vallow_stale\x18\x04 \x01(\bR\n" +
-	"allowStale\"\xec\x01\n" +
+	"allowStale\x123\n" +
+	"\x06filter\x18\x05 \x01(\v2\x1b.bulkhead.v1.InstanceFilterR\x06filter\"\xb0\x02\n" +
 	"\x15ListInstancesResponse\x123\n" +
 	"\tinstances\x18\x01 \x03(\v2\x15.bulkhead.v1.InstanceR\tinstances\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x123\n" +
 	"\aread_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x06readAt\x12+\n" +
 	"\x03age\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03age\x12\x14\n" +
-	"\x05stale\x18\x05 \x01(\bR\x05stale\"\x17\n" +
-	"\x15WatchInstancesRequest\"\xd4\x01\n" +
+	"\x05stale\x18\x05 \x01(\bR\x05stale\x12B\n" +
+	"\x0eapplied_filter\x18\x06 \x01(\v2\x1b.bulkhead.v1.InstanceFilterR\rappliedFilter\"L\n" +
+	"\x15WatchInstancesRequest\x123\n" +
+	"\x06filter\x18\x01 \x01(\v2\x1b.bulkhead.v1.InstanceFilterR\x06filter\"\x98\x02\n" +
 	"\x16WatchInstancesResponse\x123\n" +
 	"\tinstances\x18\x01 \x03(\v2\x15.bulkhead.v1.InstanceR\tinstances\x12\x1f\n" +
 	"\vremoved_ids\x18\x02 \x03(\tR\n" +
 	"removedIds\x12+\n" +
 	"\x11snapshot_complete\x18\x03 \x01(\bR\x10snapshotComplete\x127\n" +
-	"\tlisted_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\blistedAt\"\xad\x02\n" +
+	"\tlisted_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\blistedAt\x12B\n" +
+	"\x0eapplied_filter\x18\x05 \x01(\v2\x1b.bulkhead.v1.InstanceFilterR\rappliedFilter\"\xad\x02\n" +
 	"\x19TerminateInstancesRequest\x12!\n" +
 	"\fprovider_ids\x18\x01 \x03(\tR\vproviderIds\x12]\n" +
 	"\rrequired_tags\x18\x02 \x03(\v28.bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntryR\frequiredTags\x12\x17\n" +
@@ -1974,7 +2253,7 @@ func file_bulkhead_v1_instance_proto_rawDescGZIP() []byte {
 }
 
 var file_bulkhead_v1_instance_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_bulkhead_v1_instance_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_bulkhead_v1_instance_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_bulkhead_v1_instance_proto_goTypes = []any{
 	(Manager)(0),                       // 0: bulkhead.v1.Manager
 	(InstanceState)(0),                 // 1: bulkhead.v1.InstanceState
@@ -1982,89 +2261,97 @@ var file_bulkhead_v1_instance_proto_goTypes = []any{
 	(AddressType)(0),                   // 3: bulkhead.v1.AddressType
 	(Priority)(0),                      // 4: bulkhead.v1.Priority
 	(*Instance)(nil),                   // 5: bulkhead.v1.Instance
-	(*Address)(nil),                    // 6: bulkhead.v1.Address
-	(*NetworkInterface)(nil),           // 7: bulkhead.v1.NetworkInterface
-	(*ItemError)(nil),                  // 8: bulkhead.v1.ItemError
-	(*Authority)(nil),                  // 9: bulkhead.v1.Authority
-	(*GetInstanceRequest)(nil),         // 10: bulkhead.v1.GetInstanceRequest
-	(*GetInstanceResponse)(nil),        // 11: bulkhead.v1.GetInstanceResponse
-	(*InstanceQuery)(nil),              // 12: bulkhead.v1.InstanceQuery
-	(*BatchGetInstancesRequest)(nil),   // 13: bulkhead.v1.BatchGetInstancesRequest
-	(*BatchGetInstancesResponse)(nil),  // 14: bulkhead.v1.BatchGetInstancesResponse
-	(*InstanceResult)(nil),             // 15: bulkhead.v1.InstanceResult
-	(*ListInstancesRequest)(nil),       // 16: bulkhead.v1.ListInstancesRequest
-	(*ListInstancesResponse)(nil),      // 17: bulkhead.v1.ListInstancesResponse
-	(*WatchInstancesRequest)(nil),      // 18: bulkhead.v1.WatchInstancesRequest
-	(*WatchInstancesResponse)(nil),     // 19: bulkhead.v1.WatchInstancesResponse
-	(*TerminateInstancesRequest)(nil),  // 20: bulkhead.v1.TerminateInstancesRequest
-	(*TerminateInstancesResponse)(nil), // 21: bulkhead.v1.TerminateInstancesResponse
-	(*TagInstancesRequest)(nil),        // 22: bulkhead.v1.TagInstancesRequest
-	(*TagInstancesResponse)(nil),       // 23: bulkhead.v1.TagInstancesResponse
-	(*WriteResult)(nil),                // 24: bulkhead.v1.WriteResult
-	nil,                                // 25: bulkhead.v1.Instance.LabelsEntry
-	nil,                                // 26: bulkhead.v1.Instance.AnnotationsEntry
-	nil,                                // 27: bulkhead.v1.Instance.TagsEntry
-	nil,                                // 28: bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntry
-	nil,                                // 29: bulkhead.v1.TagInstancesRequest.SetTagsEntry
-	nil,                                // 30: bulkhead.v1.TagInstancesRequest.RemoveTagsEntry
-	(*timestamppb.Timestamp)(nil),      // 31: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),        // 32: google.protobuf.Duration
+	(*InstanceFilter)(nil),             // 6: bulkhead.v1.InstanceFilter
+	(*TagFilter)(nil),                  // 7: bulkhead.v1.TagFilter
+	(*Address)(nil),                    // 8: bulkhead.v1.Address
+	(*NetworkInterface)(nil),           // 9: bulkhead.v1.NetworkInterface
+	(*ItemError)(nil),                  // 10: bulkhead.v1.ItemError
+	(*Authority)(nil),                  // 11: bulkhead.v1.Authority
+	(*GetInstanceRequest)(nil),         // 12: bulkhead.v1.GetInstanceRequest
+	(*GetInstanceResponse)(nil),        // 13: bulkhead.v1.GetInstanceResponse
+	(*InstanceQuery)(nil),              // 14: bulkhead.v1.InstanceQuery
+	(*BatchGetInstancesRequest)(nil),   // 15: bulkhead.v1.BatchGetInstancesRequest
+	(*BatchGetInstancesResponse)(nil),  // 16: bulkhead.v1.BatchGetInstancesResponse
+	(*InstanceResult)(nil),             // 17: bulkhead.v1.InstanceResult
+	(*ListInstancesRequest)(nil),       // 18: bulkhead.v1.ListInstancesRequest
+	(*ListInstancesResponse)(nil),      // 19: bulkhead.v1.ListInstancesResponse
+	(*WatchInstancesRequest)(nil),      // 20: bulkhead.v1.WatchInstancesRequest
+	(*WatchInstancesResponse)(nil),     // 21: bulkhead.v1.WatchInstancesResponse
+	(*TerminateInstancesRequest)(nil),  // 22: bulkhead.v1.TerminateInstancesRequest
+	(*TerminateInstancesResponse)(nil), // 23: bulkhead.v1.TerminateInstancesResponse
+	(*TagInstancesRequest)(nil),        // 24: bulkhead.v1.TagInstancesRequest
+	(*TagInstancesResponse)(nil),       // 25: bulkhead.v1.TagInstancesResponse
+	(*WriteResult)(nil),                // 26: bulkhead.v1.WriteResult
+	nil,                                // 27: bulkhead.v1.Instance.LabelsEntry
+	nil,                                // 28: bulkhead.v1.Instance.AnnotationsEntry
+	nil,                                // 29: bulkhead.v1.Instance.TagsEntry
+	nil,                                // 30: bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntry
+	nil,                                // 31: bulkhead.v1.TagInstancesRequest.SetTagsEntry
+	nil,                                // 32: bulkhead.v1.TagInstancesRequest.RemoveTagsEntry
+	(*timestamppb.Timestamp)(nil),      // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),        // 34: google.protobuf.Duration
 }
 var file_bulkhead_v1_instance_proto_depIdxs = []int32{
-	6,  // 0: bulkhead.v1.Instance.addresses:type_name -> bulkhead.v1.Address
+	8,  // 0: bulkhead.v1.Instance.addresses:type_name -> bulkhead.v1.Address
 	1,  // 1: bulkhead.v1.Instance.state:type_name -> bulkhead.v1.InstanceState
-	25, // 2: bulkhead.v1.Instance.labels:type_name -> bulkhead.v1.Instance.LabelsEntry
-	26, // 3: bulkhead.v1.Instance.annotations:type_name -> bulkhead.v1.Instance.AnnotationsEntry
-	27, // 4: bulkhead.v1.Instance.tags:type_name -> bulkhead.v1.Instance.TagsEntry
-	7,  // 5: bulkhead.v1.Instance.interfaces:type_name -> bulkhead.v1.NetworkInterface
+	27, // 2: bulkhead.v1.Instance.labels:type_name -> bulkhead.v1.Instance.LabelsEntry
+	28, // 3: bulkhead.v1.Instance.annotations:type_name -> bulkhead.v1.Instance.AnnotationsEntry
+	29, // 4: bulkhead.v1.Instance.tags:type_name -> bulkhead.v1.Instance.TagsEntry
+	9,  // 5: bulkhead.v1.Instance.interfaces:type_name -> bulkhead.v1.NetworkInterface
 	2,  // 6: bulkhead.v1.Instance.capacity_type:type_name -> bulkhead.v1.CapacityType
-	31, // 7: bulkhead.v1.Instance.launched_at:type_name -> google.protobuf.Timestamp
+	33, // 7: bulkhead.v1.Instance.launched_at:type_name -> google.protobuf.Timestamp
 	0,  // 8: bulkhead.v1.Instance.managed_by:type_name -> bulkhead.v1.Manager
-	3,  // 9: bulkhead.v1.Address.type:type_name -> bulkhead.v1.AddressType
-	32, // 10: bulkhead.v1.ItemError.retry_after:type_name -> google.protobuf.Duration
-	32, // 11: bulkhead.v1.Authority.valid_for:type_name -> google.protobuf.Duration
-	32, // 12: bulkhead.v1.GetInstanceRequest.max_age:type_name -> google.protobuf.Duration
-	4,  // 13: bulkhead.v1.GetInstanceRequest.priority:type_name -> bulkhead.v1.Priority
-	5,  // 14: bulkhead.v1.GetInstanceResponse.instance:type_name -> bulkhead.v1.Instance
-	31, // 15: bulkhead.v1.GetInstanceResponse.read_at:type_name -> google.protobuf.Timestamp
-	32, // 16: bulkhead.v1.GetInstanceResponse.age:type_name -> google.protobuf.Duration
-	12, // 17: bulkhead.v1.BatchGetInstancesRequest.queries:type_name -> bulkhead.v1.InstanceQuery
-	32, // 18: bulkhead.v1.BatchGetInstancesRequest.max_age:type_name -> google.protobuf.Duration
-	4,  // 19: bulkhead.v1.BatchGetInstancesRequest.priority:type_name -> bulkhead.v1.Priority
-	15, // 20: bulkhead.v1.BatchGetInstancesResponse.results:type_name -> bulkhead.v1.InstanceResult
-	11, // 21: bulkhead.v1.InstanceResult.found:type_name -> bulkhead.v1.GetInstanceResponse
-	8,  // 22: bulkhead.v1.InstanceResult.error:type_name -> bulkhead.v1.ItemError
-	32, // 23: bulkhead.v1.ListInstancesRequest.max_age:type_name -> google.protobuf.Duration
-	5,  // 24: bulkhead.v1.ListInstancesResponse.instances:type_name -> bulkhead.v1.Instance
-	31, // 25: bulkhead.v1.ListInstancesResponse.read_at:type_name -> google.protobuf.Timestamp
-	32, // 26: bulkhead.v1.ListInstancesResponse.age:type_name -> google.protobuf.Duration
-	5,  // 27: bulkhead.v1.WatchInstancesResponse.instances:type_name -> bulkhead.v1.Instance
-	31, // 28: bulkhead.v1.WatchInstancesResponse.listed_at:type_name -> google.protobuf.Timestamp
-	28, // 29: bulkhead.v1.TerminateInstancesRequest.required_tags:type_name -> bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntry
-	9,  // 30: bulkhead.v1.TerminateInstancesRequest.authority:type_name -> bulkhead.v1.Authority
-	24, // 31: bulkhead.v1.TerminateInstancesResponse.results:type_name -> bulkhead.v1.WriteResult
-	29, // 32: bulkhead.v1.TagInstancesRequest.set_tags:type_name -> bulkhead.v1.TagInstancesRequest.SetTagsEntry
-	30, // 33: bulkhead.v1.TagInstancesRequest.remove_tags:type_name -> bulkhead.v1.TagInstancesRequest.RemoveTagsEntry
-	9,  // 34: bulkhead.v1.TagInstancesRequest.authority:type_name -> bulkhead.v1.Authority
-	24, // 35: bulkhead.v1.TagInstancesResponse.results:type_name -> bulkhead.v1.WriteResult
-	8,  // 36: bulkhead.v1.WriteResult.error:type_name -> bulkhead.v1.ItemError
-	10, // 37: bulkhead.v1.InstanceService.GetInstance:input_type -> bulkhead.v1.GetInstanceRequest
-	13, // 38: bulkhead.v1.InstanceService.BatchGetInstances:input_type -> bulkhead.v1.BatchGetInstancesRequest
-	16, // 39: bulkhead.v1.InstanceService.ListInstances:input_type -> bulkhead.v1.ListInstancesRequest
-	18, // 40: bulkhead.v1.InstanceService.WatchInstances:input_type -> bulkhead.v1.WatchInstancesRequest
-	20, // 41: bulkhead.v1.InstanceService.TerminateInstances:input_type -> bulkhead.v1.TerminateInstancesRequest
-	22, // 42: bulkhead.v1.InstanceService.TagInstances:input_type -> bulkhead.v1.TagInstancesRequest
-	11, // 43: bulkhead.v1.InstanceService.GetInstance:output_type -> bulkhead.v1.GetInstanceResponse
-	14, // 44: bulkhead.v1.InstanceService.BatchGetInstances:output_type -> bulkhead.v1.BatchGetInstancesResponse
-	17, // 45: bulkhead.v1.InstanceService.ListInstances:output_type -> bulkhead.v1.ListInstancesResponse
-	19, // 46: bulkhead.v1.InstanceService.WatchInstances:output_type -> bulkhead.v1.WatchInstancesResponse
-	21, // 47: bulkhead.v1.InstanceService.TerminateInstances:output_type -> bulkhead.v1.TerminateInstancesResponse
-	23, // 48: bulkhead.v1.InstanceService.TagInstances:output_type -> bulkhead.v1.TagInstancesResponse
-	43, // [43:49] is the sub-list for method output_type
-	37, // [37:43] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	7,  // 9: bulkhead.v1.InstanceFilter.tags:type_name -> bulkhead.v1.TagFilter
+	1,  // 10: bulkhead.v1.InstanceFilter.states:type_name -> bulkhead.v1.InstanceState
+	3,  // 11: bulkhead.v1.Address.type:type_name -> bulkhead.v1.AddressType
+	34, // 12: bulkhead.v1.ItemError.retry_after:type_name -> google.protobuf.Duration
+	34, // 13: bulkhead.v1.Authority.valid_for:type_name -> google.protobuf.Duration
+	34, // 14: bulkhead.v1.GetInstanceRequest.max_age:type_name -> google.protobuf.Duration
+	4,  // 15: bulkhead.v1.GetInstanceRequest.priority:type_name -> bulkhead.v1.Priority
+	5,  // 16: bulkhead.v1.GetInstanceResponse.instance:type_name -> bulkhead.v1.Instance
+	33, // 17: bulkhead.v1.GetInstanceResponse.read_at:type_name -> google.protobuf.Timestamp
+	34, // 18: bulkhead.v1.GetInstanceResponse.age:type_name -> google.protobuf.Duration
+	14, // 19: bulkhead.v1.BatchGetInstancesRequest.queries:type_name -> bulkhead.v1.InstanceQuery
+	34, // 20: bulkhead.v1.BatchGetInstancesRequest.max_age:type_name -> google.protobuf.Duration
+	4,  // 21: bulkhead.v1.BatchGetInstancesRequest.priority:type_name -> bulkhead.v1.Priority
+	17, // 22: bulkhead.v1.BatchGetInstancesResponse.results:type_name -> bulkhead.v1.InstanceResult
+	13, // 23: bulkhead.v1.InstanceResult.found:type_name -> bulkhead.v1.GetInstanceResponse
+	10, // 24: bulkhead.v1.InstanceResult.error:type_name -> bulkhead.v1.ItemError
+	34, // 25: bulkhead.v1.ListInstancesRequest.max_age:type_name -> google.protobuf.Duration
+	6,  // 26: bulkhead.v1.ListInstancesRequest.filter:type_name -> bulkhead.v1.InstanceFilter
+	5,  // 27: bulkhead.v1.ListInstancesResponse.instances:type_name -> bulkhead.v1.Instance
+	33, // 28: bulkhead.v1.ListInstancesResponse.read_at:type_name -> google.protobuf.Timestamp
+	34, // 29: bulkhead.v1.ListInstancesResponse.age:type_name -> google.protobuf.Duration
+	6,  // 30: bulkhead.v1.ListInstancesResponse.applied_filter:type_name -> bulkhead.v1.InstanceFilter
+	6,  // 31: bulkhead.v1.WatchInstancesRequest.filter:type_name -> bulkhead.v1.InstanceFilter
+	5,  // 32: bulkhead.v1.WatchInstancesResponse.instances:type_name -> bulkhead.v1.Instance
+	33, // 33: bulkhead.v1.WatchInstancesResponse.listed_at:type_name -> google.protobuf.Timestamp
+	6,  // 34: bulkhead.v1.WatchInstancesResponse.applied_filter:type_name -> bulkhead.v1.InstanceFilter
+	30, // 35: bulkhead.v1.TerminateInstancesRequest.required_tags:type_name -> bulkhead.v1.TerminateInstancesRequest.RequiredTagsEntry
+	11, // 36: bulkhead.v1.TerminateInstancesRequest.authority:type_name -> bulkhead.v1.Authority
+	26, // 37: bulkhead.v1.TerminateInstancesResponse.results:type_name -> bulkhead.v1.WriteResult
+	31, // 38: bulkhead.v1.TagInstancesRequest.set_tags:type_name -> bulkhead.v1.TagInstancesRequest.SetTagsEntry
+	32, // 39: bulkhead.v1.TagInstancesRequest.remove_tags:type_name -> bulkhead.v1.TagInstancesRequest.RemoveTagsEntry
+	11, // 40: bulkhead.v1.TagInstancesRequest.authority:type_name -> bulkhead.v1.Authority
+	26, // 41: bulkhead.v1.TagInstancesResponse.results:type_name -> bulkhead.v1.WriteResult
+	10, // 42: bulkhead.v1.WriteResult.error:type_name -> bulkhead.v1.ItemError
+	12, // 43: bulkhead.v1.InstanceService.GetInstance:input_type -> bulkhead.v1.GetInstanceRequest
+	15, // 44: bulkhead.v1.InstanceService.BatchGetInstances:input_type -> bulkhead.v1.BatchGetInstancesRequest
+	18, // 45: bulkhead.v1.InstanceService.ListInstances:input_type -> bulkhead.v1.ListInstancesRequest
+	20, // 46: bulkhead.v1.InstanceService.WatchInstances:input_type -> bulkhead.v1.WatchInstancesRequest
+	22, // 47: bulkhead.v1.InstanceService.TerminateInstances:input_type -> bulkhead.v1.TerminateInstancesRequest
+	24, // 48: bulkhead.v1.InstanceService.TagInstances:input_type -> bulkhead.v1.TagInstancesRequest
+	13, // 49: bulkhead.v1.InstanceService.GetInstance:output_type -> bulkhead.v1.GetInstanceResponse
+	16, // 50: bulkhead.v1.InstanceService.BatchGetInstances:output_type -> bulkhead.v1.BatchGetInstancesResponse
+	19, // 51: bulkhead.v1.InstanceService.ListInstances:output_type -> bulkhead.v1.ListInstancesResponse
+	21, // 52: bulkhead.v1.InstanceService.WatchInstances:output_type -> bulkhead.v1.WatchInstancesResponse
+	23, // 53: bulkhead.v1.InstanceService.TerminateInstances:output_type -> bulkhead.v1.TerminateInstancesResponse
+	25, // 54: bulkhead.v1.InstanceService.TagInstances:output_type -> bulkhead.v1.TagInstancesResponse
+	49, // [49:55] is the sub-list for method output_type
+	43, // [43:49] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_bulkhead_v1_instance_proto_init() }
@@ -2072,7 +2359,7 @@ func file_bulkhead_v1_instance_proto_init() {
 	if File_bulkhead_v1_instance_proto != nil {
 		return
 	}
-	file_bulkhead_v1_instance_proto_msgTypes[10].OneofWrappers = []any{
+	file_bulkhead_v1_instance_proto_msgTypes[12].OneofWrappers = []any{
 		(*InstanceResult_Found)(nil),
 		(*InstanceResult_Error)(nil),
 	}
@@ -2082,7 +2369,7 @@ func file_bulkhead_v1_instance_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bulkhead_v1_instance_proto_rawDesc), len(file_bulkhead_v1_instance_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -53,7 +53,8 @@ type InstanceServiceClient interface {
 	//
 	//	NOT_FOUND           Absent.
 	//	FAILED_PRECONDITION The name fits several instances, or only untagged ones outside the
-	//	                    cluster's network. Treat it as unknown.
+	//	                    cluster's network. Or the IP address is that of no member, or of
+	//	                    several. Treat it as unknown.
 	GetInstance(ctx context.Context, in *GetInstanceRequest, opts ...grpc.CallOption) (*GetInstanceResponse, error)
 	// Finds up to 1,000 instances, each with the answer that GetInstance would give. The call
 	// itself fails only for what concerns all of them. Safe to repeat.
@@ -190,7 +191,8 @@ type InstanceServiceServer interface {
 	//
 	//	NOT_FOUND           Absent.
 	//	FAILED_PRECONDITION The name fits several instances, or only untagged ones outside the
-	//	                    cluster's network. Treat it as unknown.
+	//	                    cluster's network. Or the IP address is that of no member, or of
+	//	                    several. Treat it as unknown.
 	GetInstance(context.Context, *GetInstanceRequest) (*GetInstanceResponse, error)
 	// Finds up to 1,000 instances, each with the answer that GetInstance would give. The call
 	// itself fails only for what concerns all of them. Safe to repeat.
