@@ -32,8 +32,8 @@ pub(crate) struct ApiServer {
 
 struct Watch {
     server: ApiServer,
-    /// Pods and VolumeAttachments never change.
-    of_nodes: bool,
+    /// `None` for Pods and VolumeAttachments, which never change.
+    kind: Option<&'static str>,
     /// The last that it has shown.
     version: u64,
     ends_at: Duration,
@@ -144,6 +144,16 @@ impl ApiServer {
                 });
                 return cluster.list_nodes(query.get("continue").map(String::as_str), limit);
             }
+            ("GET", ["api", "v1", "services"]) => {
+                let services = Vec::from_iter(cluster.services.values().cloned());
+                return Ok(list("Service", cluster.version, &services));
+            }
+            ("PATCH", [.., "services", name, "status"]) => {
+                let old = cluster.services.get(*name).cloned().ok_or(NOT_FOUND)?;
+                state.writes += 1;
+                let patched = cluster.patch(old.clone(), body, true, false);
+                patched.inspect(|_| state.service_rules.see_patch(&old, &mut state.checker))
+            }
             ("GET", [.., "leases", _]) => return cluster.lease.clone().ok_or(NOT_FOUND),
             ("POST", [.., "leases"]) | ("PUT", [.., "leases", _]) => {
                 return cluster
@@ -169,7 +179,11 @@ impl ApiServer {
         let number = |key: &str| query[key].parse::<u64>().expect("a number");
         let watch = Watch {
             server: self.clone(),
-            of_nodes: head.uri.path().ends_with("/nodes"),
+            kind: match head.uri.path() {
+                "/api/v1/nodes" => Some("Node"),
+                "/api/v1/services" => Some("Service"),
+                _ => None,
+            },
             version: number("resourceVersion"),
             ends_at: clock::elapsed() + Duration::from_secs(number("timeoutSeconds")),
         };
@@ -201,21 +215,20 @@ impl Watch {
 
     /// The next event, or else the time at which it will be due.
     fn take_due(&mut self, now: Duration) -> Result<Value, Duration> {
-        if !self.of_nodes {
-            return Err(Duration::MAX);
-        }
+        let kind = self.kind.ok_or(Duration::MAX)?;
         let state = self.server.world.state();
         let (replica, changes) = (&state.replicas[self.server.replica], &state.cluster.changes);
         if self.version < replica.oldest_version {
             return Ok(json!({"type": "ERROR", "object": status((410, "Expired"))}));
         }
         let next = changes.partition_point(|it| it.version <= self.version);
-        let change = changes.get(next).ok_or(Duration::MAX)?;
+        let change = changes[next..].iter().find(|it| it.object["kind"] == kind);
+        let change = change.ok_or(Duration::MAX)?;
         if change.at + replica.watch_lag > now {
             return Err(change.at + replica.watch_lag);
         }
         self.version = change.version;
-        Ok(json!({"type": change.kind, "object": change.node}))
+        Ok(json!({"type": change.kind, "object": change.object}))
     }
 }
 

@@ -10,7 +10,7 @@ use bulkhead_provider_core::cloud::routing::{Route, RouteTarget, Table};
 use bulkhead_soak::checker::{RouteState, Routes};
 use ipnet::IpNet;
 
-use crate::clock;
+use crate::{balancers::Balancers, clock};
 
 pub(crate) const TABLES: [&str; 2] = ["table-1", "table-2"];
 
@@ -22,6 +22,7 @@ pub(crate) struct Versions<T>(Vec<(Duration, T)>);
 pub(crate) struct Cloud {
     pub instances: BTreeMap<String, Versions<Instance>>,
     pub tables: BTreeMap<String, Versions<Targets>>,
+    pub balancers: Balancers,
     /// The IDs that no read shows.
     pub hidden: BTreeSet<String>,
     /// No read shows any instance.
@@ -65,6 +66,7 @@ impl Cloud {
         Self {
             instances: BTreeMap::new(),
             tables: TABLES.map(table).into(),
+            balancers: Balancers::new(),
             hidden: BTreeSet::new(),
             blackout: false,
             lag: Duration::ZERO,

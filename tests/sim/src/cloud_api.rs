@@ -1,5 +1,7 @@
 //! The cloud as one provider reaches it. Its actions and buckets are EC2's, which the checker knows.
 
+mod balancing;
+
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
@@ -9,6 +11,7 @@ use bulkhead_proto::{
 };
 use bulkhead_provider_core::cloud::{
     Action, Cloud, CloudError, ErrorKind, Field, NameSearch, Page, Profile, Ticket,
+    balancing::Balancing,
     routing::{RouteEdit, RouteError, Routing, Table},
     writes::{InstanceChange, InstanceWrites, Tags, Targets, WriteError},
 };
@@ -34,10 +37,12 @@ const TERMINATE: Action = Action::write("TerminateInstances", 100.0, 5.0);
 
 const SHUTDOWN_TAKES: Duration = Duration::from_secs(3);
 
+#[derive(Clone)]
 pub(crate) struct CloudApi {
     world: Arc<World>,
     process: Arc<Process>,
-    profile: Profile,
+    profile: Arc<Profile>,
+    balancers: balancing::Memory,
 }
 
 impl CloudApi {
@@ -47,6 +52,7 @@ impl CloudApi {
             Capability::Terminate,
             Capability::Tags,
             Capability::DelegatedPrefixes,
+            Capability::LoadBalancers,
         ];
         let profile = Profile {
             cloud: "sim",
@@ -69,7 +75,8 @@ impl CloudApi {
         Self {
             world,
             process,
-            profile,
+            profile: profile.into(),
+            balancers: Arc::default(),
         }
     }
 
@@ -95,7 +102,9 @@ impl CloudApi {
                     action.name
                 ));
                 state.writes += u64::from(!action.name.starts_with("Describe"));
-                state.removals += u64::from([DELETE_ROUTE, TERMINATE].contains(&action));
+                let removes = [DELETE_ROUTE, TERMINATE].contains(&action)
+                    || balancing::REMOVALS.contains(&action);
+                state.removals += u64::from(removes);
                 state.checker.see_request(&CloudRequest {
                     at: clock::elapsed(),
                     provider: provider.into(),
@@ -219,6 +228,10 @@ impl Cloud for CloudApi {
         Some(self)
     }
 
+    fn balancing(&self) -> Option<&dyn Balancing> {
+        Some(self)
+    }
+
     fn instance_writes(&self) -> Option<&dyn InstanceWrites> {
         Some(self)
     }
@@ -319,6 +332,7 @@ fn change_instance(world: &Arc<World>, state: &mut State, id: &str, change: &Ins
         }),
         InstanceChange::Terminate if state.cloud.instance(id).is_ending() => {}
         InstanceChange::Terminate => {
+            (state.service_rules).see_termination(id, &state.cloud, &mut state.checker);
             state.record(id, Fact::Died);
             (state.cloud).edit(id, |it| it.set_state(InstanceState::ShuttingDown));
             let (world, id) = (world.clone(), id.to_owned());

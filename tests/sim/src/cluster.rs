@@ -17,7 +17,9 @@ const INVALID: Refusal = (422, "Invalid");
 pub(crate) struct Cluster {
     pub version: u64,
     pub nodes: BTreeMap<String, Arc<Value>>,
-    /// Every version of every Node, oldest first.
+    /// By name. All are in one namespace.
+    pub services: BTreeMap<String, Arc<Value>>,
+    /// Every version of every Node and Service, oldest first.
     pub changes: Vec<Change>,
     pub lease: Option<Value>,
     /// The version and the Nodes of each listing, which its later pages show too.
@@ -29,7 +31,7 @@ pub(crate) struct Change {
     pub version: u64,
     /// As a watch names it.
     pub kind: &'static str,
-    pub node: Arc<Value>,
+    pub object: Arc<Value>,
 }
 
 impl Cluster {
@@ -37,10 +39,21 @@ impl Cluster {
         self.nodes.get(name).cloned().ok_or(NOT_FOUND)
     }
 
-    pub fn create_node(&mut self, mut node: Value) {
-        node["metadata"]["uid"] = format!("uid-{}", self.version).into();
-        node["metadata"]["creationTimestamp"] = clock::text().into();
-        self.store("ADDED", node);
+    pub fn create(&mut self, mut object: Value) -> Arc<Value> {
+        object["metadata"]["uid"] = format!("uid-{}", self.version).into();
+        object["metadata"]["creationTimestamp"] = clock::text().into();
+        self.store("ADDED", object)
+    }
+
+    /// As its owner, whose edit of the type also clears the status.
+    pub fn edit_service(&mut self, name: &str, patch: &Value) {
+        let mut service = Value::clone(&self.services[name]);
+        json_patch::merge(&mut service, patch);
+        self.store("MODIFIED", service);
+    }
+
+    pub fn delete_service(&mut self, name: &str) {
+        self.delete(self.services[name].clone());
     }
 
     /// `token` is a listing's number and a place in it.
@@ -66,11 +79,20 @@ impl Cluster {
     pub fn patch_node(
         &mut self,
         name: &str,
+        patch: Value,
+        of_status: bool,
+        strategic: bool,
+    ) -> Result<Arc<Value>, Refusal> {
+        self.patch(self.node(name)?, patch, of_status, strategic)
+    }
+
+    pub fn patch(
+        &mut self,
+        old: Arc<Value>,
         mut patch: Value,
         of_status: bool,
         strategic: bool,
     ) -> Result<Arc<Value>, Refusal> {
-        let old = self.node(name)?;
         check_preconditions(&patch["metadata"], &old)?;
         if strategic {
             spell_out_lists(&mut patch["status"], &old["status"]);
@@ -101,15 +123,19 @@ impl Cluster {
     pub fn delete_node(&mut self, name: &str, options: &Value) -> Result<Arc<Value>, Refusal> {
         let old = self.node(name)?;
         check_preconditions(&options["preconditions"], &old)?;
+        Ok(self.delete(old))
+    }
+
+    fn delete(&mut self, old: Arc<Value>) -> Arc<Value> {
         let mut new = Value::clone(&old);
         if finalizers(&old).is_empty() {
-            return Ok(self.store("DELETED", new));
+            return self.store("DELETED", new);
         }
         if is_deleted(&old) {
-            return Ok(old);
+            return old;
         }
         new["metadata"]["deletionTimestamp"] = clock::text().into();
-        Ok(self.store("MODIFIED", new))
+        self.store("MODIFIED", new)
     }
 
     /// Creates it, or replaces the version that it names.
@@ -123,25 +149,29 @@ impl Cluster {
         Ok(self.lease.insert(lease).clone())
     }
 
-    fn store(&mut self, kind: &'static str, mut node: Value) -> Arc<Value> {
+    fn store(&mut self, kind: &'static str, mut object: Value) -> Arc<Value> {
         self.version += 1;
-        node["metadata"]["resourceVersion"] = self.version.to_string().into();
-        let name = node["metadata"]["name"]
+        object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let name = object["metadata"]["name"]
             .as_str()
             .expect("a name")
             .to_owned();
-        let node = Arc::new(node);
+        let object = Arc::new(object);
+        let stored = match object["kind"] == "Service" {
+            true => &mut self.services,
+            false => &mut self.nodes,
+        };
         match kind {
-            "DELETED" => self.nodes.remove(&name),
-            _ => self.nodes.insert(name, node.clone()),
+            "DELETED" => stored.remove(&name),
+            _ => stored.insert(name, object.clone()),
         };
         self.changes.push(Change {
             at: clock::elapsed(),
             version: self.version,
             kind,
-            node: node.clone(),
+            object: object.clone(),
         });
-        node
+        object
     }
 }
 
@@ -162,7 +192,7 @@ pub(crate) fn is_deleted(node: &Value) -> bool {
     !node["metadata"]["deletionTimestamp"].is_null()
 }
 
-fn items(list: &Value) -> &[Value] {
+pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 

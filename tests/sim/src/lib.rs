@@ -16,9 +16,13 @@ mod pipe;
 
 mod world;
 
+mod service_rules;
+
 mod cloud;
 mod cluster;
 mod process;
+
+mod balancers;
 
 mod clock;
 mod random;
@@ -27,5 +31,5 @@ pub use self::{
     clock::elapsed,
     faults::Fault,
     schedule::{Outcome, run},
-    workload::Episode,
+    workload::{Episode, ServiceEpisode},
 };

@@ -73,7 +73,8 @@ async fn run_controller(
 ) -> anyhow::Result<()> {
     world.state().replicas[replica].controller = process.clone();
     let flags = Flags::from_arguments([
-        "--controllers=*,node-ipam,node-labels,node-termination,tagging",
+        "--controllers=*,node-ipam,node-labels,node-termination,tagging,service",
+        "--service-check-period=40s",
         "--cluster-cidr=2001:db8::/48",
         &format!("--tags={TAGGING_TAG}=true"),
         &format!("--missing-instance-grace={:?}", world.settings.grace),

@@ -1,16 +1,18 @@
-//! Machines and their owners: who comes when, and what befalls each.
+//! Machines, Services and their owners: who comes when, and what befalls each.
 
 mod episodes;
 mod host;
+mod services;
 
 use std::{sync::Arc, time::Duration};
 
 use bulkhead_soak::checker::FOREIGN_MARK;
+use futures::future::join_all;
 use serde_json::json;
 use tokio::time::sleep;
 
-pub use self::episodes::Episode;
 use self::host::Host;
+pub use self::{episodes::Episode, services::ServiceEpisode};
 use crate::{
     clock,
     random::{chance, one_of, seconds, some_of},
@@ -52,7 +54,7 @@ impl Workload {
     /// Ends when every episode has.
     pub async fn run(&self) {
         self.world.step(|state| {
-            state.cluster.create_node(json!({
+            state.cluster.create(json!({
                 "apiVersion": "v1",
                 "kind": "Node",
                 "metadata": {"name": "foreign", "annotations": {FOREIGN_MARK: "true"}},
@@ -66,7 +68,11 @@ impl Workload {
             fastrand::u32(2..=5)
         };
         let places = (0..first + 4).map(|number| self.fill_place(number < first, number > 0));
-        futures::future::join_all(places).await;
+        self.world.step(services::add_bystanders);
+        let episodes = some_of(&ServiceEpisode::ALL);
+        let owners =
+            ["web", "api", "mail"].map(|it| services::own(&self.world, it, &episodes, self.end));
+        futures::join!(join_all(places), join_all(owners));
     }
 
     /// One machine, and each that replaces it. Not all may vanish: with none of the cluster in

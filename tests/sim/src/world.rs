@@ -18,6 +18,7 @@ use crate::{
     cluster::Cluster,
     process::Process,
     random::{chance, millis, one_of},
+    service_rules::{self, ServiceRules},
 };
 
 pub(crate) struct World {
@@ -32,13 +33,14 @@ pub(crate) struct State {
     pub cluster: Cluster,
     pub cloud: Cloud,
     pub checker: Checker,
+    pub service_rules: ServiceRules,
     pub trace: Vec<String>,
     pub replicas: [Replica; 2],
     /// The replica that wrote the Lease last.
     pub leader: usize,
-    /// How many writes to Nodes and to the cloud have arrived.
+    /// How many writes to Nodes, Services and the cloud have arrived.
     pub writes: u64,
-    /// How many of those delete a Node or a route, or terminate an instance.
+    /// How many of those delete a Node, a route or a part of a load balancer, or terminate an instance.
     pub removals: u64,
     pub api_network: Network,
     pub cloud_network: Network,
@@ -119,6 +121,7 @@ impl World {
                 cluster: Cluster::default(),
                 cloud,
                 checker: Checker::new(settings, tables),
+                service_rules: ServiceRules::default(),
                 trace: Vec::new(),
                 replicas: Default::default(),
                 leader: 0,
@@ -197,20 +200,30 @@ impl State {
             (id.clone(), state)
         });
         let instances = HashMap::from_iter(instances);
-        (self.checker).unsettled(&nodes, &instances, |table| self.cloud.routes(table))
+        let mut faults =
+            (self.checker).unsettled(&nodes, &instances, |table| self.cloud.routes(table));
+        faults.extend(service_rules::unsettled(&self.cluster, &self.cloud));
+        faults
     }
 
     fn check(&mut self) {
         while let Some(change) = self.cluster.changes.get(self.checked) {
-            let (kind, node) = (change.kind, change.node.clone());
+            let (kind, object) = (change.kind, change.object.clone());
             let seen = match kind {
                 "DELETED" => Seen::Removed,
                 _ => Seen::Changed,
             };
-            self.note(format_args!("{kind} {node}"));
-            self.checker.see_node(&typed(&node), seen, clock::elapsed());
+            self.note(format_args!("{kind} {object}"));
+            if object["kind"] == "Service" {
+                self.service_rules.see_service(&object, kind == "DELETED");
+            } else {
+                self.service_rules.see_node(&object, kind == "DELETED");
+                self.checker
+                    .see_node(&typed(&object), seen, clock::elapsed());
+            }
             self.checked += 1;
         }
+        service_rules::check_for_leaks(&self.cluster, &self.cloud, &mut self.checker);
         for line in self.checker.take_news() {
             self.note(line);
         }

@@ -1,4 +1,4 @@
-use bulkhead_sim::{Episode, Fault, run};
+use bulkhead_sim::{Episode, Fault, ServiceEpisode, run};
 
 #[test]
 fn seeded_schedules_keep_every_rule_settle_and_replay_exactly() {
@@ -24,7 +24,11 @@ fn the_manual_states_every_fault_and_episode() {
         .concat()
         .into_iter()
         .map(|it| format!("`{it:?}`"));
-    for name in faults.chain(Episode::ALL.map(|it| format!("`{it:?}`"))) {
+    let of_services = ServiceEpisode::ALL.map(|it| format!("`{it:?}`"));
+    for name in faults
+        .chain(Episode::ALL.map(|it| format!("`{it:?}`")))
+        .chain(of_services)
+    {
         assert!(manual.contains(&name), "{name}");
     }
 }

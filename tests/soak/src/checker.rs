@@ -210,7 +210,8 @@ impl Checker {
         (self.news).extend(detail.map(|detail| format!("excused, {excuse:?}: {detail}")));
     }
 
-    fn violate(&mut self, rule: Rule, detail: String) {
+    /// Public for the rules of Services, which only the simulation has.
+    pub fn violate(&mut self, rule: Rule, detail: String) {
         let violation = Violation { rule, detail };
         if self.violations().contains(&violation) {
             return;

@@ -25,6 +25,7 @@ pub enum Episode {
     HiddenWhileReady,
     StopsAndStarts,
     Drifts,
+    Reprieved,
     Dies,
     Vanishes,
     Deleted,
@@ -33,12 +34,13 @@ pub enum Episode {
 }
 
 impl Episode {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::FallsSilent,
         Self::Hidden,
         Self::HiddenWhileReady,
         Self::StopsAndStarts,
         Self::Drifts,
+        Self::Reprieved,
         Self::Dies,
         Self::Vanishes,
         Self::Deleted,
@@ -83,6 +85,11 @@ impl Host {
                 let pool = format!("pool-{}", clock::elapsed().as_secs());
                 self.edit_instance(|it| drop(it.tags.insert(POOL_TAG.into(), pool)));
                 world.step(|state| state.set_route(one_of(&TABLES), self.cidr(), None));
+            }
+            Episode::Reprieved => {
+                self.set_doomed(true);
+                sleep(seconds(0, 20)).await;
+                self.set_doomed(false);
             }
             Episode::Dies | Episode::Vanishes => {
                 self.terminate();
@@ -176,7 +183,7 @@ impl Host {
                 chance(0.5).to_string().into();
         }
         self.record(Fact::RivalCame);
-        world.step(|state| state.cluster.create_node(rival));
+        world.step(|state| state.cluster.create(rival));
         sleep(seconds(0, 5)).await;
         self.delete_node();
         sleep(seconds(5, 20)).await;

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use crate::{
     clock,
     cloud::{TABLES, Versions},
-    cluster::is_deleted,
+    cluster::{is_deleted, items},
     random::chance,
+    service_rules::DOOM_TAINT,
     world::{State, World},
 };
 
@@ -118,7 +119,7 @@ impl Host {
             node["spec"]["podCIDR"] = json!(machine.cidr);
             node["spec"]["podCIDRs"] = json!([machine.cidr]);
         }
-        self.world.step(|state| state.cluster.create_node(node));
+        self.world.step(|state| state.cluster.create(node));
     }
 
     /// `None` once it has gone.
@@ -142,6 +143,18 @@ impl Host {
         }});
         let name = &self.machine.node_name;
         let _gone = (self.world).step(|state| state.cluster.patch_node(name, patch, true, true));
+    }
+
+    /// As the cluster autoscaler.
+    pub fn set_doomed(&self, doomed: bool) {
+        self.world.step(|state| {
+            let node = self.node(state)?;
+            let mut taints = items(&node["spec"]["taints"]).to_vec();
+            taints.retain(|taint| taint["key"] != DOOM_TAINT);
+            taints.extend(doomed.then(|| json!({"key": DOOM_TAINT, "effect": "NoSchedule"})));
+            let patch = json!({"spec": {"taints": taints}});
+            state.cluster.patch(node, patch, false, false).ok()
+        });
     }
 
     pub fn record(&self, fact: Fact) {

@@ -18,6 +18,11 @@ pub enum Rule {
     Crashed,
     NeverSettled,
     MemoryGrew,
+    LoadBalancerLeaked,
+    LiveLoadBalancerDeleted,
+    LiveBackendRemoved,
+    BackendTerminated,
+    NeedlessServiceWrite,
 }
 
 #[derive(Clone, Debug, PartialEq)]
