@@ -176,7 +176,8 @@ impl Roster {
         let may_be = |node: &LoadBalancerNode| match sighting {
             _ if node.provider_id.ends_with(id) => true,
             Some(Sighting::Found(instance)) => is_alike(node, instance),
-            _ => machine.is_none(),
+            // With nothing to compare, only a Node that names no machine at all could be this one's.
+            _ => machine.is_none() && node.provider_id.is_empty(),
         };
         match (machine, sighting) {
             (Some(it), _) if it.is_selected(selects) || it.has(BackendRole::Unspecified) => {
