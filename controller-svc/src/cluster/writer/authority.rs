@@ -25,7 +25,7 @@ pub(crate) struct Authority {
     calls: Mutex<BTreeMap<u64, Calls>>,
     /// The provider that may be using the standbys' budget, by epoch, and until when.
     borrower: Mutex<Option<(u64, Instant)>>,
-    /// The epoch in use, and when this term first used it.
+    /// The epoch in use, and from when on no other can be writing.
     connected: Mutex<Option<(u64, Instant)>>,
     /// Of the latest sync or deletion of load balancers.
     pub(super) sequence: AtomicU64,

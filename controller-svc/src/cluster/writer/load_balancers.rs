@@ -8,7 +8,7 @@ use bulkhead_proto::v1::{
     DeleteLoadBalancerRequest, DeleteLoadBalancerResponse, LoadBalancerSpec,
     SyncLoadBalancersRequest, SyncLoadBalancersResponse,
 };
-use tokio::time::timeout;
+use tokio::time::{sleep_until, timeout};
 
 use super::{WriteError, Writer, rules::Act};
 
@@ -32,7 +32,7 @@ impl Writer {
     ) -> Result<(), WriteError> {
         let synced = self.call(Act::ServeServices, async |provider, authority, dry_run| {
             let epoch = provider.epoch();
-            let mut max_age = max_age.min(self.path.authority.sole_writer_for());
+            let mut max_age = max_age.min(self.path.authority.sole_writer_from().elapsed());
             if dry_run {
                 max_age = max_age.min(OLDEST_READ_IN_A_DRY_RUN);
             }
@@ -65,7 +65,7 @@ impl Writer {
         let deleted = self.call(act, async |provider, authority, dry_run| {
             let epoch = provider.epoch();
             // A sync on another replica could make a part again after this one has found none.
-            self.path.authority.until_sole_writer().await;
+            sleep_until(self.path.authority.sole_writer_from()).await;
             if !dry_run {
                 self.audit("DeleteLoadBalancer", &service.path(), why_deleted(service));
             }
