@@ -1,5 +1,7 @@
 //! Services of type LoadBalancer, and what their tests set up alike.
 
+mod controller;
+
 use std::collections::BTreeSet;
 
 use anyhow::Result;
