@@ -280,4 +280,4 @@ async fn sleep_or_wake(deadline: Option<Instant>, wake: &Notify) {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

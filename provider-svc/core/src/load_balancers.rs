@@ -9,6 +9,8 @@ mod converge;
 mod refusals;
 mod request;
 mod roster;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 pub(crate) use self::call::{BalancerCall, BalancerState};

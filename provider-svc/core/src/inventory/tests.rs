@@ -1,7 +1,7 @@
 //! The inventory and budget together, against a fake cloud on a paused clock.
 
 mod addresses;
-mod fake_cloud;
+pub(crate) mod fake_cloud;
 mod filters;
 mod invariants;
 mod listings;
