@@ -22,7 +22,7 @@ use bulkhead_proto::v1::Instance;
 use bulkhead_service_kit::backoff::Backoff;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use self::{calls::Calls, gauges::Gauges, ledger::Ledger};
 use crate::{
@@ -49,8 +49,9 @@ pub(super) enum Job {
 
 pub(super) struct Balancer {
     policy: Arc<LoadBalancers>,
-    /// Nothing is tried twice, so that the controller comes to rest.
+    /// No failure is tried again, so that the controller comes to rest.
     once: bool,
+    began: Instant,
     ledger: Mutex<Ledger>,
     calls: Mutex<Calls>,
     deletions: Semaphore,
@@ -66,6 +67,7 @@ pub(super) fn build(
     move || Balancer {
         policy: policy.clone(),
         once,
+        began: Instant::now(),
         ledger: Mutex::default(),
         calls: Mutex::default(),
         deletions: Semaphore::new(DELETIONS_AT_ONCE),

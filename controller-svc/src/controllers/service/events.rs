@@ -33,7 +33,11 @@ pub(super) fn tell(
     if result.state() == State::NotServed {
         return writer.report_look(service, Look::Left(ANOTHERS));
     }
-    writer.report_look(service, look(&result.errors));
+    let seen = match is_undecided(result) {
+        true => Look::Left("its load balancer or a Node's instance is still changing"),
+        false => look(&result.errors),
+    };
+    writer.report_look(service, seen);
     for error in &result.errors {
         let message = words::describe(service, error);
         writer.warn_service(service, words::reason_of_error(error), message);
@@ -72,6 +76,11 @@ pub(super) fn warn_of(writer: &Writer, service: &Service, warnings: &[LoadBalanc
         let message = words::describe(service, warning);
         writer.warn_service(service, words::reason_of_warning(warning), message);
     }
+}
+
+/// The provider cannot tell yet whether anything is to be changed.
+pub(super) fn is_undecided(result: &SyncLoadBalancersResponse) -> bool {
+    result.state() == State::InProgress && result.changes.is_empty()
 }
 
 /// Where the cloud did not answer, a dry run has not seen what would change.

@@ -11,7 +11,7 @@ use bulkhead_decisions::{
 };
 use bulkhead_proto::v1::{LoadBalancerPlan, LoadBalancerSpec};
 use prost::Message;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tonic::Code;
 use tracing::{Span, info, warn};
 
@@ -116,6 +116,10 @@ impl Balancer {
             kept.retry_at
         };
         self.write(cx, &service, &wanted).await?;
+        // A single look must not seem to be at rest meanwhile.
+        if let Some(at) = retry_at.filter(|_| self.once) {
+            sleep_until(at).await;
+        }
         Ok(retry_at.map_or(Next::Done, |at| {
             Next::After(at.duration_since(Instant::now()))
         }))

@@ -25,6 +25,8 @@ use crate::{
 const GATHER: Duration = Duration::from_millis(50);
 /// After a check that left a Service unchecked.
 const REST: Duration = Duration::from_secs(5);
+/// For how long a single look asks again about a load balancer that is changing.
+const PATIENCE: Duration = Duration::from_secs(20);
 const NEVER: Duration = Duration::from_secs(24 * 3600);
 
 impl Balancer {
@@ -192,7 +194,9 @@ impl Balancer {
             events::tell(&cx.writer, service, kept, result, occasion);
         }
         if self.once {
-            kept.retry_at = None;
+            let is_worth_it =
+                |at: &Instant| events::is_undecided(result) && *at < self.began + PATIENCE;
+            kept.retry_at = kept.retry_at.filter(is_worth_it);
         }
         let lacks_address = !kept.addresses.is_empty() && !service.shows(&kept.addresses);
         if lacks_address || kept.retry_at.is_some() {

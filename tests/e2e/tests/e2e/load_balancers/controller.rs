@@ -1,6 +1,7 @@
 //! The `service` controller, on a real API server.
 
 mod backends;
+mod dry_run;
 mod leaders;
 mod lifecycle;
 
