@@ -1,7 +1,7 @@
 //! Many clients that each follow one scaling group of a fleet, beside one client that does.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_lab::{Launch, Service, ec2::State};
@@ -10,7 +10,7 @@ use bulkhead_proto::v1::{
     InstanceFilter, InstanceState, WatchInstancesRequest, WatchInstancesResponse,
 };
 use futures::future::try_join_all;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 
 use super::report::{Figure, Target};
@@ -18,8 +18,10 @@ use super::stage::slow_ec2;
 
 const GROUPS: usize = 50;
 const GROUP_TAG: &str = "aws:autoscaling:groupName";
-/// After the snapshot. Before each, one instance of every group stops.
-const REFRESHES: usize = 3;
+/// How often one instance of every group stops, after the snapshot.
+const CHANGES: usize = 3;
+/// Requests are counted for this many refresh intervals: up to just before the fifth listing.
+const WINDOW: f64 = 3.9;
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub async fn run(instances: usize, refresh_seconds: usize) -> Result<Vec<Figure>> {
@@ -44,27 +46,36 @@ async fn follow(
     }
     let refresh = format!("--refresh-interval={refresh_seconds}s");
     let provider = Launch::provider(&ec2).arg(refresh).start().await?;
-    let began = Instant::now();
+    let (began, mut changed_at) = (Instant::now(), SystemTime::UNIX_EPOCH);
     let mut followers = try_join_all((0..clients).map(|it| Follower::start(&provider, it))).await?;
     let mut snapshot = None;
-    for round in 0..=REFRESHES {
-        let listings = try_join_all(followers.iter_mut().map(Follower::read_to_next_listing));
-        timeout(PATIENCE, listings)
-            .await
-            .context("no listing came")??;
-        snapshot.get_or_insert(began.elapsed());
-        for (group, follower) in followers.iter().enumerate() {
-            ensure!(
-                follower.known == running[group],
-                "after {round} refreshes, the follower of {} has the wrong instances",
-                name(group)
-            );
+    let check = async {
+        for round in 0..=CHANGES {
+            let listings = try_join_all(followers.iter_mut().map(|it| it.read_listing(changed_at)));
+            timeout(PATIENCE, listings)
+                .await
+                .context("no listing came")??;
+            snapshot.get_or_insert(began.elapsed());
+            for (group, follower) in followers.iter().enumerate() {
+                ensure!(
+                    follower.known == running[group],
+                    "after {round} changes, the follower of {} has the wrong instances",
+                    name(group)
+                );
+            }
+            for id in running.iter_mut().filter_map(BTreeSet::pop_first) {
+                ec2.set_state(&id, State::Stopped);
+            }
+            changed_at = SystemTime::now();
         }
-        for id in running.iter_mut().filter_map(BTreeSet::pop_first) {
-            ec2.set_state(&id, State::Stopped);
-        }
-    }
-    let (requests, usage) = (ec2.total_calls(), provider.usage()?);
+        anyhow::Ok(())
+    };
+    let count = async {
+        sleep(Duration::from_secs_f64(refresh_seconds as f64 * WINDOW)).await;
+        anyhow::Ok(ec2.total_calls())
+    };
+    let ((), requests) = tokio::try_join!(check, count)?;
+    let usage = provider.usage()?;
     let figures = [
         Figure::count("EC2 requests", requests),
         Figure::count("throttled", ec2.throttled()).target(Target::AtMost(0.0)),
@@ -108,13 +119,15 @@ impl Follower {
         })
     }
 
-    async fn read_to_next_listing(&mut self) -> Result<()> {
+    /// Reads to the end of a listing that began after `since`.
+    async fn read_listing(&mut self, since: SystemTime) -> Result<()> {
         loop {
             let message = self.stream.message().await?.context("the watch ended")?;
             self.known
                 .extend(message.instances.into_iter().map(|it| it.id));
             self.known.retain(|id| !message.removed_ids.contains(id));
-            if message.listed_at.is_some() {
+            let listed_at = message.listed_at.map(SystemTime::try_from).transpose()?;
+            if listed_at > Some(since) {
                 return Ok(());
             }
         }
