@@ -79,6 +79,8 @@ impl Visit {
         }
         if self.step(self.ensure_backend_policies(wish, &mut classic).await)? {
             self.step(self.ensure_classic_listeners(wish, &mut classic).await)?;
+            // Once more, for the node ports that are out of use by now.
+            self.step(self.ensure_backend_policies(wish, &mut classic).await)?;
         }
         self.step(self.ensure_tls_policy(wish, &mut classic).await)?;
         self.step(self.ensure_health(wish, &mut classic).await)?;

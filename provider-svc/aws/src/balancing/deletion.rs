@@ -61,6 +61,7 @@ impl Visit {
             let change = self.change(v1::DELETE, "delete the Classic load balancer");
             (self.destroy(&classic.known, change, Regardless, request!(delete))).await?;
             self.deleted(&classic.known);
+            self.deleted(&self.view.instances);
         }
         if let Some(network) = &found.network {
             for group in &ours {

@@ -14,7 +14,6 @@ use super::{
     model::join,
     rules::{Group, Needs, Rule},
     sharing::StillUnneeded,
-    subnets::just_now,
     visit::Visit,
 };
 
@@ -153,7 +152,7 @@ impl Visit {
             }
             let _writer = self.writer_of(listed).await;
             let mut group = self.hold_group(listed);
-            let rules = self.unneeded(&group, surplus(&group), just_now()).await?;
+            let rules = self.unneeded(&group, surplus(&group), self.began).await?;
             let last_look = || StillUnneeded {
                 visit: self.clone(),
                 group: listed.clone(),

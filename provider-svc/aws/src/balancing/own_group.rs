@@ -17,7 +17,6 @@ use super::{
     names::{NETWORK_GROUP_DESCRIPTION, RETIRED_TAG},
     problems::invalid,
     rules::{Group, Rule, Source, openings},
-    subnets::just_now,
     visit::{Regardless, Visit},
     wish::Wish,
 };
@@ -83,7 +82,7 @@ impl Visit {
         ] {
             for id in ids.iter().filter(|id| !attached.contains(*id)) {
                 if groups.get(id).is_none() {
-                    groups = self.groups_with(just_now(), &BTreeSet::new()).await?;
+                    groups = self.groups_with(self.began, &BTreeSet::new()).await?;
                 }
                 if groups.get(id).is_none() {
                     let is_default = self.elb.config.classic_group.as_ref() == Some(id);

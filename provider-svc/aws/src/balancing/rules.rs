@@ -106,7 +106,7 @@ impl Display for Rule {
 }
 
 /// The NLB that a rule's description names.
-fn owner(description: &str) -> Option<&str> {
+pub(super) fn owner(description: &str) -> Option<&str> {
     (description.strip_prefix(CLIENT)).or(health_owner(description))
 }
 

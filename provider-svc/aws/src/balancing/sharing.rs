@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{
     model::TargetGroup,
     problems::OUTDATED,
-    rules::{Group, Rule, Source},
+    rules::{Group, Rule, Source, owner},
     view::View,
     visit::Visit,
 };
@@ -35,7 +35,6 @@ impl LastLook for StillUnneeded {
         if unneeded.await? == self.rules {
             return Ok(());
         }
-        // What is remembered is as fresh as this look, so the next pass will keep the rule.
         let message = "another load balancer has come to need it";
         Err(CloudError::new(ErrorKind::Withheld, OUTDATED, message))
     }
@@ -79,7 +78,10 @@ impl Visit {
             }
         }
         let fronts = classics.values().map(|it| &it.0.front);
-        let fronts = fronts.chain(networks.values().map(|it| &it.0.front));
+        // An NLB that has rules by range here does without one that names its group.
+        let by_range = BTreeSet::from_iter(group.rules.values().filter_map(|it| owner(it)));
+        let by_group = networks.values().map(|it| &it.0.front);
+        let fronts = fronts.chain(by_group.filter(|it| !by_range.contains(&*it.name)));
         for id in fronts
             .filter(|it| counts(&it.name))
             .flat_map(|it| &it.groups)

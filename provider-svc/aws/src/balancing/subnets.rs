@@ -3,14 +3,12 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
-    time::Duration,
 };
 
 use bulkhead_provider_core::cloud::{
     CloudError,
     balancing::{Backends, Failure, ProblemKind},
 };
-use tokio::time::Instant;
 
 use super::{
     annotations::{self as key, quote},
@@ -23,12 +21,6 @@ use super::{
 
 /// ELB refuses a subnet with fewer.
 pub(super) const FREE_ADDRESSES: i32 = 8;
-/// How old a listing may be that decides a new load balancer's subnets, or that one is missing.
-const FRESH: Duration = Duration::from_secs(1);
-
-pub(super) fn just_now() -> Instant {
-    Instant::now().checked_sub(FRESH).unwrap_or(Instant::now())
-}
 
 impl Visit {
     /// The subnets for a new load balancer.
@@ -42,7 +34,7 @@ impl Visit {
                            Pass --vpc-id to the provider, or set VPC in the cloud-config";
             return Err(Failure::new(ProblemKind::Invalid, "", message));
         }
-        let (ticket, since) = (self.shared_ticket(), just_now());
+        let (ticket, since) = (self.shared_ticket(), self.began);
         let (_, all) = self.elb.subnets(&ticket, since).await?;
         if !wish.subnets.is_empty() {
             return named(&all, &wish.subnets);
@@ -80,7 +72,7 @@ impl Visit {
             return Ok(Ok(found));
         }
         Ok(named(
-            &self.elb.subnets(&ticket, just_now()).await?.1,
+            &self.elb.subnets(&ticket, self.began).await?.1,
             wanted,
         ))
     }

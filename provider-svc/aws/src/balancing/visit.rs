@@ -34,6 +34,8 @@ pub(super) struct Visit {
     pub pass: Pass,
     pub names: Names,
     pub view: Arc<View>,
+    /// A read that places a load balancer, or shows that the Service names nothing, is no older.
+    pub began: Instant,
     /// The Service's, whatever is wrong with its spec.
     pub ports: Vec<i32>,
     pub node_ports: Vec<i32>,
@@ -95,6 +97,7 @@ impl Visit {
             elb: elb.clone(),
             pass: pass.clone(),
             view: elb.views.get(&names.balancer),
+            began: Instant::now(),
             names,
             ports: spec.ports.iter().map(|port| port.port).collect(),
             node_ports: spec.ports.iter().map(|port| port.node_port).collect(),

@@ -1,6 +1,7 @@
 //! Services of type LoadBalancer, and what their tests set up alike.
 
 mod controller;
+mod provider;
 
 use std::collections::BTreeSet;
 
