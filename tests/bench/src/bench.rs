@@ -12,6 +12,7 @@ mod plot;
 mod race;
 mod report;
 mod scale;
+mod services;
 mod shared_account;
 mod stage;
 
@@ -19,7 +20,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 
 use crate::progress::step;
@@ -29,10 +30,11 @@ use lap::Goal::{self, Ratio, Value};
 use lap::{CPU, MEMORY, ONE_MORE, REQUESTS, SECONDS};
 use race::Work;
 use report::{Figure, Report};
+use services::{backends, drift, handover};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The default is all of them
+    /// The default is all of them, but for those that need --upstream if it is not given
     #[arg(value_name = "SCENARIO")]
     scenarios: Vec<Scenario>,
 
@@ -55,6 +57,16 @@ pub struct Options {
     /// Count the runs in these earlier results too; repeatable. With --runs=0, only report them
     #[arg(long, value_name = "PATH")]
     include: Vec<PathBuf>,
+
+    /// Run no scenario, and write to PATH the load balancers that --upstream builds, as the tests
+    /// of adoption read them
+    #[arg(
+        long,
+        value_name = "PATH",
+        requires = "binary",
+        conflicts_with = "scenarios"
+    )]
+    record: Option<PathBuf>,
 
     #[command(flatten)]
     upstream: Upstream,
@@ -102,6 +114,22 @@ enum Scenario {
     Flood,
     /// 15 providers of five clusters share an account with another tenant
     SharedAccount,
+    /// One Node joins 50 NLBs
+    LbOneJoins,
+    /// 100 Nodes join over 10 s, beside 20 NLBs
+    LbManyJoin,
+    /// A restart beside 14 varied Services that are settled
+    LbRestart,
+    /// A Node is tainted for removal and another starts to be deleted, beside six load balancers
+    LbLeave,
+    /// Some of 20 load balancers are deleted or changed by hand
+    LbDrift,
+    /// Memory with 500 NLBs beside 1,000 Nodes, and the cost of heartbeats
+    LbScale,
+    /// Bulkhead takes over the load balancers that --upstream built
+    LbAdoption,
+    /// --upstream takes over those that Bulkhead built or edited
+    LbRollback,
 }
 
 impl Scenario {
@@ -109,6 +137,10 @@ impl Scenario {
         self.to_possible_value()
             .map(|value| value.get_name().to_owned())
             .unwrap_or_default()
+    }
+
+    fn needs_upstream(self) -> bool {
+        matches!(self, Self::LbAdoption | Self::LbRollback)
     }
 
     async fn run(self, heat: &Heat<'_>, shrink: usize) -> Result<Vec<Figure>> {
@@ -192,15 +224,38 @@ impl Scenario {
             Self::Churn => churn::run(sized(500)).await,
             Self::Flood => flood::run(sized(30)).await,
             Self::SharedAccount => shared_account::run(sized(30)).await,
+            Self::LbOneJoins => backends::join(heat, 1, sized(50), 110.0).await,
+            Self::LbManyJoin => backends::join(heat, sized(100), sized(20), 160.0).await,
+            Self::LbRestart => handover::restart(heat).await,
+            Self::LbLeave => backends::leave(heat, sized(3)).await,
+            Self::LbDrift => drift::run(heat, shrink.try_into()?).await,
+            Self::LbScale => services::scale::run(heat, sized(500), sized(1000)).await,
+            Self::LbAdoption => handover::adopt(heat).await,
+            Self::LbRollback => handover::roll_back(heat).await,
         }
     }
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let scenarios = match options.scenarios.as_slice() {
-        [] => Scenario::value_variants(),
-        chosen => chosen,
-    };
+    let upstream = &options.upstream;
+    if let Some(path) = &options.record {
+        return handover::record(
+            &Heat {
+                upstream,
+                number: 0,
+            },
+            path,
+        )
+        .await;
+    }
+    let can_run = |scenario: &Scenario| upstream.is_given() || !scenario.needs_upstream();
+    let mut scenarios = options.scenarios;
+    if let Some(scenario) = scenarios.iter().find(|it| !can_run(it)) {
+        bail!("{} needs --upstream PATH", scenario.name());
+    }
+    if scenarios.is_empty() {
+        scenarios.extend(Scenario::value_variants().iter().copied().filter(can_run));
+    }
     let json = options
         .json
         .unwrap_or(std::env::current_exe()?.with_file_name("bench.json"));
@@ -211,9 +266,8 @@ pub async fn run(options: Options) -> Result<()> {
     // Before the long wait, so that a bad path shows at once.
     report.save(&json)?;
     for number in 0..options.runs {
-        let upstream = &options.upstream;
         let heat = Heat { upstream, number };
-        for scenario in scenarios {
+        for scenario in &scenarios {
             let name = scenario.name();
             step(format!("{name}, run {} of {}", number + 1, options.runs));
             report.add(&name, scenario.run(&heat, options.shrink.get()).await);

@@ -165,6 +165,30 @@ impl Launch {
             .arg("--cloud-config={dir}/cloud.conf")
     }
 
+    /// Tells a provider that every bucket that load balancers draw on is huge.
+    pub fn with_elb_buckets_lifted(self) -> Self {
+        let categories = [
+            "AllRequests",
+            "Reads",
+            "Registrations",
+            "Changes",
+            "Provisioning",
+        ];
+        let of_elb = ["elb", "elbv2"].map(|api| categories.map(|it| format!("{api}.{it}")));
+        let of_ec2 = [
+            "AuthorizeSecurityGroupIngress",
+            "CreateSecurityGroup",
+            "DeleteSecurityGroup",
+            "DescribeAvailabilityZones",
+            "DescribeRouteTables",
+            "DescribeSecurityGroups",
+            "DescribeSubnets",
+            "RevokeSecurityGroupIngress",
+        ];
+        let buckets = of_elb.into_iter().flatten().chain(of_ec2.map(String::from));
+        self.args(buckets.map(|bucket| format!("--cloud-limit={bucket}=4000/4000")))
+    }
+
     /// Sends standard error to `path`, such as a pipe, instead of to the log.
     pub fn stderr_to(mut self, path: &str) -> Self {
         self.stderr = Some(path.into());

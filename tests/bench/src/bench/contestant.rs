@@ -66,7 +66,7 @@ impl Heat<'_> {
     /// Those of `wanted` who can race. Each run starts with another, so that order favours none.
     pub fn line_up(&self, wanted: &[Contestant]) -> Vec<Contestant> {
         let present = |contestant: &Contestant| {
-            self.upstream.binary.is_some()
+            self.upstream.is_given()
                 || !matches!(
                     contestant,
                     Contestant::UpstreamDefault | Contestant::UpstreamTuned
@@ -91,7 +91,7 @@ impl Heat<'_> {
             Some(cidr) => format!("--cluster-cidr={cidr}"),
             None => "--configure-cloud-routes=false".to_owned(),
         };
-        let upstream = || anyhow::Ok(self.upstream.launch(stage, ec2)?.arg(&routes));
+        let upstream = || anyhow::Ok(self.upstream.launch(stage, ec2, "")?.arg(&routes));
         Ok(match contestant {
             Contestant::Floor => Vec::new(),
             Contestant::Ours => start_as_installed(stage, ec2, cluster_cidr).await?,
@@ -110,16 +110,25 @@ impl Heat<'_> {
 }
 
 impl Upstream {
-    fn launch(&self, stage: &Stage, ec2: &Ec2) -> Result<Launch> {
+    pub fn is_given(&self) -> bool {
+        self.binary.is_some()
+    }
+
+    /// `global` is further lines for the cloud-config.
+    pub fn launch(&self, stage: &Stage, ec2: &Ec2, global: &str) -> Result<Launch> {
         let binary = self.binary.as_deref().context("no --upstream")?;
         let url = ec2.url();
         // Without a subnet it would ignore the VPC, and ask the metadata service.
-        let config = format!(
+        let mut config = format!(
             "[Global]\nRegion = {REGION}\nVPC = {VPC}\nSubnetID = {SUBNET}\n\
-             KubernetesClusterID = {CLUSTER}\n\
-             [ServiceOverride \"ec2\"]\nService = EC2\nRegion = {REGION}\nURL = {url}\n\
-             SigningRegion = {REGION}\n"
+             KubernetesClusterID = {CLUSTER}\n{global}"
         );
+        for service in ["EC2", "Elastic Load Balancing", "Elastic Load Balancing v2"] {
+            config += &format!(
+                "[ServiceOverride \"{service}\"]\nService = {service}\nRegion = {REGION}\n\
+                 URL = {url}\nSigningRegion = {REGION}\n"
+            );
+        }
         let kubeconfig = stage.cluster.controller().kubeconfig().display();
         Ok(Launch::bare(&binary.to_string_lossy())
             .cloud_config(config)

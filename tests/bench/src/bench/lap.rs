@@ -36,8 +36,7 @@ impl Lap {
     ) -> Result<Self> {
         let mut measures = Vec::from_iter(took.map(|took| (SECONDS, took.as_secs_f64())));
         if !services.is_empty() {
-            let (requests, throttled) = (ec2.total_calls() as f64, ec2.throttled() as f64);
-            measures.extend([(REQUESTS, requests), (THROTTLED, throttled)]);
+            measures.extend(traffic(ec2));
         }
         let (working, standbys) = services.split_at(services.len().min(2));
         for (group, cpu, memory) in [
@@ -60,9 +59,24 @@ impl Lap {
         })
     }
 
+    /// With the requests alone, for contestants that ran before the lap began.
+    pub fn of_traffic(contestant: Contestant, took: Option<Duration>, ec2: &Ec2) -> Self {
+        let mut measures = Vec::from_iter(took.map(|took| (SECONDS, took.as_secs_f64())));
+        measures.extend(traffic(ec2));
+        Self {
+            contestant,
+            measures,
+        }
+    }
+
     pub fn add(&mut self, measure: &'static str, value: f64) {
         self.measures.push((measure, value));
     }
+}
+
+fn traffic(ec2: &Ec2) -> [(&'static str, f64); 2] {
+    let (requests, throttled) = (ec2.total_calls() as f64, ec2.throttled() as f64);
+    [(REQUESTS, requests), (THROTTLED, throttled)]
 }
 
 /// The most that one of our measures may be.

@@ -12,11 +12,15 @@ pub const CLUSTER_CIDR: &str = "100.64.0.0/10";
 
 pub fn slow_ec2() -> Result<Ec2> {
     let ec2 = Ec2::start()?;
+    add_latency(&ec2);
+    Ok(ec2)
+}
+
+pub fn add_latency(ec2: &Ec2) {
     ec2.configure(|settings| {
         settings.latency = Duration::from_millis(80);
         settings.latency_per_item = Duration::from_millis(1);
     });
-    Ok(ec2)
 }
 
 /// As [`slow_ec2`], without the limit on reads of topology. Upstream's workers all ask for that at
@@ -76,19 +80,27 @@ impl Stage {
     }
 }
 
-/// Three providers, each with a controller. The first pair leads.
 pub async fn start_as_installed(
     stage: &Stage,
     ec2: &Ec2,
     cluster_cidr: Option<&str>,
 ) -> Result<Vec<Service>> {
+    let routes = cluster_cidr.map(|cidr| format!("--cluster-cidr={cidr}"));
+    start_replicas(stage, ec2, |launch| launch, |launch| launch.args(&routes)).await
+}
+
+/// Three providers, each with a controller. The first pair leads.
+pub async fn start_replicas(
+    stage: &Stage,
+    ec2: &Ec2,
+    edit_provider: impl Fn(Launch) -> Launch,
+    edit_controller: impl Fn(Launch) -> Launch,
+) -> Result<Vec<Service>> {
     let pair = async || {
-        let provider = Launch::provider(ec2).arg("--replicas=3").start().await?;
-        let controller = Launch::controller(&stage.cluster, &provider)
-            .without("--leader-elect")
-            .args(cluster_cidr.map(|cidr| format!("--cluster-cidr={cidr}")))
-            .start()
-            .await?;
+        let provider = Launch::provider(ec2).arg("--replicas=3");
+        let provider = edit_provider(provider).start().await?;
+        let controller = Launch::controller(&stage.cluster, &provider).without("--leader-elect");
+        let controller = edit_controller(controller).start().await?;
         anyhow::Ok([provider, controller])
     };
     let leader = pair().await?;

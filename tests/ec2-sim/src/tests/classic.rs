@@ -158,3 +158,20 @@ async fn tags_at_creation_need_leave_to_tag() {
     .await;
     ok(&ec2, "elb:DeleteLoadBalancer", "LoadBalancerName=web").await;
 }
+
+#[tokio::test]
+async fn a_policy_can_be_made_again_only_as_it_is() {
+    let ec2 = Ec2::start().unwrap();
+    ok(&ec2, CREATE, &creation("web", 30080)).await;
+    let policy = |value: bool| {
+        let at = "PolicyAttributes.member.1";
+        format!(
+            "LoadBalancerName=web&PolicyName=proxy&PolicyTypeName=ProxyProtocolPolicyType\
+             &{at}.AttributeName=ProxyProtocol&{at}.AttributeValue={value}"
+        )
+    };
+    let action = "elb:CreateLoadBalancerPolicy";
+    ok(&ec2, action, &policy(true)).await;
+    ok(&ec2, action, &policy(true)).await;
+    refused(&ec2, action, &policy(false), "DuplicatePolicyName").await;
+}

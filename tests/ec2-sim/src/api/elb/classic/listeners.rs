@@ -132,12 +132,13 @@ pub(super) fn create_policy(account: &mut Account, request: &Request) -> Result<
         let message = format!("The referenced security policy {reference} is not valid");
         return Err(misconfigured(request, message));
     }
-    let kind = kind.to_owned();
-    if (classic
-        .policies
-        .insert(name.into(), Policy { kind, attributes }))
-    .is_some()
-    {
+    let policy = Policy {
+        kind: kind.into(),
+        attributes,
+    };
+    // The same policy again passes, and cloud-provider-aws relies on it.
+    let old = classic.policies.insert(name.into(), policy.clone());
+    if old.is_some_and(|old| old != policy) {
         let message = format!("A policy named {name} already exists");
         return Err(ApiError::bad("DuplicatePolicyName", message));
     }
