@@ -2,6 +2,7 @@
 
 mod controller;
 mod provider;
+mod adoption;
 
 use std::collections::BTreeSet;
 

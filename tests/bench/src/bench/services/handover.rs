@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_lab::AWS_ANNOTATION_PREFIX;
 use futures::future::try_join_all;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -39,6 +40,11 @@ pub async fn restart(heat: &Heat<'_>) -> Result<Vec<Figure>> {
 pub async fn adopt(heat: &Heat<'_>) -> Result<Vec<Figure>> {
     let mut site = Site::new(heat, NODES).await?;
     samples::build(&mut site, UpstreamDefault).await?;
+    // That policy does not cover this annotation, for either program. Its effect stays.
+    site.stop().await?;
+    let key = format!("{AWS_ANNOTATION_PREFIX}target-group-attributes");
+    let patch = json!({ "metadata": { "annotations": { key: null } } });
+    site.stage.cluster.patch_service("nlb-tuned", patch).await?;
     site.ec2.use_upstream_policy();
     let changes = changes_by(&mut site, Ours, Pace::Lifted).await?;
     let writes = site.ec2.writes();
