@@ -8,7 +8,9 @@ use bulkhead_tools::workspace_root;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 
+use crate::balancers::Balancers;
 use crate::inside::Folder;
+use crate::internet::Internet;
 use crate::machine::{Machine, Role};
 use crate::pki::Pki;
 use crate::vpc::Vpc;
@@ -17,7 +19,9 @@ pub(crate) struct Cloud {
     pub(crate) ec2: Ec2,
     pub(crate) route_table: String,
     pub(crate) machines: Vec<Machine>,
+    pub(crate) internet: Internet,
     vpc: Vpc,
+    balancers: Balancers,
     folder: Folder,
 }
 
@@ -30,6 +34,8 @@ impl Cloud {
             route_table: ec2.add_route_table(),
             machines: Vec::new(),
             vpc: Vpc::new(ec2.address().port())?,
+            internet: Internet::new(&folder.0)?,
+            balancers: Balancers::new(&ec2),
             ec2,
             folder,
         })
@@ -53,23 +59,24 @@ impl Cloud {
     }
 
     pub(crate) fn follow_account(&mut self) -> Result<()> {
-        let (mut ids, mut interfaces) = (Vec::new(), Vec::new());
+        let (mut powered, mut interfaces) = (Vec::new(), Vec::new());
         for machine in &mut self.machines {
             let instance = self.ec2.instance(&machine.id).context("no instance")?;
             let running = instance.state == State::Running;
             machine.set_power(running, &mut self.vpc, &self.folder)?;
             if let Some(interface) = machine.interface(&instance) {
-                ids.push(instance.id);
+                powered.push(instance);
                 interfaces.push(interface);
             }
         }
         let routes = self.ec2.routes(&self.route_table).into_iter();
         let routes = routes.filter_map(|(destination, route)| {
             let target = route.instance_id?;
-            let position = ids.iter().position(|id| *id == target)?;
+            let position = powered.iter().position(|it| it.id == target)?;
             Some((destination, &interfaces[position]))
         });
-        self.vpc.program(&interfaces, &Vec::from_iter(routes))
+        self.vpc.program(&interfaces, &Vec::from_iter(routes))?;
+        self.balancers.follow(&self.ec2, &powered)
     }
 
     pub(crate) async fn join_nodes(&mut self, nodes: &Api<Node>) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Commands for the simulated cloud, one on each line of standard input.
 
+mod balancers;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,6 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 use tokio::sync::Mutex;
 
 use crate::cloud::Cloud;
+use crate::internet::DEFAULT_CLIENT;
 use crate::machine::Role;
 use crate::pki::Pki;
 use crate::shell::Shell;
@@ -19,8 +22,14 @@ stop NAME, start NAME, terminate NAME  NAME is a Node's name or an instance's ID
 source-dest-check NAME on|off          Change the instance's check
 routes                                 Each route to an instance
 delete-route CIDR                      Delete a route
-deny ACTION, allow ACTION              Deny an EC2 action that the policies allow, or stop that
-calls                                  Count EC2's requests by action and outcome, without dry runs
+load-balancers                         Each listener's host name, kind, address, protocol and port
+targets HOST                           Each target of a load balancer, with its health and ports
+connect HOST PORT [CLIENT]             Print a Unix socket that leads there from outside the VPC
+rules                                  Each rule of each security group
+revoke GROUP PROTOCOL PORTS SOURCE     Revoke one, as `rules` prints it
+leftovers                              All that exists for the sake of load balancers
+deny ACTION, allow ACTION              Deny an action that the policies allow, or stop that
+calls                                  Count the cloud's requests by action and outcome, without dry runs
 on NAME COMMAND                        Run a shell's command in that machine's network
 quit                                   Remove the cluster";
 
@@ -92,6 +101,15 @@ fn obey(cloud: &mut Cloud, pki: &Pki, words: &[&str]) -> Result<()> {
                 table.routes.retain(|route| route.destination != cidr);
             });
         }
+        ["load-balancers"] => balancers::print_listeners(&ec2),
+        ["targets", name] => balancers::print_targets(cloud, name)?,
+        ["connect", name, port] => balancers::connect(cloud, name, port, DEFAULT_CLIENT)?,
+        ["connect", name, port, client] => balancers::connect(cloud, name, port, client)?,
+        ["rules"] => balancers::print_rules(&ec2),
+        ["revoke", group, protocol, ports, source] => {
+            balancers::revoke(&ec2, group, [protocol, ports, source])?;
+        }
+        ["leftovers"] => ec2.leftovers().iter().for_each(|it| println!("{it}")),
         ["deny", action] => ec2.deny(action.trim_start_matches("ec2:")),
         ["allow", action] => ec2.allow(action.trim_start_matches("ec2:")),
         ["calls"] => print_calls(cloud),
@@ -155,6 +173,6 @@ fn print_calls(cloud: &Cloud) {
         *counts.entry((&request.action, outcome)).or_default() += 1;
     }
     for ((action, outcome), count) in counts {
-        println!("{action:32} {outcome:22} {count}");
+        println!("{action:46} {outcome:22} {count}");
     }
 }

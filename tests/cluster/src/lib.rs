@@ -3,12 +3,14 @@
 //! `host` runs outside them. It starts this program again inside, where `inside` runs the control
 //! plane, the cloud and a machine for each instance.
 
+mod balancers;
 mod cloud;
 mod console;
 mod control_plane;
 mod host;
 pub mod images;
 mod inside;
+mod internet;
 mod machine;
 pub mod manual;
 mod pki;

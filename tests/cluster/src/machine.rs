@@ -21,6 +21,7 @@ use crate::pki::Pki;
 use crate::vpc::{Interface, ROUTER, Vpc};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Where `bake.sh` left the images.
 const BAKED: &str = "/var/lib/containerd";
 
@@ -172,7 +173,9 @@ impl Machine {
             return Ok(());
         };
         if Role::of(&node) != self.role {
-            let label = Patch::Merge(json!({ "metadata": { "labels": { CONTROL_PLANE: "" } } }));
+            // As kubeadm's.
+            let labels = json!({ CONTROL_PLANE: "", EXCLUDED: "" });
+            let label = Patch::Merge(json!({ "metadata": { "labels": labels } }));
             let _ = nodes.patch(&self.name, &Default::default(), &label).await;
         } else if node.has_joined()
             && let Some(cidr) = node.pod_cidrs().first()

@@ -14,7 +14,8 @@ pub fn helm_install() -> Result<Vec<String>> {
     for arg in &mut args {
         *arg = arg.replace("registry.example.com/", "localhost/");
     }
-    args.extend(["--values", VALUES].map(String::from));
+    // Not among the values, since the first release's chart refuses the key.
+    args.extend(["--values", VALUES, "--set", "controllers.service=true"].map(String::from));
     if !args.iter().any(|arg| arg == "--wait") {
         args.push("--wait".into());
     }

@@ -28,7 +28,7 @@ pub(crate) struct Interface {
 
 pub(crate) struct Vpc {
     ec2_port: u16,
-    rules: String,
+    table: Table,
     /// The link and the address that each destination goes to.
     routes: BTreeMap<String, (String, Ipv4Addr)>,
 }
@@ -38,7 +38,7 @@ impl Vpc {
         ip(&[], &format!("address add {ROUTER}/32 dev lo"))?;
         Ok(Self {
             ec2_port,
-            rules: String::new(),
+            table: Table::new("vpc"),
             routes: BTreeMap::new(),
         })
     }
@@ -73,11 +73,7 @@ impl Vpc {
         interfaces: &[Interface],
         routes: &[(String, &Interface)],
     ) -> Result<()> {
-        let rules = self.rules_for(interfaces)?;
-        if rules != self.rules {
-            feed(Command::new("nft").args(["--file", "/dev/stdin"]), &rules)?;
-            self.rules = rules;
-        }
+        self.table.load(self.chains_for(interfaces)?)?;
         let routes = routes
             .iter()
             .map(|(destination, to)| (destination.clone(), (to.link.clone(), to.address)));
@@ -99,7 +95,7 @@ impl Vpc {
         Ok(())
     }
 
-    fn rules_for(&self, interfaces: &[Interface]) -> Result<String> {
+    fn chains_for(&self, interfaces: &[Interface]) -> Result<String> {
         let (mut services, mut from, mut to) = (String::new(), String::new(), String::new());
         for interface in interfaces {
             let Interface { link, address, .. } = interface;
@@ -116,17 +112,38 @@ impl Vpc {
             }
         }
         Ok(format!(
-            "flush ruleset
-             table ip vpc {{
-               chain services {{ type nat hook prerouting priority -100; \n{services} }}
-               chain sources {{ type filter hook prerouting priority -300; \n{from} }}
-               chain destinations {{ type filter hook postrouting priority 0; \n{to} }}
-             }}"
+            "chain services {{ type nat hook prerouting priority -100; \n{services} }}
+             chain sources {{ type filter hook prerouting priority -300; \n{from} }}
+             chain destinations {{ type filter hook postrouting priority 0; \n{to} }}"
         ))
     }
 }
 
-fn ip(options: &[&str], batch: &str) -> Result<()> {
+/// One of the router's nft tables.
+pub(crate) struct Table {
+    name: &'static str,
+    chains: String,
+}
+
+impl Table {
+    pub(crate) fn new(name: &'static str) -> Self {
+        let chains = String::new();
+        Self { name, chains }
+    }
+
+    /// Replaces its rules in one step, if they differ. Its hooks stay, so no packet slips by.
+    pub(crate) fn load(&mut self, chains: String) -> Result<()> {
+        if chains != self.chains {
+            let table = format!("table ip {}", self.name);
+            let script = format!("add {table}\nflush {table}\n{table} {{\n{chains}\n}}");
+            feed(Command::new("nft").args(["--file", "/dev/stdin"]), &script)?;
+            self.chains = chains;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn ip(options: &[&str], batch: &str) -> Result<()> {
     feed(
         Command::new("ip").args(options).args(["-batch", "-"]),
         batch,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_lab::{Process, binary, eventually_within, scratch_dir, workspace_root};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use kube::{Api, Client};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout};
@@ -89,7 +89,7 @@ impl Cluster {
         self.step("The end");
         if result.is_err() {
             for line in [
-                "get nodes,pods,leases --all-namespaces -o wide",
+                "get nodes,pods,services,leases --all-namespaces -o wide",
                 "events --all-namespaces --types=Warning",
                 "logs -n kube-system -l app.kubernetes.io/instance=bulkhead --prefix --tail=40 \
                  --ignore-errors --request-timeout=10s",
@@ -97,7 +97,7 @@ impl Cluster {
                 let shown = self.kubectl(line).await;
                 println!("{}", shown.unwrap_or_else(|error| format!("{error:#}")));
             }
-            for command in ["instances", "routes", "calls"] {
+            for command in ["instances", "routes", "load-balancers", "rules", "calls"] {
                 println!("{command}: {:?}", self.cloud(command).await);
             }
         }
@@ -148,7 +148,8 @@ impl Cluster {
 
     pub async fn ensure_policies_sufficed(&self) -> Result<()> {
         let calls = self.cloud("calls").await?;
-        let refused = |row: &Vec<String>| row[1] == "UnauthorizedOperation";
+        let refused =
+            |row: &Vec<String>| matches!(&*row[1], "UnauthorizedOperation" | "AccessDenied");
         ensure!(!calls.iter().any(refused), "IAM refused a call: {calls:?}");
         for action in ["DescribeInstances", "CreateRoute", "CreateTags"] {
             let made = calls.iter().any(|row| row[0] == action && row[1] == "ok");
@@ -163,6 +164,10 @@ impl Cluster {
 
     pub fn pods(&self, namespace: &str) -> Api<Pod> {
         Api::namespaced(self.client.clone(), namespace)
+    }
+
+    pub fn services(&self) -> Api<Service> {
+        Api::namespaced(self.client.clone(), "default")
     }
 
     pub async fn kubectl(&self, line: &str) -> Result<String> {

@@ -18,11 +18,7 @@ pub async fn a_drain_respects_its_budget(cluster: &Cluster, name: &str) -> Resul
     let cidr = wait_joined(cluster, name).await?;
     let budget = "create pdb server --selector=app=server --min-available=1";
     cluster.kubectl(budget).await?;
-    wait("the finalizer", async || {
-        ensure!(!cluster.nodes().get(name).await?.finalizers().is_empty());
-        Ok(())
-    })
-    .await?;
+    wait_for_finalizer(cluster, name).await?;
     cluster.nodes().delete(name, &Default::default()).await?;
     wait_for_event(cluster, name, "EvictionRefused").await?;
     let pods = cluster.pods("default");
@@ -44,6 +40,14 @@ pub async fn a_drain_respects_its_budget(cluster: &Cluster, name: &str) -> Resul
     wait_gone(cluster, name, &cidr).await?;
     ensure!(cluster.instance_state(name).await? == "terminated");
     Ok(())
+}
+
+pub async fn wait_for_finalizer(cluster: &Cluster, name: &str) -> Result<()> {
+    wait("the finalizer", async || {
+        ensure!(!cluster.nodes().get(name).await?.finalizers().is_empty());
+        Ok(())
+    })
+    .await
 }
 
 async fn wait_for_event(cluster: &Cluster, object: &str, reason: &str) -> Result<()> {
@@ -86,25 +90,31 @@ pub async fn a_stopped_node_stays_and_a_dead_one_goes(cluster: &Cluster) -> Resu
     Ok(())
 }
 
-pub async fn the_leaders_loss_is_survived(cluster: &Cluster) -> Result<()> {
-    cluster.step("The leader's machine is lost, and another leads");
-    replace_the_leaders_machine(cluster, 3).await
-}
-
 pub async fn a_lone_control_plane_is_replaced(cluster: &Cluster) -> Result<()> {
     cluster.step("The only control-plane machine is lost, and the Pods reach its replacement");
-    replace_the_leaders_machine(cluster, 1).await
+    let lost = terminate_the_leader(cluster).await?;
+    replace(cluster, &lost, 1).await
+}
+
+/// A Node whose machine has been terminated.
+pub struct Lost {
+    name: String,
+    cidr: String,
+}
+
+pub async fn terminate_the_leader(cluster: &Cluster) -> Result<Lost> {
+    let name = leader(cluster).await?;
+    let cidr = wait_joined(cluster, &name).await?;
+    cluster.cloud(&format!("terminate {name}")).await?;
+    Ok(Lost { name, cidr })
 }
 
 /// Only a new leader can initialise the new Node and delete the old one.
-async fn replace_the_leaders_machine(cluster: &Cluster, control_planes: usize) -> Result<()> {
-    let lost = leader(cluster).await?;
-    let cidr = wait_joined(cluster, &lost).await?;
-    cluster.cloud(&format!("terminate {lost}")).await?;
+pub async fn replace(cluster: &Cluster, lost: &Lost, control_planes: usize) -> Result<()> {
     let replacement = cluster.launch("control-plane").await?;
     wait_joined(cluster, &replacement).await?;
     cluster.step("  its replacement has joined");
-    wait_gone(cluster, &lost, &cidr).await?;
-    ensure!(leader(cluster).await? != lost);
+    wait_gone(cluster, &lost.name, &lost.cidr).await?;
+    ensure!(leader(cluster).await? != lost.name);
     wait_for_pairs(cluster, control_planes).await.map(drop)
 }

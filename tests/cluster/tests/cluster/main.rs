@@ -2,6 +2,7 @@
 //! its kubeconfig, helm and kubectl. A cluster is dear, so each test tells a story in several steps.
 
 mod cluster;
+mod load_balancers;
 mod machines;
 mod migration;
 mod network;
@@ -9,6 +10,7 @@ mod nodes;
 mod release;
 mod rollouts;
 mod traces;
+mod traffic;
 
 use std::process::Command;
 
@@ -24,7 +26,7 @@ async fn three_control_planes_from_bootstrap_to_rollback() -> Result<()> {
     let cluster = Cluster::start("three", &["--control-planes=3", "--no-install"]).await?;
     let story = async {
         release::bootstraps_from_nothing(&cluster, 3).await?;
-        machines::the_leaders_loss_is_survived(&cluster).await?;
+        load_balancers::no_request_is_lost(&cluster).await?;
         release::uninstalling_frees_the_lease(&cluster).await?;
         rollouts::the_release_upgrades_and_rolls_back(&cluster).await?;
         rollouts::daemon_sets_follow_the_control_plane(&cluster).await?;

@@ -2,8 +2,6 @@
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_cluster::images::BUSYBOX;
-use k8s_openapi::api::core::v1::Service;
-use kube::Api;
 use serde_json::{from_value, json};
 
 use crate::cluster::{Cluster, wait};
@@ -11,7 +9,7 @@ use crate::nodes;
 use crate::release::is_ready;
 
 /// Lets node-termination terminate an instance.
-const OPTED_IN: &str = "bulkhead.internal/terminate-on-delete=true";
+pub const OPTED_IN: &str = "bulkhead.internal/terminate-on-delete=true";
 
 /// A Pod that serves its own name over HTTP.
 pub struct WebPod {
@@ -73,8 +71,8 @@ pub async fn a_pod_reaches_a_node_that_has_just_joined(cluster: &Cluster) -> Res
         .await?;
 
     cluster.kubectl("expose pod server --port=80").await?;
-    let services = Api::<Service>::namespaced(cluster.client.clone(), "default");
-    let address = services
+    let address = cluster
+        .services()
         .get("server")
         .await?
         .spec
