@@ -152,6 +152,37 @@ tests:
       - { expr: *family, eval_time: 91m, exp_samples: [{ value: 1 }] }
       - { expr: *family, eval_time: 160m, exp_samples: [] }
 
+  - name: a load balancer's trouble is told once it lasts, whatever a standby reports
+    interval: 1m
+    input_series:
+      - { series: 'bulkhead_load_balancers_stuck{pod="leader",reason="Quota"}', values: 2x90 }
+      - { series: 'bulkhead_load_balancers_stuck{pod="standby",reason="Quota"}', values: 0x90 }
+      - { series: 'bulkhead_load_balancers_stuck{pod="leader",reason="Cloud"}', values: 1x9 0x80 }
+      - { series: bulkhead_load_balancers_with_stale_backends, values: 1x4 0x24 3x60 }
+      - { series: 'bulkhead_load_balancers{state="ready"}', values: 9x90 }
+      - { series: 'bulkhead_load_balancers{state="pending"}', values: 5x19 0x70 }
+      - { series: 'bulkhead_load_balancers{state="deleting"}', values: 1x90 }
+      - { series: bulkhead_service_watch_failing, values: 1x2 0x66 1x20 }
+    promql_expr_test:
+      - expr: &balancers 'count by (alertname, reason, state) (ALERTS{alertstate="firing",alertname=~".*(LoadBalancer|Services).*"})'
+        eval_time: 12m
+        exp_samples: []
+      - expr: *balancers
+        eval_time: 80m
+        exp_samples:
+          - { labels: '{alertname="BulkheadLoadBalancerStuck",reason="Quota"}', value: 1 }
+          - { labels: '{alertname="BulkheadLoadBalancerBackendsStale"}', value: 1 }
+          - { labels: '{alertname="BulkheadLoadBalancersSlow",state="deleting"}', value: 1 }
+          - { labels: '{alertname="BulkheadServicesUnwatched"}', value: 1 }
+    alert_rule_test:
+      - alertname: BulkheadLoadBalancerStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, reason: Quota }
+            exp_annotations:
+              summary: 2 Services' load balancers cannot be made, changed or deleted (Quota).
+              description: Run `bulkheadctl doctor`, which names them, and then `bulkheadctl explain service/NAME`.
+
   - name: each other fault raises its alert
     interval: 1m
     input_series:

@@ -154,3 +154,33 @@ groups:
         annotations:
           summary: Deleted Nodes have been draining for hours, and none has finished.
           description: Their Events name the Pods or volumes that they wait for.
+      # A Service's own mistake raises this too, so it pages nobody.
+      - alert: BulkheadLoadBalancerStuck
+        expr: max by (reason) (bulkhead_load_balancers_stuck) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} Services' load balancers cannot be made, changed or deleted ({{ $labels.reason }})."
+          description: Run `bulkheadctl doctor`, which names them, and then `bulkheadctl explain service/NAME`.
+      - alert: BulkheadLoadBalancerBackendsStale
+        expr: max(bulkhead_load_balancers_with_stale_backends) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: The backends of {{ $value }} load balancers do not follow the Nodes.
+          description: They lose capacity as Nodes are replaced. The Services' Warning Events give the cause.
+      # The cloud allows few creations a minute, and can hold a deleted one's parts for ten minutes.
+      - alert: BulkheadLoadBalancersSlow
+        expr: max by (state) (bulkhead_load_balancers{state=~"pending|deleting"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Load balancers have been {{ $labels.state }} for an hour.
+          description: Run `bulkheadctl doctor`, and `bulkheadctl status` for the budget.
+      - alert: BulkheadServicesUnwatched
+        expr: max(bulkhead_service_watch_failing) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The controller cannot list Services, so no load balancer is kept up.
+          description: Its log gives the cause. It needs the right to list and watch Services.
