@@ -1,6 +1,7 @@
 //! The Go module, through its two example programs.
 
 mod controllers;
+mod load_balancers;
 mod lookup;
 mod oci;
 
