@@ -7,7 +7,9 @@ use bulkhead_service_kit::flags::duration;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 use crate::{
-    commands::{doctor, explain, filter::Filter, get, list, migrate, terminate},
+    commands::{
+        doctor, explain, filter::Filter, get, list, load_balancers, migrate, status, terminate,
+    },
     output::Format,
 };
 
@@ -18,10 +20,10 @@ Exit codes:
   2  A bad flag or a malformed ID
   3  Absent
   4  The provider is unreachable, or a certificate was refused
-  5  doctor has warnings or got no answer, explain found the Node blocked, or migrate's plan
-     needs a review";
+  5  doctor has warnings or got no answer, explain found the Node or Service blocked, or
+     migrate's plan needs a review";
 
-/// Asks Bulkhead's provider about a cluster's instances and routes.
+/// Asks Bulkhead's provider about a cluster's instances, routes and load balancers.
 #[derive(Debug, Parser)]
 #[command(name = "bulkheadctl", version, after_help = EXIT_CODES)]
 pub struct Cli {
@@ -61,13 +63,15 @@ pub enum Command {
     Watch(Filter),
     /// List the cluster's route tables
     Routes,
+    /// List the cluster's load balancers, and tell which have lost their Service
+    LoadBalancers(load_balancers::Args),
     /// Show the budgets, the inventory's age and the busiest clients
-    Status,
+    Status(status::Args),
     /// Terminate an opted-in instance that never became a Node
     Terminate(terminate::Args),
-    /// Tell what each controller would do with a Node, and what blocks it
+    /// Tell what each controller would do with a Node or a Service, and what blocks it
     Explain(explain::Args),
-    /// Check the connection, the cluster's tag, the route tables, each permission and each Node
+    /// Check the connection, the cluster's tag, the route tables, each permission, Node and Service
     Doctor(doctor::Args),
     /// Plan the switch from the upstream controller: Helm values, a dry run and the steps
     Migrate(migrate::Args),

@@ -1,4 +1,4 @@
-//! Reads Nodes and Events from the API server.
+//! Reads Nodes, Services and Events from the API server.
 
 use std::{env, path::PathBuf, time::Duration};
 
@@ -110,6 +110,28 @@ impl Cluster {
         self.list("/api/v1/namespaces/default/events", params).await
     }
 
+    /// Every Service, or an error: never a part of them.
+    pub async fn services(&self) -> anyhow::Result<Vec<Value>> {
+        self.list("/api/v1/services", ListParams::default()).await
+    }
+
+    /// By a list, which is all that the controller may do.
+    pub async fn service(&self, namespace: &str, name: &str) -> anyhow::Result<Option<Value>> {
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let path = format!("/api/v1/namespaces/{namespace}/services");
+        Ok(self.list(&path, named).await?.pop())
+    }
+
+    /// The Events about the Service of this namespace and name, or about all.
+    pub async fn service_events(&self, of: Option<(&str, &str)>) -> anyhow::Result<Vec<Value>> {
+        let (scope, named) = of.map_or_else(Default::default, |(namespace, name)| {
+            let scope = format!("/namespaces/{namespace}");
+            (scope, format!(",involvedObject.name={name}"))
+        });
+        let params = ListParams::default().fields(&format!("involvedObject.kind=Service{named}"));
+        self.list(&format!("/api/v1{scope}/events"), params).await
+    }
+
     /// The object of this name in the collection at `path`, if there is one.
     pub async fn get(&self, path: &str, name: &str) -> anyhow::Result<Option<Value>> {
         let request = Request::new(path).get(name, &Default::default())?;
@@ -146,6 +168,13 @@ impl Cluster {
             }
         }
     }
+}
+
+/// The name of a namespace or a Service, which is then safe in a path or a selector.
+pub fn dns_label(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let name = Some(text.to_owned()).filter(|it| !it.is_empty() && it.chars().all(allowed));
+    name.ok_or("expected lower-case letters, digits and -")
 }
 
 /// The Node as the controller reads it.

@@ -5,6 +5,7 @@ pub mod explain;
 pub mod filter;
 pub mod get;
 pub mod list;
+pub mod load_balancers;
 pub mod migrate;
 pub mod routes;
 pub mod status;

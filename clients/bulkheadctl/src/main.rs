@@ -6,6 +6,8 @@ mod commands;
 mod failure;
 mod instance_view;
 mod output;
+mod ownership;
+mod services;
 mod survey;
 mod trouble;
 
@@ -50,7 +52,10 @@ async fn dispatch(cli: Cli) -> Result<Exit, Failure> {
         Command::List(args) => commands::list::run(&provider, output, args).await,
         Command::Watch(filter) => commands::watch::run(&provider, output, filter).await,
         Command::Routes => commands::routes::run(&provider, output).await,
-        Command::Status => commands::status::run(&provider, output).await,
+        Command::LoadBalancers(args) => {
+            commands::load_balancers::run(&provider, output, args, cli.timeout).await
+        }
+        Command::Status(args) => commands::status::run(&provider, output, args).await,
         Command::Terminate(args) => {
             commands::terminate::run(&provider, output, args, cli.timeout).await
         }

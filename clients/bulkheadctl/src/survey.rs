@@ -14,7 +14,7 @@ use serde_json::Value;
 use tonic::Status;
 
 use crate::{
-    cluster::{Cluster, KubeArgs},
+    cluster::KubeArgs,
     failure::{Exit, Failure},
     output::note,
 };
@@ -115,8 +115,8 @@ pub async fn examine(
 }
 
 /// Events only add causes, and the chart's dry run may not list them.
-pub async fn events_if_readable(cluster: &Cluster, node: Option<&str>) -> Vec<Value> {
-    cluster.events(node).await.unwrap_or_else(|error| {
+pub fn if_readable(events: anyhow::Result<Vec<Value>>) -> Vec<Value> {
+    events.unwrap_or_else(|error| {
         note(format!("warning: {error}"));
         Vec::new()
     })

@@ -1,4 +1,4 @@
-//! `doctor`: what is wrong with the provider's set-up or with any Node, and the fix for each fault.
+//! `doctor`: what is wrong with the provider's set-up or with any Node or Service, and the fix for each fault.
 //!
 //! Each check is a file, and a line in [`examine`].
 
@@ -8,13 +8,15 @@ mod connection;
 mod exam;
 mod finding;
 mod nodes;
+mod orphans;
 mod permissions;
 mod route_tables;
+mod services;
+mod stuck;
 
 use std::time::Duration;
 
 use bulkhead_client::Client;
-use bulkhead_decisions::flags::Flags;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -33,7 +35,7 @@ const LONGEST_TIME: Duration = Duration::from_secs(86_400);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "It answers within 15 s, or within --timeout if that is given.")]
 pub struct Args {
-    /// Leave out the checks for duties that you do not use, such as routes,tagging,node-termination,nodes
+    /// Leave out the checks for duties that you do not use, such as routes,tagging,node-termination,nodes,services,load-balancers
     #[arg(long, value_name = "DUTY", value_delimiter = ',',
           value_parser = clap::builder::NonEmptyStringValueParser::new())]
     skip: Vec<String>,
@@ -49,7 +51,7 @@ pub async fn run(
     timeout: Option<Duration>,
 ) -> Result<Exit, Failure> {
     let time = timeout.unwrap_or(DEFAULT_TIME).min(LONGEST_TIME);
-    let findings = examine(provider, &args, args.cluster.controller_flags()?, time).await;
+    let findings = examine(provider, &args, time).await?;
     let checks = Value::from_iter(findings.iter().map(Finding::json));
     output.show(&json!({ "checks": checks }), |json| {
         Vec::from_iter(items(json, "checks").map(lines)).join("\n")
@@ -66,23 +68,27 @@ fn lines(check: &Value) -> String {
     }
 }
 
-async fn examine(provider: &Client, args: &Args, flags: Flags, time: Duration) -> Vec<Finding> {
+async fn examine(provider: &Client, args: &Args, time: Duration) -> Result<Vec<Finding>, Failure> {
+    let (kube, flags) = (&args.cluster.kube, || args.cluster.controller_flags());
+    let (for_nodes, for_services) = (flags()?, flags()?);
     let end = Instant::now() + time;
     // The last seventh is for asking the provider why some check got no answer.
     let deadline = end - time / 7;
     let identity = match provider.with_timeout(time - time / 7).get_identity().await {
         Ok(identity) => identity,
-        Err(error) => return vec![connection::failed(&error)],
+        Err(error) => return Ok(vec![connection::failed(&error)]),
     };
-    let exam = &Exam::new(provider, identity, &args.skip, deadline);
+    let exam = &Exam::new(provider, identity, &args.skip, &for_services, deadline);
     let checks = tokio::join!(
         biased;
         exam.in_time(cluster_tag::NAME, cluster_tag::check(exam)),
         exam.in_time(route_tables::NAME, route_tables::check(exam)),
         exam.in_time(permissions::NAME, permissions::check(exam)),
-        exam.in_time(nodes::NAME, nodes::check(exam, &args.cluster.kube, flags)),
+        exam.in_time(nodes::NAME, nodes::check(exam, kube, for_nodes)),
+        exam.in_time(services::NAME, services::check(exam, kube, for_services)),
+        exam.in_time(orphans::NAME, orphans::check(exam, kube)),
     );
     let checks = <[_; _]>::from(checks).concat();
     let cloud = cloud::check(exam, &checks, end).await;
-    [vec![connection::made(exam)], cloud, checks].concat()
+    Ok([vec![connection::made(exam)], cloud, checks].concat())
 }

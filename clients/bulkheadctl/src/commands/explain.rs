@@ -1,52 +1,48 @@
-//! `explain`: why a Node is as it is, by the controllers' own decision functions.
+//! `explain`: why a Node or a Service is as it is, by the controllers' own decision functions.
 
-use std::{slice, time::Duration};
+mod events;
+mod node;
+mod service;
 
-use anyhow::anyhow;
-use bulkhead_client::{Client, Lookup};
-use bulkhead_decisions::{
-    explain::{ControllerView, Survey},
-    model::{Class, UNINITIALIZED_TAINT},
-};
-use serde_json::{Value, json};
+use std::time::Duration;
+
+use bulkhead_client::Client;
 
 use crate::{
-    cluster::trimmed,
+    cluster::dns_label,
     failure::{Exit, Failure},
-    instance_view,
-    output::{Output, cell, fields, items, table},
-    survey::{ClusterArgs, Depth, events_if_readable, examine, last_seen},
+    output::Output,
+    survey::ClusterArgs,
 };
-
-const SUMMARY: [(&str, &str); 13] = [
-    ("Node", "/node/name"),
-    ("Class", "/class"),
-    ("Foreign because", "/foreignBecause"),
-    ("Blocked", "/blockedBy"),
-    ("ProviderID", "/node/providerId"),
-    ("Ready", "/node/ready"),
-    ("Taints", "/node/taints"),
-    ("Addresses", "/node/typedAddresses"),
-    ("NetworkUnavailable", "/node/networkUnavailable"),
-    ("Finalizers", "/node/finalizers"),
-    ("Being deleted since", "/node/deletedAt"),
-    ("Instance", "/answer"),
-    ("Error", "/error"),
-];
-const EVENTS: [(&str, &str); 4] = [
-    ("EVENT", "/lastSeen"),
-    ("TYPE", "/type"),
-    ("REASON", "/reason"),
-    ("MESSAGE", "/message"),
-];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The Node's name
-    node: String,
+    /// A Node's name, or service/NAME
+    #[arg(value_name = "NODE|service/NAME", value_parser = subject)]
+    subject: Subject,
+
+    /// The Service's namespace
+    #[arg(long, short, value_name = "NAME", default_value = "default", value_parser = dns_label)]
+    namespace: String,
 
     #[command(flatten)]
     cluster: ClusterArgs,
+}
+
+#[derive(Clone, Debug)]
+enum Subject {
+    Node(String),
+    Service(String),
+}
+
+fn subject(text: &str) -> Result<Subject, &'static str> {
+    match text.split_once('/') {
+        Some(("service" | "services" | "svc", name)) if name.contains('/') => {
+            Err("write service/NAME --namespace NAMESPACE")
+        }
+        Some(("service" | "services" | "svc", name)) => dns_label(name).map(Subject::Service),
+        _ => Ok(Subject::Node(text.to_owned())),
+    }
 }
 
 pub async fn run(
@@ -57,164 +53,10 @@ pub async fn run(
 ) -> Result<Exit, Failure> {
     let flags = args.cluster.controller_flags()?;
     let cluster = args.cluster.kube.connect(timeout).await?;
-    let nodes = cluster.nodes().await?;
-    let at = (nodes.iter())
-        .position(|node| node["metadata"]["name"] == *args.node)
-        .ok_or_else(|| Failure::new(Exit::Absent, format!("there is no Node {}", args.node)))?;
-    let events = events_if_readable(&cluster, Some(&args.node)).await;
-
-    let identity = provider.get_identity().await;
-    let trimmed = nodes.iter().map(trimmed).collect::<Result<_, _>>()?;
-    let survey = Survey::new(trimmed, identity.clone().ok(), flags)?;
-    let node = &survey.nodes[at];
-    let (lookup, views) = match identity {
-        Ok(_) if node.is_foreign() => (None, Vec::new()),
-        Err(error) => (
-            Survey::query(node).map(|_| Lookup::Unknown(error)),
-            Vec::new(),
-        ),
-        Ok(_) => {
-            let mut found = examine(
-                provider,
-                &survey,
-                slice::from_ref(node),
-                &events,
-                Depth::Thorough,
-            )
-            .await;
-            let found = found
-                .pop()
-                .ok_or_else(|| anyhow!("the provider gave no result"))?;
-            (Some(found.lookup), found.views)
-        }
-    };
-    let (foreign_because, fault) = match &node.class {
-        Class::Foreign(why) => (
-            Some(why.to_string()),
-            survey.fault_of(node).or_else(|| survey.fault_of_all()),
-        ),
-        _ => (None, None),
-    };
-
-    let mut report = json!({
-        "node": node_facts(&nodes[at]),
-        "class": node.class.label(),
-        "foreignBecause": foreign_because,
-        "blockedBy": fault.as_ref().map(|fault| fault.message()),
-        "reason": fault.map(|fault| fault.reason),
-        "events": event_facts(&events),
-        "controllers": Value::from_iter(views.iter().map(view_facts)),
-    });
-    match &lookup {
-        None => report["answer"] = "not-asked".into(),
-        Some(Lookup::Absent) => report["answer"] = "absent".into(),
-        Some(Lookup::Found(found)) => {
-            report["answer"] = "found".into();
-            report["instance"] = instance_view::json(&found.instance);
-        }
-        Some(Lookup::Unknown(error)) => {
-            report["answer"] = "unknown".into();
-            report["error"] = error.to_string().into();
+    match &args.subject {
+        Subject::Node(name) => node::run(provider, output, &cluster, flags, name).await,
+        Subject::Service(name) => {
+            service::run(provider, output, &cluster, flags, (&args.namespace, name)).await
         }
     }
-    output.show(&report, text)?;
-    Ok(if is_blocked(&report) {
-        Exit::NeedsAttention
-    } else {
-        Exit::Success
-    })
-}
-
-fn view_facts(view: &ControllerView) -> Value {
-    let explanation = &view.explanation;
-    json!({
-        "controller": view.controller,
-        "enabled": view.enabled,
-        "would": explanation.would,
-        "blockedBy": explanation.blocked_by,
-        "blocked": view.counts && explanation.blocked_by.is_some(),
-        "reason": explanation.reason,
-        "note": explanation.note,
-    })
-}
-
-fn node_facts(node: &Value) -> Value {
-    let (spec, status) = (&node["spec"], &node["status"]);
-    let condition = |kind| items(status, "conditions").find(|condition| condition["type"] == kind);
-    let typed =
-        |address: &Value| format!("{} {}", cell(address, "/type"), cell(address, "/address"));
-    let each =
-        |parent, list, key: &str| Value::from_iter(items(parent, list).map(|it| it[key].clone()));
-    json!({
-        "name": node["metadata"]["name"],
-        "providerId": spec["providerID"],
-        "ready": condition("Ready").map(|it| &it["status"]),
-        "networkUnavailable": condition("NetworkUnavailable").map(|it| &it["status"]),
-        "taints": each(spec, "taints", "key"),
-        "addresses": each(status, "addresses", "address"),
-        "typedAddresses": Value::from_iter(items(status, "addresses").map(typed)),
-        "finalizers": Value::from_iter(items(&node["metadata"], "finalizers").cloned()),
-        "deletedAt": node["metadata"]["deletionTimestamp"],
-    })
-}
-
-/// Oldest first.
-fn event_facts(events: &[Value]) -> Vec<Value> {
-    let fact = |event: &Value| {
-        json!({
-            "lastSeen": last_seen(event),
-            "type": event["type"],
-            "reason": event["reason"],
-            "message": event["message"],
-        })
-    };
-    let mut facts = Vec::from_iter(events.iter().map(fact));
-    facts.sort_by_key(|fact| cell(fact, "/lastSeen"));
-    facts
-}
-
-/// Something blocks the Node or is unknown of it, or it is uninitialised and nothing would mend that.
-fn is_blocked(report: &Value) -> bool {
-    let views = || items(report, "controllers");
-    let tainted = items(&report["node"], "taints").any(|key| key == UNINITIALIZED_TAINT);
-    let initializes = |view: &Value| view["controller"] == "cloud-node" && view["enabled"] == true;
-    !report["blockedBy"].is_null()
-        || report["answer"] == "unknown"
-        || report["class"] == "unknown"
-        || views().any(|view| view["blocked"] == true)
-        || (tainted && !views().any(initializes))
-}
-
-fn text(report: &Value) -> String {
-    let mut summary = SUMMARY.to_vec();
-    summary.retain(|(_, at)| *at == "/node/providerId" || cell(report, at) != "-");
-    let mut parts = vec![fields(&summary, report)];
-    parts.extend(report.get("instance").map(|it| instance_view::rows([it])));
-    let views = Vec::from_iter(items(report, "controllers").map(view_text));
-    if !views.is_empty() {
-        parts.push(views.join("\n"));
-    }
-    parts.push(match items(report, "events").next() {
-        Some(_) => table(&EVENTS, items(report, "events")),
-        None => "No Events.".into(),
-    });
-    parts.join("\n\n")
-}
-
-fn view_text(view: &Value) -> String {
-    let (name, is_on) = (cell(view, "/controller"), view["enabled"] == true);
-    let would = items(view, "would").filter(|_| is_on);
-    let mut lines = Vec::from_iter(would.map(|it| format!("\n  would: {}", cell(it, ""))));
-    if view["blocked"] == true {
-        lines.push(format!("\n  blocked: {}", cell(view, "/blockedBy")));
-    }
-    let heading = match is_on {
-        false => " off",
-        true if lines.is_empty() => " nothing to do",
-        true => "",
-    };
-    if is_on && !view["note"].is_null() {
-        lines.push(format!("\n  note: {}", cell(view, "/note")));
-    }
-    format!("{name}:{heading}{}", lines.concat())
 }

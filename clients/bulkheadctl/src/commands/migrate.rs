@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     cloud_config: Option<String>,
 
-    /// Keep upstream for load balancers, even though no Service depends on it
+    /// Leave the load balancers to upstream, which then runs beside Bulkhead
     #[arg(long)]
     keep_upstream: bool,
 
@@ -70,6 +70,7 @@ pub async fn run(output: Output, args: Args, timeout: Duration) -> Result<Exit, 
         helm: &args.helm,
         values_file: &args.out,
         namespace: &survey.upstream.namespace,
+        exists: plan.completes,
     };
     let outcome = if args.skip_dry_run {
         Outcome::Skipped

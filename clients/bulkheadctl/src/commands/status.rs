@@ -43,7 +43,14 @@ const CLIENTS: [(&str, &str); 5] = [
     ("REFUSED", "/refused"),
 ];
 
-pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Show the idle budgets of load balancers too
+    #[arg(long)]
+    all: bool,
+}
+
+pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, Failure> {
     let identity = provider.get_identity().await?;
     let status = provider.get_status().await?;
     let budgets = status.budgets.iter().map(|budget| {
@@ -92,21 +99,73 @@ pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
         "troubles": Value::from_iter(troubles),
         "clients": Value::from_iter(clients),
     });
-    output.show(&json, text)?;
+    output.show(&json, |json| text(json, args.all))?;
     Ok(Exit::Success)
 }
 
-fn text(json: &Value) -> String {
-    let mut budgets = table(&BUDGETS, items(json, "budgets"));
-    for budget in items(json, "budgets").filter(|it| it["counts"] != REQUESTS) {
+/// It is full, and has no trouble to tell of.
+fn is_idle(budget: &Value) -> bool {
+    budget["tokens"].as_f64() >= budget["burst"].as_f64()
+        && budget["rate"].as_f64() >= budget["configuredRate"].as_f64()
+        && budget["waiting"] == 0
+        && budget["breakerOpen"] == false
+        && budget["throttled"] == false
+        && budget["lastError"] == ""
+}
+
+fn budget_table(json: &Value, all: bool) -> String {
+    // Those of a further API, as in `elb.AddTags`, are too many for a screen.
+    let is_shown = |it: &&Value| all || !cell(it, "/action").contains('.') || !is_idle(it);
+    let (shown, idle): (Vec<_>, Vec<_>) = items(json, "budgets").partition(is_shown);
+    let mut budgets = table(&BUDGETS, shown.iter().copied());
+    for budget in shown.iter().filter(|it| it["counts"] != REQUESTS) {
         let [action, counts] = ["/action", "/counts"].map(|at| cell(budget, at));
         budgets += &format!("\n({action} is no action: it counts {counts}.)");
     }
-    let mut parts = vec![fields(&SUMMARY, json), budgets];
+    if !idle.is_empty() {
+        budgets += &format!(
+            "\n({} more are full and idle. --all shows them.)",
+            idle.len()
+        );
+    }
+    budgets
+}
+
+fn text(json: &Value, all: bool) -> String {
+    let mut parts = vec![fields(&SUMMARY, json), budget_table(json, all)];
     parts.push(table(&CLIENTS, items(json, "clients")));
     parts.extend(items(json, "troubles").map(|trouble| {
         let [detail, fix] = ["/detail", "/fix"].map(|at| cell(trouble, at));
         format!("{detail}\nfix: {fix}")
     }));
     parts.join("\n\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_a_further_apis_budgets_only_those_in_use_or_in_trouble_are_shown() {
+        let idle = json!({
+            "action": "elb.Idle", "tokens": 5.0, "burst": 5.0, "rate": 1.0, "configuredRate": 1.0,
+            "waiting": 0, "breakerOpen": false, "throttled": false, "lastError": "", "counts": REQUESTS,
+        });
+        let signs = json!({
+            "tokens": 4.5, "rate": 0.5, "waiting": 1, "breakerOpen": true, "throttled": true, "lastError": "500",
+        });
+        let busy = signs.as_object().unwrap().iter().map(|(key, value)| {
+            let mut budget = idle.clone();
+            (budget["action"], budget[key]) = ("elb.Busy".into(), value.clone());
+            budget
+        });
+        let rows = |all| {
+            let mut budgets = Vec::from_iter(busy.clone().chain(vec![idle.clone(); 61]));
+            budgets[6]["action"] = "Main".into();
+            let text = budget_table(&json!({ "budgets": budgets }), all);
+            ["Main", "Busy", "Idle", "(60 more"].map(|word| text.matches(word).count())
+        };
+        assert_eq!(rows(false), [1, 6, 0, 1]);
+        assert_eq!(rows(true), [1, 6, 60, 0]);
+    }
 }

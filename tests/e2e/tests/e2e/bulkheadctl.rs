@@ -6,6 +6,7 @@ mod explain;
 mod filters;
 mod migrate;
 mod reads;
+mod services;
 mod terminate;
 
 use anyhow::Result;

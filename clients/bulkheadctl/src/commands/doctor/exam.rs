@@ -1,6 +1,7 @@
 //! What the checks of one run share.
 
 use bulkhead_client::{Client, Error};
+use bulkhead_decisions::flags::Flags;
 use bulkhead_proto::v1::{GetIdentityResponse, Instance, ListInstancesRequest};
 use tokio::{
     sync::OnceCell,
@@ -8,10 +9,13 @@ use tokio::{
 };
 
 use super::finding::Finding;
+use crate::services::Controller;
 
 pub struct Exam<'a> {
     pub provider: &'a Client,
     pub identity: GetIdentityResponse,
+    /// The controller serves them, the provider can, and they are not skipped.
+    pub has_load_balancers: bool,
     skipped: &'a [String],
     deadline: Instant,
     members: OnceCell<Result<Vec<Instance>, Error>>,
@@ -22,10 +26,15 @@ impl<'a> Exam<'a> {
         provider: &'a Client,
         identity: GetIdentityResponse,
         skipped: &'a [String],
+        flags: &Flags,
         deadline: Instant,
     ) -> Self {
+        let controller = Controller::new(provider, &identity, flags);
         Self {
             provider,
+            has_load_balancers: controller.is_on
+                && controller.is_supported()
+                && !skips(skipped, "load balancers"),
             identity,
             skipped,
             deadline,
@@ -49,7 +58,7 @@ impl<'a> Exam<'a> {
     }
 
     pub fn wants(&self, duty: &str) -> bool {
-        !self.skipped.iter().any(|skipped| duty.contains(skipped))
+        !skips(self.skipped, duty)
     }
 
     /// The cluster's instances, listed afresh, once for all the checks.
@@ -72,4 +81,10 @@ impl<'a> Exam<'a> {
             key => key,
         }
     }
+}
+
+/// A dash may stand for a space.
+fn skips(skipped: &[String], duty: &str) -> bool {
+    let dashed = duty.replace(' ', "-");
+    (skipped.iter()).any(|word| duty.contains(word) || dashed.contains(word))
 }

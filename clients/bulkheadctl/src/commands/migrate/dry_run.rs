@@ -18,7 +18,10 @@ use tokio::{
 };
 
 use self::local::Local;
-use super::{release::Release, store::Store};
+use super::{
+    release::{NAME, Release},
+    store::Store,
+};
 use crate::{
     cluster::KubeArgs,
     output::{Format, note},
@@ -53,7 +56,7 @@ pub struct Trial {
 
 pub enum Outcome {
     Passed(Trial),
-    /// Something would be deleted, or a first address would change.
+    /// Something would be deleted, or an address would change.
     NeedsReview(Trial),
     Failed(String, Trial),
     Skipped,
@@ -104,7 +107,7 @@ async fn attempt(
     timeout: Duration,
     trial: &mut Trial,
 ) -> anyhow::Result<Option<i32>> {
-    let objects = render(release).await?;
+    let objects = render(release, kube).await?;
     for object in &objects {
         store.expect(object);
     }
@@ -139,21 +142,46 @@ async fn attempt(
 }
 
 /// The chart's objects. `helm template` checks the values, and asks no cluster.
-async fn render(release: &Release<'_>) -> anyhow::Result<Vec<Value>> {
-    let mut helm = Command::new("helm");
-    helm.arg("template").args(release.arguments());
-    helm.args(["--set", "dryRun=true"]);
-    let helm = spawn(helm.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+async fn render(release: &Release<'_>, kube: &KubeArgs) -> anyhow::Result<Vec<Value>> {
+    let mut template = Command::new("helm");
+    template.arg("template");
+    // Only this user can read it, and the values may hold a secret.
+    let installed = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+    if release.exists {
+        std::fs::write(&installed, installed_values(release, kube).await?)?;
+        template.arg("--values").arg(installed.path());
+    }
+    template.args(release.arguments());
+    template.args(["--set", "dryRun=true"]);
+    let rendered = helm(template, "render --chart with these values").await?;
+    // The parser's error would quote the text, which may hold a Secret.
+    let objects = serde_saphyr::from_multiple(&String::from_utf8_lossy(&rendered));
+    objects.ok().context("what Helm rendered is not YAML")
+}
+
+async fn installed_values(release: &Release<'_>, kube: &KubeArgs) -> anyhow::Result<Vec<u8>> {
+    let mut get = Command::new("helm");
+    get.args(["get", "values", NAME, "--output", "yaml"]);
+    get.args(["--namespace", release.namespace]);
+    if let Some(file) = &kube.kubeconfig {
+        get.arg("--kubeconfig").arg(file);
+    }
+    if let Some(context) = &kube.context {
+        get.args(["--kube-context", context]);
+    }
+    helm(get, "read the installed release's values").await
+}
+
+async fn helm(mut command: Command, purpose: &str) -> anyhow::Result<Vec<u8>> {
+    let helm = spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     let ended = helm.wait_with_output().await?;
     let said = String::from_utf8_lossy(&ended.stderr);
     ensure!(
         ended.status.success(),
-        "Helm cannot render --chart with these values: {}",
+        "Helm cannot {purpose}: {}",
         Vec::from_iter(said.split_whitespace()).join(" ")
     );
-    // The parser's error would quote the text, which may hold a Secret.
-    let objects = serde_saphyr::from_multiple(&String::from_utf8_lossy(&ended.stdout));
-    objects.ok().context("what Helm rendered is not YAML")
+    Ok(ended.stdout)
 }
 
 fn spawn(command: &mut Command) -> anyhow::Result<Child> {

@@ -1,44 +1,26 @@
-//! The Services that need upstream.
+//! The Services that upstream serves.
 
+use bulkhead_decisions::model::LOAD_BALANCER_FINALIZER;
 use serde_json::Value;
 
 use super::{text, upstream::Cloud};
 use crate::output::items;
 
-pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const AWS_TYPE: &str = "service.beta.kubernetes.io/aws-load-balancer-type";
 
-/// Each Service is NAMESPACE/NAME.
-#[derive(Default)]
-pub struct LoadBalancers {
-    /// Upstream keeps their load balancers, or has yet to remove them.
-    pub served: Vec<String>,
-    /// Another controller serves them, but only upstream takes off the finalizer that it gave them.
-    pub held: Vec<String>,
-}
-
-impl LoadBalancers {
-    pub fn among(services: &[Value], cloud: Cloud) -> Self {
-        let mut found = Self::default();
-        for service in services {
-            let (metadata, spec) = (&service["metadata"], &service["spec"]);
-            let is_held = items(metadata, "finalizers").any(|it| it == FINALIZER);
-            if spec["loadBalancerClass"].is_string() || !(spec["type"] == "LoadBalancer" || is_held)
-            {
-                continue;
-            }
-            let name = format!(
-                "{}/{}",
-                text(&metadata["namespace"]),
-                text(&metadata["name"])
-            );
-            let kind = text(&metadata["annotations"][AWS_TYPE]);
-            if cloud != Cloud::Aws || !matches!(kind, "external" | "nlb-ip") {
-                found.served.push(name);
-            } else if is_held {
-                found.held.push(name);
-            }
-        }
-        found
-    }
+/// NAMESPACE/NAME of each whose load balancer upstream keeps, or has yet to remove.
+pub fn served(services: &[Value], cloud: Cloud) -> Vec<String> {
+    let is_served = |service: &&Value| {
+        let (metadata, spec) = (&service["metadata"], &service["spec"]);
+        let is_held = items(metadata, "finalizers").any(|it| it == LOAD_BALANCER_FINALIZER);
+        let kind = text(&metadata["annotations"][AWS_TYPE]);
+        let is_anothers = spec["loadBalancerClass"].is_string()
+            || (cloud == Cloud::Aws && matches!(kind, "external" | "nlb-ip"));
+        (spec["type"] == "LoadBalancer" || is_held) && !is_anothers
+    };
+    let name = |service: &Value| {
+        let [namespace, name] = ["namespace", "name"].map(|it| text(&service["metadata"][it]));
+        format!("{namespace}/{name}")
+    };
+    services.iter().filter(is_served).map(name).collect()
 }

@@ -4,13 +4,15 @@ mod cloud;
 mod duties;
 mod flags;
 mod lease;
+mod load_balancers;
 mod placement;
 mod variables;
 
+use anyhow::ensure;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
-use super::{store::Key, survey::Survey};
+use super::{release::NAME, store::Key, survey::Survey};
 
 /// Takes the secrets that upstream keeps outside any Secret.
 pub const NEW_SECRET: &str = "bulkhead-from-upstream";
@@ -27,6 +29,8 @@ pub struct Plan {
     pub left: Vec<(String, String)>,
     /// Why upstream stays, narrowed. If there is no reason, it is stopped.
     pub keep_upstream: Vec<String>,
+    /// An earlier hand-over left upstream the load balancers alone, and the values add only those.
+    pub completes: bool,
     /// Whether one Lease keeps the two apart.
     pub shares_lease: bool,
     /// What the cloud must let the provider's ServiceAccount do, as it lets upstream's.
@@ -53,11 +57,41 @@ impl Plan {
         let mut plan = Self::default();
         flags::carry(survey, &mut plan)?;
         duties::carry(survey, &mut plan)?;
+        if plan.duties.is_empty() {
+            return Self::completing(survey, keep_upstream);
+        }
+        load_balancers::carry(survey, keep_upstream, &mut plan);
         lease::choose(survey, keep_upstream, &mut plan);
         cloud::carry(survey, &mut plan);
         variables::carry(survey, &mut plan);
         placement::carry(survey, &mut plan)?;
         Ok(plan)
+    }
+
+    fn completing(survey: &Survey, keep_upstream: bool) -> anyhow::Result<Self> {
+        let mut plan = Self {
+            completes: true,
+            ..Self::default()
+        };
+        load_balancers::carry(survey, keep_upstream, &mut plan);
+        let upstream = &survey.upstream;
+        ensure!(
+            plan.takes_load_balancers(),
+            "{upstream} runs no controller that Bulkhead replaces. If it was narrowed for a \
+             hand-over, go on with the values and steps from before"
+        );
+        ensure!(
+            survey.is_installed,
+            "{upstream} runs no controller but service, and no release named {NAME} is at work in \
+             its namespace. If a hand-over is under way, finish it first. For another release, \
+             follow the steps in migrating.md"
+        );
+        plan.keep_upstream = lease::reasons_to_keep(survey, false);
+        Ok(plan)
+    }
+
+    pub fn takes_load_balancers(&self) -> bool {
+        self.duties.contains(&"service")
     }
 
     /// The Secret as the first step will make it, for the dry run alone.

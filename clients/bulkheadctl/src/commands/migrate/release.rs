@@ -1,6 +1,9 @@
 //! The Helm release. The dry run and the printed steps both take their arguments from here.
 
 pub const NAME: &str = "bulkhead";
+/// Selects its controllers' workload and Pods.
+pub const CONTROLLERS: &str =
+    "app.kubernetes.io/instance=bulkhead,app.kubernetes.io/component=controller";
 
 #[derive(Debug, clap::Args)]
 pub struct HelmArgs {
@@ -22,6 +25,8 @@ pub struct Release<'a> {
     pub values_file: &'a str,
     /// Upstream's, where its Secrets are.
     pub namespace: &'a str,
+    /// It is installed, and the values go on top of those that it has.
+    pub exists: bool,
 }
 
 impl Release<'_> {

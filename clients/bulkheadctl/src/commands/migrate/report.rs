@@ -15,7 +15,7 @@ const NAMED_SERVICES: usize = 10;
 
 pub fn json(survey: &Survey, plan: &Plan, file: &str, outcome: &Outcome, steps: &Steps) -> Value {
     let upstream = &survey.upstream;
-    let services = (survey.load_balancers.as_ref()).map_or(&[][..], |all| &all.served);
+    let services = survey.served.as_deref().unwrap_or_default();
     let left = (plan.left.iter()).map(|(what, why)| json!({ "what": what, "why": why }));
     let (result, trial) = match outcome {
         Outcome::Passed(trial) => ("passed", trial),
@@ -38,7 +38,11 @@ pub fn json(survey: &Survey, plan: &Plan, file: &str, outcome: &Outcome, steps: 
         "valuesFile": file,
         "duties": plan.duties,
         "notCarried": Value::from_iter(left),
-        "loadBalancers": { "count": services.len(), "services": services },
+        "loadBalancers": {
+            "count": services.len(),
+            "services": services,
+            "takenOver": plan.takes_load_balancers(),
+        },
         "keepUpstream": plan.keep_upstream,
         "dryRun": { "result": result, "caveats": trial.caveats, "report": trial.report },
         "handOver": shown(&steps.hand_over),
@@ -66,11 +70,15 @@ fn summary(report: &Value) -> String {
     let services = Vec::from_iter(items(&report["loadBalancers"], "services").map(super::text));
     let named = Vec::from_iter(services.iter().copied().take(NAMED_SERVICES)).join(", ");
     let reasons = Vec::from_iter(items(report, "keepUpstream").map(super::text));
+    let fate = match report["loadBalancers"]["takenOver"] == true {
+        true => "taken over",
+        false => "left to upstream",
+    };
     let mut report = report.clone();
     report["dependents"] = Value::from(match services.len() {
         0 => "none depends on upstream".to_owned(),
-        count @ 1..=NAMED_SERVICES => format!("{count} depend(s) on upstream: {named}"),
-        count => format!("{count} depend on upstream: {named}, ..."),
+        count @ 1..=NAMED_SERVICES => format!("{count} {fate}: {named}"),
+        count => format!("{count} {fate}: {named}, ..."),
     });
     report["plan"] = Value::from(match reasons.is_empty() {
         true => "replace upstream".to_owned(),
@@ -95,7 +103,7 @@ fn dry_run(dry_run: &Value) -> String {
     let verdict = match super::text(&dry_run["result"]) {
         "passed" => "The dry run passed.",
         "needs-review" => {
-            "The dry run would delete something, or change a first address. Understand each before you go on."
+            "The dry run would delete something, or change an address. Understand each before you go on."
         }
         "skipped" => "The dry run was skipped, so nothing has tried these values.",
         _ => "The dry run failed, so there are no steps to follow yet.",

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     arguments::Arguments,
     plan::{Moved, NEW_SECRET, Place, Plan, STOPPED},
-    release::{NAME, Release},
+    release::{CONTROLLERS, NAME, Release},
     survey::Survey,
     text,
     upstream::Kind,
@@ -36,6 +36,9 @@ pub fn steps(survey: &Survey, plan: &Plan, release: &Release<'_>, kube: &KubeArg
         release,
         kube,
     };
+    if plan.completes {
+        return writer.completion();
+    }
     Steps {
         hand_over: writer.hand_over(),
         rollback: writer.rollback(),
@@ -76,44 +79,96 @@ impl Writer<'_> {
                 [self.deploy("install", &["--set", "dryRun=true"]), test],
             ),
         });
-        steps.push(match plan.keep_upstream.is_empty() {
-            true => self.stop(),
-            false => self.narrow(),
-        });
+        steps.push(self.retire());
         if !plan.shares_lease {
             let text = "Only then let Bulkhead write, since no Lease keeps the two apart. Nodes that join meanwhile wait.";
             steps.push(step(text, [self.deploy("upgrade", &[])]));
         }
-        let controllers =
-            format!("app.kubernetes.io/instance={NAME},app.kubernetes.io/component=controller");
-        let logs = self.kubectl(&["logs", "--selector", &controllers, "--tail", "-1"]);
+        let logs = self.kubectl(&["logs", "--selector", CONTROLLERS, "--tail", "-1"]);
         steps.push(step(
             "See that a controller leads, which takes up to 20 s. Then see that a new Node joins.",
             [format!("{logs} | grep 'acquired the Lease'")],
         ));
+        steps.extend(self.check_services());
         steps
+    }
+
+    /// The two hold different Leases, so each lets go of the load balancers before the other begins.
+    fn completion(&self) -> Steps {
+        let upgrade = |more: &[&str]| {
+            self.deploy("upgrade", &[&["--reset-then-reuse-values"], more].concat())
+        };
+        let allow = step(
+            "Give the provider the rights of deploy/iam/service.json, unless it has upstream's role.",
+            [],
+        );
+        let begin = step(
+            "Only then let Bulkhead serve the load balancers, and try its permissions. They carry traffic meanwhile.",
+            [upgrade(&[]), self.on_release("test", "--logs")],
+        );
+        let end = step(
+            "Turn Bulkhead's service controller off first. The load balancers and finalizers stay for upstream.",
+            [upgrade(&["--set", "controllers.service=false"])],
+        );
+        let mut hand_over = vec![allow, self.retire(), begin];
+        hand_over.extend(self.check_services());
+        Steps {
+            hand_over,
+            rollback: vec![end, self.reinstate()],
+        }
+    }
+
+    fn check_services(&self) -> Option<Step> {
+        let has_services = (self.survey.served.as_ref()).is_some_and(|all| !all.is_empty());
+        let selector = "type=Warning,involvedObject.kind=Service";
+        let events = [
+            "get",
+            "events",
+            "--all-namespaces",
+            "--field-selector",
+            selector,
+        ];
+        (has_services && self.plan.takes_load_balancers()).then(|| {
+            step(
+                "Read what Bulkhead says of the Services. It warns of each setting that is not in effect.",
+                [self.command("kubectl", "--context", &events)],
+            )
+        })
+    }
+
+    fn retire(&self) -> Step {
+        match self.plan.keep_upstream.is_empty() {
+            true => self.stop(),
+            false => self.narrow(),
+        }
+    }
+
+    fn reinstate(&self) -> Step {
+        match self.plan.keep_upstream.is_empty() {
+            true => self.start(),
+            false => self.widen(),
+        }
     }
 
     fn rollback(&self) -> Vec<Step> {
         let uninstall = self.on_release("uninstall", "--wait");
+        let stay = match self.plan.takes_load_balancers() {
+            true => " The load balancers and the Services' finalizers stay for upstream.",
+            false => "",
+        };
         if self.plan.shares_lease {
             let remove = step(
-                "Remove Bulkhead, which releases the Lease as it stops.",
+                format!("Remove Bulkhead, which releases the Lease as it stops.{stay}"),
                 [uninstall],
             );
             return vec![self.start(), remove];
         }
-        let gone = self.wait_until_gone(&format!(
-            "app.kubernetes.io/instance={NAME},app.kubernetes.io/component=controller"
-        ));
+        let gone = self.wait_until_gone(CONTROLLERS);
         let remove = step(
-            "Remove Bulkhead first, since no Lease keeps the two apart.",
+            format!("Remove Bulkhead first, since no Lease keeps the two apart.{stay}"),
             [uninstall, gone],
         );
-        match self.plan.keep_upstream.is_empty() {
-            true => vec![remove, self.start()],
-            false => vec![remove, self.widen()],
-        }
+        vec![remove, self.reinstate()]
     }
 
     fn make_secret(&self) -> Option<Step> {
@@ -196,7 +251,7 @@ impl Writer<'_> {
     fn narrow(&self) -> Step {
         let upstream = &self.survey.upstream;
         // Upstream must not begin to make load balancers if it made none.
-        let only = if self.survey.arguments.runs("service") {
+        let only = if self.survey.arguments.runs("service") && !self.plan.takes_load_balancers() {
             "service"
         } else {
             "-service"

@@ -7,11 +7,12 @@ use super::{
     arguments::Arguments,
     cloud_config::CloudConfig,
     environment::Environment,
-    load_balancers::LoadBalancers,
+    load_balancers,
+    release::CONTROLLERS,
     store::Store,
     upstream::{Cloud, Upstream},
 };
-use crate::{cluster::Cluster, failure::Failure};
+use crate::{cluster::Cluster, failure::Failure, output::items};
 
 pub struct Survey {
     pub upstream: Upstream,
@@ -25,8 +26,10 @@ pub struct Survey {
     pub nodes: Vec<Value>,
     /// Where the API servers listen, as the `kubernetes` Service has it.
     pub api_port: Option<u64>,
-    /// `None` if upstream makes none.
-    pub load_balancers: Option<LoadBalancers>,
+    /// The Services that have its load balancers. `None` if it makes none.
+    pub served: Option<Vec<String>>,
+    /// Whether Bulkhead's release runs in upstream's namespace already, and not as a dry run.
+    pub is_installed: bool,
 }
 
 impl Survey {
@@ -45,10 +48,19 @@ impl Survey {
         let oci_config = config.as_ref().filter(|_| upstream.cloud == Cloud::Oci);
         let oci_config = oci_config.map(CloudConfig::as_yaml).unwrap_or_default();
 
-        let mut load_balancers = None;
+        let mut served = None;
         if arguments.runs("service") && oci_config["loadBalancer"]["disabled"] != true {
-            let services = cluster.list("/api/v1/services", ListParams::default());
-            load_balancers = Some(LoadBalancers::among(&services.await?, upstream.cloud));
+            let services = cluster.services().await?;
+            served = Some(load_balancers::served(&services, upstream.cloud));
+        }
+        let mut is_installed = false;
+        for kind in ["deployments", "daemonsets"] {
+            let path = format!("/apis/apps/v1/namespaces/{}/{kind}", upstream.namespace);
+            let ours = cluster.list(&path, ListParams::default().labels(CONTROLLERS));
+            is_installed |= ours.await?.iter().any(|workload| {
+                let container = &workload["spec"]["template"]["spec"]["containers"][0];
+                !items(container, "args").any(|it| it == "--dry-run")
+            });
         }
         let accounts = format!("/api/v1/namespaces/{}/serviceaccounts", upstream.namespace);
         let account = upstream.pod["serviceAccountName"].as_str();
@@ -64,7 +76,8 @@ impl Survey {
             account: account.unwrap_or_default(),
             nodes: cluster.nodes().await?,
             api_port: api_servers.and_then(|slice| slice["ports"][0]["port"].as_u64()),
-            load_balancers,
+            served,
+            is_installed,
         })
     }
 

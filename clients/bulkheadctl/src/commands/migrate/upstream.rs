@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{arguments::Arguments, text};
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, dns_label},
     failure::{Exit, Failure},
     output::items,
 };
@@ -24,7 +24,7 @@ const MARKS: [&str; 3] = [
 #[derive(Debug, clap::Args)]
 pub struct Search {
     /// Look only here [default: everywhere, but for static Pods only in kube-system]
-    #[arg(long, short, value_name = "NAME", value_parser = namespace)]
+    #[arg(long, short, value_name = "NAME", value_parser = dns_label)]
     namespace: Option<String>,
 
     /// Which one, if several are found, such as daemonset/aws-cloud-controller-manager
@@ -219,12 +219,6 @@ fn scripted(words: &[String]) -> Option<Vec<String>> {
     let command = line.into_iter().skip_while(|word| !is_marked(word));
     let is_operator = |word: &String| word.starts_with([';', '&', '|', '>']) || word == "2>&1";
     Some(command.take_while(|word| !is_operator(word)).collect())
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let name = Some(text.to_owned()).filter(|it| !it.is_empty() && it.chars().all(allowed));
-    name.ok_or("expected lower-case letters, digits and -")
 }
 
 #[cfg(test)]

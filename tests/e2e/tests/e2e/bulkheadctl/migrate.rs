@@ -1,6 +1,7 @@
 //! `migrate`, on a real API server, with Helm and both services.
 
 mod aws;
+mod load_balancers;
 mod oci;
 
 use std::{fs, path::PathBuf, process::Command};

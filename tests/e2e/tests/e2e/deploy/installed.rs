@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, fs, path::Path};
 use anyhow::{Result, ensure};
 use bulkhead_ec2_sim::{ASSUMED_ACCESS_KEY, CLUSTER, Ec2, REGION, State, VPC};
 use bulkhead_lab::{
-    Authority, Cluster, ClusterOptions, Launch, NodeExt, Port, TestNode, eventually, scratch_dir,
-    until,
+    Authority, Cluster, ClusterOptions, Launch, NodeExt, Port, TestNode, TestService, eventually,
+    scratch_dir, until,
 };
-use k8s_openapi::api::core::v1::Pod as Workload;
+use k8s_openapi::api::core::v1::{Pod as Workload, Service};
 use kube::{Api, api::DeleteParams};
 use regex::Regex;
 use serde_json::{Value, json};
@@ -72,7 +72,7 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
     let (ca, ec2, ports) = (Authority::new("cluster")?, Ec2::start()?, ports()?);
     let cluster = cluster_trusted_by_name(&ca).await?;
     let mut values = on_ec2(&ec2, lab_values(&cluster, &ports));
-    values["controllers"] = json!({ "node-ipam": true, "node-labels": true, "node-termination": true, "tagging": true });
+    values["controllers"] = json!({ "node-ipam": true, "node-labels": true, "node-termination": true, "service": true, "tagging": true });
     values["clusterCidr"] = "2001:db8::/48".into();
     values["tags"] = json!({ "owner": "platform team", "tier": "1" });
     install(&cluster, &values).await?;
@@ -135,6 +135,8 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
         assert!(report.contains(&format!("{action}: allowed")), "{report}");
     }
 
+    serve_a_service(&cluster, &host).await?;
+
     ec2.terminate(&routed.id);
     cluster.set_ready(&routed.private_dns_name, false).await?;
     cluster.wait_deleted(&routed.private_dns_name).await?;
@@ -153,12 +155,42 @@ async fn every_controller_works_with_the_charts_arguments_and_rights() -> Result
     requests.retain(|request| request.code == 403);
     assert!(requests.is_empty(), "{requests:?}");
     let mut calls = ec2.requests();
-    calls.retain(|call| call.error_code() == Some("UnauthorizedOperation"));
+    calls.retain(|call| {
+        matches!(
+            call.error_code(),
+            Some("UnauthorizedOperation" | "AccessDenied")
+        )
+    });
     assert!(calls.is_empty(), "{calls:?}");
     let read = &ec2.requests_for("DescribeInstances")[0];
     assert!(read.headers["authorization"].contains(ASSUMED_ACCESS_KEY));
     named_metrics_are_exported([&provider, &controller]).await?;
     uninstalling_frees_the_lease(&cluster, &controller).await
+}
+
+/// In a namespace where the controller has no Role, and with `bulkheadctl` as in its container.
+async fn serve_a_service(cluster: &Cluster, host: &Host<'_>) -> Result<()> {
+    let services = Api::namespaced(cluster.client(), "kube-public");
+    let web = Service::from(TestService::nlb("web").edit(|it| it.metadata.namespace = None));
+    services.create(&Default::default(), &web).await?;
+    let explain = ["explain", "service/web", "--namespace=kube-public"];
+    eventually("its address and its Event", async || {
+        let said = host.exec("controller", &explain).await?.success()?;
+        let is_done = said.contains("is as it asks") && said.contains("EnsuredLoadBalancer");
+        ensure!(is_done, "{said}");
+        Ok(())
+    })
+    .await?;
+    let listed = host.exec("controller", &["load-balancers"]).await?;
+    assert!(listed.success()?.contains("kube-public/web  in-use"));
+    let doctor = host.exec("controller", &["doctor", "--skip=nodes"]).await?;
+    assert!(doctor.success()?.contains("services: none of 1 is stuck"));
+    services.delete("web", &Default::default()).await?;
+    eventually("the Service to go", async || {
+        ensure!(services.get_opt("web").await?.is_none());
+        Ok(())
+    })
+    .await
 }
 
 /// Helm is done before the kubelet stops the leader.

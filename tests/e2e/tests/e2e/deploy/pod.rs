@@ -66,6 +66,15 @@ impl<'a> Host<'a> {
         self.prepare(spec, program).await?.run().await
     }
 
+    /// Runs `bulkheadctl` as `kubectl exec` would in the Deployment's container.
+    pub async fn exec(&self, component: &str, words: &[&str]) -> Result<Output> {
+        let mut spec =
+            deployment(self.cluster, component).await?["spec"]["template"]["spec"].take();
+        let socket = "--provider-endpoint=unix:/run/bulkhead/provider.sock";
+        spec["containers"][0]["args"] = [&[socket], words].concat().into();
+        self.prepare(&spec, "bulkheadctl").await?.run().await
+    }
+
     /// Writes the Pod's volumes and runs its init containers.
     async fn prepare(&self, spec: &Value, program: &str) -> Result<Launch> {
         let container = &spec["containers"][0];

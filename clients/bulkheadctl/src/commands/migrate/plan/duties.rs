@@ -1,6 +1,6 @@
 //! The controllers that upstream runs, by its flags or by default.
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use bulkhead_decisions::flags::Flags;
 
 use super::{Plan, literal};
@@ -34,12 +34,6 @@ pub fn carry(survey: &Survey, plan: &mut Plan) -> anyhow::Result<()> {
             );
         }
     }
-    ensure!(
-        !plan.duties.is_empty(),
-        "{} runs no controller that Bulkhead replaces. If it was narrowed for a hand-over, go on \
-         with the values and steps from before",
-        survey.upstream
-    );
     Ok(())
 }
 

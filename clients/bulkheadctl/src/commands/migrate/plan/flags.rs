@@ -48,6 +48,7 @@ fn fate(flag: &str) -> Fate {
         | "cloud-config"
         | "controllers"
         | "cluster-cidr"
+        | "cluster-name"
         | "configure-cloud-routes"
         | "tags"
         | "resources"
@@ -66,6 +67,7 @@ fn fate(flag: &str) -> Fate {
         | "tagging-controller-rate-limit"
         | "tagging-controller-burst-limit" => return Fate::Passed,
         "concurrent-node-syncs"
+        | "concurrent-service-syncs"
         | "concurrent-node-status-updates"
         | "kube-api-qps"
         | "kube-api-burst"
@@ -76,7 +78,6 @@ fn fate(flag: &str) -> Fate {
         "allocate-node-cidrs" | "cidr-allocator-type" => {
             "it does nothing in upstream either: kube-controller-manager gives out pod CIDRs"
         }
-        "cluster-name" | "concurrent-service-syncs" => "it bears only on load balancers",
         "use-service-account-credentials" => "Bulkhead's controllers share one ServiceAccount",
         "secure-port" | "bind-address" | "cert-dir" | "client-ca-file" => SERVING,
         _ if begins(&[

@@ -1,7 +1,7 @@
 //! Whether upstream must stay, and so which Lease Bulkhead takes.
 
 use super::Plan;
-use crate::commands::migrate::{load_balancers::FINALIZER, survey::Survey, upstream::Cloud};
+use crate::commands::migrate::{survey::Survey, upstream::Cloud};
 
 const UPSTREAMS: &str = "cloud-controller-manager";
 
@@ -11,18 +11,12 @@ pub fn choose(survey: &Survey, is_asked: bool, plan: &mut Plan) {
         plan.set("lease.name", "bulkhead");
         return;
     }
-    if let Some(load_balancers) = &survey.load_balancers {
+    if survey.served.is_some() && !plan.takes_load_balancers() {
         plan.leave(
             "Load balancers",
-            "Bulkhead makes none, so a new LoadBalancer Service needs another controller. \
+            "Bulkhead makes none on OCI, so a new LoadBalancer Service needs another controller. \
              --keep-upstream keeps this one for them",
         );
-        for service in &load_balancers.held {
-            let why = format!(
-                "once upstream is gone, remove {FINALIZER} from it, or it cannot be deleted"
-            );
-            plan.leave(format!("The finalizer of the Service {service}"), why);
-        }
     }
 
     let flag = |name| survey.arguments.value(name);
@@ -40,7 +34,7 @@ pub fn choose(survey: &Survey, is_asked: bool, plan: &mut Plan) {
     plan.set("lease.namespace", namespace);
 }
 
-fn reasons_to_keep(survey: &Survey, is_asked: bool) -> Vec<String> {
+pub fn reasons_to_keep(survey: &Survey, is_asked: bool) -> Vec<String> {
     let is_set = |name| {
         let value = survey.environment.text(name).unwrap_or_default();
         matches!(value.to_lowercase().as_str(), "true" | "t" | "1")
@@ -48,9 +42,12 @@ fn reasons_to_keep(survey: &Survey, is_asked: bool) -> Vec<String> {
     let is_oci = survey.upstream.cloud == Cloud::Oci;
     let is_openshift = survey.any_node_has("labels", "node.openshift.io/os_id")
         || survey.environment.text("OPENSHIFT_NODE_LABEL_ID").is_some();
-    let serves = (survey.load_balancers.as_ref()).is_some_and(|all| !all.served.is_empty());
+    let serves = (survey.served.as_ref()).is_some_and(|all| !all.is_empty());
     let reasons = [
-        (serves, "Services depend on its load balancers"),
+        (
+            serves && (is_oci || is_asked),
+            "Services depend on its load balancers",
+        ),
         (survey.upstream.is_from_kops(), "kOps always runs it"),
         (
             is_oci && is_set("ENABLE_FLEX_CIDR_CONTROLLER"),

@@ -13,7 +13,7 @@ use super::{
 use crate::bulkheadctl::{assert_one_line_error, json};
 
 /// One control-plane Node, with no route yet.
-async fn start() -> Result<(Lab, String)> {
+pub async fn start() -> Result<(Lab, String)> {
     let lab = Lab::start().await?;
     lab.ec2.add_route_table();
     let instance = lab.ec2.launch();
@@ -26,7 +26,7 @@ async fn start() -> Result<(Lab, String)> {
 }
 
 /// As on a workstation, which has credentials and another region, but no metadata service.
-fn off_the_cluster(lab: &Lab, migrate: Launch) -> Launch {
+pub fn off_the_cluster(lab: &Lab, migrate: Launch) -> Launch {
     migrate
         .env("AWS_ENDPOINT_URL", lab.ec2.url())
         .env("AWS_REGION", "eu-west-2")
@@ -34,13 +34,13 @@ fn off_the_cluster(lab: &Lab, migrate: Launch) -> Launch {
         .env("AWS_SECRET_ACCESS_KEY", "desk-secret")
 }
 
-fn named(lab: &Lab, migrate: Launch) -> Launch {
+pub fn named(lab: &Lab, migrate: Launch) -> Launch {
     off_the_cluster(lab, migrate)
         .arg(format!("--set=cloud.clusterId={CLUSTER}"))
         .arg(format!("--set=cloud.vpcId={VPC}"))
 }
 
-async fn passing(migrate: Launch) -> Result<Value> {
+pub async fn passing(migrate: Launch) -> Result<Value> {
     let (code, report) = json(migrate).await?;
     assert_eq!(
         (code, &report["dryRun"]["result"]),
@@ -69,16 +69,13 @@ async fn upstreams_chart_keeps_routes_and_tags_and_nothing_is_changed() -> Resul
             "aws": { "roleArn": "arn:aws:iam::123456789012:role/ccm", "tokenAudience": "sts.amazonaws.com" },
         },
         "clusterCidr": "10.244.0.0/16",
-        "controllers": { "cloud-node": true, "cloud-node-lifecycle": true, "route": true, "tagging": true },
+        "controllers": { "cloud-node": true, "cloud-node-lifecycle": true, "route": true, "service": true, "tagging": true },
         "controller": { "extraArgs": ["--configure-cloud-routes=true"] },
         "lease": { "name": "cloud-controller-manager", "namespace": "kube-system" },
         "tags": { "team": "payments", "backup": "no", "centre": "012" },
     });
     assert_eq!(desk.values("values")?, expected);
-    assert_eq!(
-        not_carried(&report),
-        ["--v", "--concurrent-node-syncs", "Load balancers"]
-    );
+    assert_eq!(not_carried(&report), ["--v", "--concurrent-node-syncs"]);
     let changes = report["dryRun"]["report"]["changes"].to_string();
     // The marker is the MD5 of backup=no,centre=012,team=payments, so Helm took each for text.
     for part in ["10.244.1.0/24", "e2c0d2b839ecb558df294aede4a72783"] {
@@ -101,7 +98,7 @@ async fn upstreams_chart_keeps_routes_and_tags_and_nothing_is_changed() -> Resul
     );
     assert!(!ours.is_empty() && !ours.iter().any(|it| it.is_write()));
     for request in lab.ec2.requests() {
-        assert!(request.action.starts_with("Describe") || request.is_dry_run());
+        assert!(!request.is_write() || request.is_dry_run(), "{request:?}");
     }
 
     let failing = async |migrate: Launch, cause| -> Result<()> {
@@ -141,7 +138,7 @@ async fn upstreams_chart_keeps_routes_and_tags_and_nothing_is_changed() -> Resul
 }
 
 #[tokio::test]
-async fn kops_and_cluster_api_keep_their_config_and_their_load_balancers() -> Result<()> {
+async fn kops_and_cluster_api_keep_their_config_and_may_keep_upstream() -> Result<()> {
     let (lab, node) = start().await?;
     let desk = Desk::new(&lab.cluster)?;
     desk.install("kops").await?;
@@ -171,19 +168,21 @@ async fn kops_and_cluster_api_keep_their_config_and_their_load_balancers() -> Re
             "config": config,
             "aws": { "roleArn": "arn:aws:iam::123456789012:role/ccm.lab.k8s.local", "tokenAudience": "amazonaws.com" },
         },
-        "controllers": { "cloud-node": true, "cloud-node-lifecycle": true, "route": false },
+        "controllers": { "cloud-node": true, "cloud-node-lifecycle": true, "route": false, "service": true },
+        "clusterName": "lab.k8s.local",
         "kind": "DaemonSet",
         "lease": { "name": "bulkhead" },
         "seLinuxOptions": { "type": "spc_t" },
     });
     assert_eq!(desk.values("kops")?, expected);
     assert!(not_carried(&report).contains(&"--cluster-cidr"));
-    assert!(report["handOver"].to_string().contains("kops edit cluster"));
+    let narrowing = "controllers to [-service] with `kops edit cluster`";
+    assert!(report["handOver"].to_string().contains(narrowing));
 
     let machine = json!({ "metadata": { "annotations": { "cluster.x-k8s.io/machine": "cp" } } });
     lab.cluster.patch(&node, machine).await?;
     desk.install("services").await?;
-    let report = passing(named(&lab, desk.migrate("cluster-api"))).await?;
+    let report = passing(named(&lab, desk.migrate("cluster-api")).arg("--keep-upstream")).await?;
     let expected = json!({
         "cloud": {
             "provider": "aws",
@@ -196,7 +195,7 @@ async fn kops_and_cluster_api_keep_their_config_and_their_load_balancers() -> Re
         "lease": { "name": "bulkhead" },
     });
     assert_eq!(desk.values("cluster-api")?, expected);
-    let served = json!({ "count": 2, "services": ["services/classic", "services/network"] });
+    let served = json!({ "count": 2, "services": ["services/classic", "services/network"], "takenOver": false });
     assert_eq!(report["loadBalancers"], served);
     let order = [
         "dryRun=true",
@@ -206,13 +205,6 @@ async fn kops_and_cluster_api_keep_their_config_and_their_load_balancers() -> Re
     ];
     assert_order(&report, "handOver", &order);
     assert_order(&report, "rollback", &["helm uninstall", "wait", "patch"]);
-
-    desk.shell("kubectl delete -n services service classic network")
-        .await?;
-    fs::remove_file(desk.file("cluster-api"))?;
-    let (_, report) = json(desk.migrate("cluster-api").arg("--skip-dry-run")).await?;
-    assert_eq!(report["keepUpstream"], json!([]));
-    assert!(not_carried(&report).contains(&"The finalizer of the Service services/external"));
     Ok(())
 }
 
@@ -242,7 +234,7 @@ async fn secrets_are_used_and_never_shown_and_the_printed_commands_work() -> Res
         "cloud": { "provider": "aws", "region": REGION, "configSecret": { "name": "aws", "key": "conf" } },
         "clusterCidr": "10.244.0.0/16",
         "controlPlaneOnly": false,
-        "controllers": { "cloud-node": true, "cloud-node-lifecycle": false, "route": true },
+        "controllers": { "cloud-node": true, "cloud-node-lifecycle": false, "route": true, "service": true },
         "controller": { "extraArgs": [
             "--route-reconciliation-period=1m",
             "--configure-cloud-routes=true",
@@ -296,7 +288,7 @@ async fn secrets_are_used_and_never_shown_and_the_printed_commands_work() -> Res
     let narrowed = desk.shell(read).await?;
     assert_eq!(narrowed.matches("--controllers").count(), 1, "{narrowed}");
     assert!(narrowed.contains("--controllers=service") && !narrowed.contains("lifecycle"));
-    assert_one_line_error(&migrate().run().await?, 1, "runs no controller");
+    assert_one_line_error(&migrate().run().await?, 1, "runs no controller but service");
     desk.shell(&command_with(&beside, "rollback", "patch"))
         .await?;
     assert_eq!(desk.shell(read).await?, before);

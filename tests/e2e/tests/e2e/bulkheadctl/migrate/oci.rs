@@ -79,6 +79,7 @@ async fn oracles_api_key_stays_in_a_secret() -> Result<()> {
     fs::remove_file(desk.file("oracle"))?;
     let (_, report) = json(migrate("oracle").arg("--skip-dry-run")).await?;
     assert_eq!(report["loadBalancers"]["count"], 3);
+    assert_eq!(report["loadBalancers"]["takenOver"], false);
     assert!(report["keepUpstream"][1].to_string().contains("pod CIDRs"));
 
     let regional_subnet = "loadBalancer: { securityLists: { subnet: a, subnet: a } }";
