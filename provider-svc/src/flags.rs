@@ -13,7 +13,7 @@ use bulkhead_service_kit::{
 };
 use clap::{ArgAction, Args, Parser};
 
-use crate::clouds::CloudArgs;
+use crate::{clouds::CloudArgs, pool::PoolArgs};
 
 /// Serves a cloud's instances and routes over gRPC, within a budget.
 #[derive(Debug, Parser)]
@@ -63,6 +63,9 @@ pub struct Flags {
     #[command(flatten, next_help_heading = "Budget")]
     pub budget: BudgetArgs,
 
+    #[command(flatten, next_help_heading = "Budget")]
+    pub pool: PoolArgs,
+
     #[command(flatten, next_help_heading = "Mutual TLS")]
     pub tls: TlsArgs,
 
@@ -96,6 +99,11 @@ pub struct BudgetArgs {
     /// A file of shares that overrides the flags, and is read again while running
     #[arg(long, value_name = "PATH")]
     budget_file: Option<PathBuf>,
+
+    /// The part of each bucket that the account's clusters share, on top of their own shares
+    #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = parse_share,
+          requires = "budget_store")]
+    pool_share: f64,
 }
 
 #[derive(Debug, Args)]
@@ -172,6 +180,7 @@ impl BudgetArgs {
         let mut base = BudgetSettings {
             read_share: self.read_share,
             write_share: self.write_share,
+            pool_share: self.pool_share,
             replicas: self.replicas.get(),
             own_part: self.own_part,
             ..BudgetSettings::default()

@@ -2,6 +2,7 @@
 
 mod clouds;
 mod flags;
+mod pool;
 
 use std::{io::Write, process::ExitCode};
 
@@ -45,11 +46,16 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
         tracing::warn!("{warning}");
     }
     let (shares, budget_file) = flags.budget.load(settings.actions())?;
+    let pool = flags.pool.load()?;
     let tls = flags.tls.load()?;
     let mut registry = metrics::registry();
     let budget = Budget::new(shares, settings.actions(), &mut registry);
+    if let Some(excess) = pool.as_ref().and_then(|_| budget.pool_excess()) {
+        tracing::warn!("{excess}. Lower --pool-share, --read-share or --write-share");
+    }
     if flags.check_config {
-        return print_config(&flags, &settings, &budget);
+        print_config(&flags, &settings, &budget)?;
+        return pool.map_or(Ok(()), |pool| pool.print(&budget));
     }
     // The provider cannot do without any of these, so the first to end ends the process.
     let mut core_tasks = JoinSet::new();
@@ -74,6 +80,9 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
         network = profile.network_id,
         "starting"
     );
+    if let Some(pool) = pool {
+        core_tasks.spawn(pool.join(budget.clone(), cloud.clone()));
+    }
     let provider = Provider::start(
         cloud,
         budget,

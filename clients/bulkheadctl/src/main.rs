@@ -8,6 +8,7 @@ mod instance_view;
 mod output;
 mod ownership;
 mod services;
+mod pool_trouble;
 mod survey;
 mod trouble;
 

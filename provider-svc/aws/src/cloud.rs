@@ -19,6 +19,10 @@ impl Cloud for Ec2 {
         &self.profile
     }
 
+    fn account(&self) -> Option<String> {
+        self.pages.account.get().cloned()
+    }
+
     fn instance_writes(&self) -> Option<&dyn InstanceWrites> {
         Some(self)
     }

@@ -1,6 +1,6 @@
 //! One page of `DescribeInstances` by filters, which leaves out no instance that passes them.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use aws_sdk_ec2::{
     Client,
@@ -11,7 +11,9 @@ use bulkhead_provider_core::cloud::{CloudError, ErrorKind, Ticket};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{actions::DESCRIBE_INSTANCES, error::cloud_error, page_size::PageSize};
+use crate::{
+    actions::DESCRIBE_INSTANCES, error::cloud_error, instance::present, page_size::PageSize,
+};
 
 /// How long `IncludeManagedResources` is left out after a refusal. A region may learn it.
 const FLAG_PAUSE: Duration = Duration::from_secs(60);
@@ -23,6 +25,8 @@ pub(crate) struct Pages {
     client: Client,
     size: PageSize,
     flag_refused_at: Mutex<Option<Instant>>,
+    /// The owner of the first instance seen. EC2 shows an account only its own, in a shared VPC too.
+    pub(crate) account: OnceLock<String>,
 }
 
 impl Pages {
@@ -31,6 +35,7 @@ impl Pages {
             client,
             size: PageSize::default(),
             flag_refused_at: Mutex::default(),
+            account: OnceLock::new(),
         }
     }
 
@@ -70,6 +75,9 @@ impl Pages {
                 Ok(reply) => {
                     let found = reply.reservations.unwrap_or_default();
                     attempt.succeeded(found.iter().map(|group| group.instances().len()).sum());
+                    if let Some(owner) = found.iter().find_map(|it| present(it.owner_id())) {
+                        self.account.get_or_init(|| owner);
+                    }
                     Ok((found, reply.next_token))
                 }
                 Err(mut error) => {

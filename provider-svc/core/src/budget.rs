@@ -6,21 +6,26 @@ mod breaker;
 mod bucket;
 mod file;
 mod gate;
+mod lender;
 mod loan;
 mod metrics;
+mod need;
+mod pool;
 mod settings;
 mod throttling;
 mod ticket;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use bulkhead_proto::v1::BudgetStatus;
+use bulkhead_proto::v1::{BudgetStatus, PoolStatus};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
+use tokio::sync::Notify;
 
 pub use self::{
     action::{Action, ActionKind},
     file::BudgetFile,
+    lender::{Ask, Lender, LoanReply, LoanRequest, Shares, TOKEN_LIFE},
     settings::{BudgetSettings, SettingsError, parse_cloud_limit, parse_share},
     ticket::{LastLook, Ticket},
 };
@@ -33,6 +38,9 @@ const RECOVERY_CHECK: Duration = Duration::from_secs(5);
 pub struct Budget {
     gates: Mutex<Gates>,
     metrics: BudgetMetrics,
+    /// Tells whoever borrows from a pool that some gate has a need.
+    demand: Arc<Notify>,
+    pool: Mutex<Option<PoolStatus>>,
 }
 
 struct Gates {
@@ -41,6 +49,12 @@ struct Gates {
     by_action: BTreeMap<(&'static str, &'static str), Arc<Gate>>,
     /// The latest, which may have ended.
     loan: Option<Loan>,
+}
+
+impl Gates {
+    fn shares(&self) -> Shares {
+        (self.settings).shares(self.by_action.values().map(|gate| gate.action))
+    }
 }
 
 impl Budget {
@@ -53,6 +67,8 @@ impl Budget {
                 loan: None,
             }),
             metrics: BudgetMetrics::register(registry),
+            demand: Arc::default(),
+            pool: Mutex::default(),
         });
         for bucket in actions.iter().flat_map(|action| action.buckets()) {
             budget.gate(bucket);
@@ -106,7 +122,7 @@ impl Budget {
             loan,
         } = &mut *self.gates.lock();
         let new = || {
-            let gate = Gate::new(action, settings.allowances(action));
+            let gate = Gate::new(action, settings.allowances(action), self.demand.clone());
             if let Some(loan) = loan {
                 gate.borrow_until(loan.until, false);
             }

@@ -73,6 +73,12 @@ pub struct Page {
 pub trait Cloud: Send + Sync + 'static {
     fn profile(&self) -> &Profile;
 
+    /// The ID of the account whose limits the requests count against, once the settings or the
+    /// answer to some other request have shown it.
+    fn account(&self) -> Option<String> {
+        None
+    }
+
     /// `node_name` is in lower case, and otherwise untrusted.
     fn name_search(&self, node_name: &str) -> NameSearch;
 

@@ -35,6 +35,16 @@ impl Auth {
         }
     }
 
+    /// An instance's certificate names it, once read. An application's secret does not.
+    pub(crate) fn tenancy(&self) -> Option<String> {
+        let instance = match self {
+            Self::ApiKey(signer) => return signer.tenancy(),
+            Self::Instance(principal) => principal,
+            Self::Workload(workload) => workload.instance.as_ref()?,
+        };
+        instance.tenancy.get().cloned()
+    }
+
     pub(crate) fn uses_tokens(&self) -> bool {
         !matches!(self, Self::ApiKey(_))
     }

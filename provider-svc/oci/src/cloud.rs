@@ -18,6 +18,10 @@ impl Cloud for Oci {
         &self.profile
     }
 
+    fn account(&self) -> Option<String> {
+        self.api.auth.tenancy()
+    }
+
     /// Host labels and addresses cannot be searched for, so no name is ever sent.
     fn name_search(&self, _: &str) -> NameSearch {
         NameSearch::Listing

@@ -31,6 +31,7 @@ mod process;
 mod proxy;
 mod reaper;
 mod service;
+mod valkey;
 mod wait;
 mod webhook;
 
@@ -59,6 +60,7 @@ pub use process::{Output, Process, Usage, keep_logs_quiet, run};
 pub use proxy::{Proxy, ProxyMode};
 pub use reaper::scratch_dir;
 pub use service::Service;
+pub use valkey::Valkey;
 pub use wait::{PATIENCE, eventually, eventually_within, stays, until};
 pub use webhook::{Admission, WEBHOOK_LABEL, Webhook};
 

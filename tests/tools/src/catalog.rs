@@ -19,6 +19,7 @@ pub enum Tool {
     Buf,
     Grpcurl,
     Shellcheck,
+    Valkey,
     Actionlint,
     Crane,
     Syft,
@@ -76,7 +77,7 @@ const LINTERS_VERSION: &str = "from importlib.metadata import version as v; \
 
 impl Tool {
     /// What the plain tests run.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Etcd,
         Self::KubeApiserver,
         Self::KubeControllerManager,
@@ -90,6 +91,7 @@ impl Tool {
         Self::Buf,
         Self::Grpcurl,
         Self::Shellcheck,
+        Self::Valkey,
         Self::MotoPython,
         Self::OciPython,
         Self::GrpcPython,
@@ -201,6 +203,11 @@ impl Tool {
                 "shellcheck",
                 probe(&["--version"], "version:", (0, 8)),
                 Conda("shellcheck", "0.11.0"),
+            ),
+            Self::Valkey => program(
+                "valkey-server",
+                probe(&["--version"], " v=", (7, 2)),
+                Conda("valkey-server", "9.1.0"),
             ),
             Self::Actionlint => program(
                 "actionlint",

@@ -10,6 +10,7 @@ mod finding;
 mod nodes;
 mod orphans;
 mod permissions;
+mod pool;
 mod route_tables;
 mod services;
 mod stuck;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     failure::{Exit, Failure},
     output::{Output, cell, enum_word, fields, items, seconds, table},
+    pool_trouble,
     trouble::Trouble,
 };
 
@@ -35,6 +36,17 @@ const BUDGETS: [(&str, &str); 8] = [
     ("BREAKER-OPEN", "/breakerOpen"),
     ("THROTTLED", "/throttled"),
 ];
+const POOLED: [(&str, &str); 2] = [("POOL-RATE", "/poolRate"), ("BORROWED", "/borrowed")];
+const POOL: [(&str, &str); 8] = [
+    ("Pool", "/name"),
+    ("Store", "/store"),
+    ("Answering", "/answering"),
+    ("Error", "/error"),
+    ("Pool share", "/share"),
+    ("Clusters", "/clusters"),
+    ("All shares of reads", "/totalReadShare"),
+    ("All shares of writes", "/totalWriteShare"),
+];
 const CLIENTS: [(&str, &str); 5] = [
     ("CLIENT", "/clientId"),
     ("PRINCIPAL", "/principal"),
@@ -63,12 +75,28 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
             "waiting": budget.waiting,
             "breakerOpen": budget.breaker_open,
             "throttled": budget.throttled,
+            "poolRate": budget.pool_rate,
+            "borrowed": budget.borrowed,
             "lastError": budget.last_error,
             "counts": if budget.counts.is_empty() { REQUESTS } else { &budget.counts },
         })
     });
     let troubles =
         Trouble::all(&status.budgets).map(|it| json!({ "detail": it.detail, "fix": it.fix() }));
+    let pools = status.pools.iter().map(|pool| {
+        json!({
+            "name": pool.name,
+            "store": pool.store,
+            "answering": pool.answering,
+            "error": pool.error,
+            "share": pool.share,
+            "clusters": pool.clusters,
+            "totalReadShare": pool.total_read_share,
+            "totalWriteShare": pool.total_write_share,
+        })
+    });
+    let pool_troubles = (status.pools.iter().flat_map(pool_trouble::all))
+        .map(|(detail, fix)| json!({ "detail": detail, "fix": fix }));
     let clients = status.clients.iter().map(|client| {
         json!({
             "clientId": client.client_id,
@@ -96,7 +124,8 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
         "watchers": status.watchers,
         "borrowing": status.borrowing,
         "budgets": Value::from_iter(budgets),
-        "troubles": Value::from_iter(troubles),
+        "troubles": Value::from_iter(troubles.chain(pool_troubles)),
+        "pools": Value::from_iter(pools),
         "clients": Value::from_iter(clients),
     });
     output.show(&json, |json| text(json, args.all))?;
@@ -117,7 +146,8 @@ fn budget_table(json: &Value, all: bool) -> String {
     // Those of a further API, as in `elb.AddTags`, are too many for a screen.
     let is_shown = |it: &&Value| all || !cell(it, "/action").contains('.') || !is_idle(it);
     let (shown, idle): (Vec<_>, Vec<_>) = items(json, "budgets").partition(is_shown);
-    let mut budgets = table(&BUDGETS, shown.iter().copied());
+    let pooled = items(json, "pools").next().map_or(&[][..], |_| &POOLED);
+    let mut budgets = table(&[&BUDGETS, pooled].concat(), shown.iter().copied());
     for budget in shown.iter().filter(|it| it["counts"] != REQUESTS) {
         let [action, counts] = ["/action", "/counts"].map(|at| cell(budget, at));
         budgets += &format!("\n({action} is no action: it counts {counts}.)");
@@ -133,6 +163,7 @@ fn budget_table(json: &Value, all: bool) -> String {
 
 fn text(json: &Value, all: bool) -> String {
     let mut parts = vec![fields(&SUMMARY, json), budget_table(json, all)];
+    parts.extend(items(json, "pools").map(|pool| fields(&POOL, pool)));
     parts.push(table(&CLIENTS, items(json, "clients")));
     parts.extend(items(json, "troubles").map(|trouble| {
         let [detail, fix] = ["/detail", "/fix"].map(|at| cell(trouble, at));

@@ -79,8 +79,17 @@ impl Bucket {
         let gained = elapsed * self.rate();
         self.refilled_at = now;
         self.scale = (self.scale + elapsed * RECOVERY).min(1.0);
-        let room = (self.allowance().burst * self.scale).max(1.0) - self.held as f64;
-        self.tokens = (self.tokens + gained).min(room.max(0.0));
+        self.tokens = (self.tokens + gained).min(self.room());
+    }
+
+    /// The most tokens that it can have, as of the last look at them.
+    pub fn room(&self) -> f64 {
+        ((self.allowance().burst * self.scale).max(1.0) - self.held as f64).max(0.0)
+    }
+
+    /// Adds as much of `tokens` as there is room for.
+    pub fn pour(&mut self, tokens: f64, now: Instant) {
+        self.tokens = (self.tokens(now) + tokens).min(self.room());
     }
 
     /// How long until a token is there.

@@ -69,9 +69,10 @@ impl BudgetFile {
         match key.trim().to_ascii_lowercase().as_str() {
             "read-share" => settings.read_share = share,
             "write-share" => settings.write_share = share,
+            "pool-share" => settings.pool_share = share,
             _ => {
                 let action = find_action(self.actions, key.trim()).map_err(|error| {
-                    anyhow!("the key must be read-share, write-share or an action, but {error}")
+                    anyhow!("the key must be read-share, write-share, pool-share or an action, but {error}")
                 })?;
                 settings.action_shares.insert(action, share);
             }

@@ -13,6 +13,7 @@ use super::{
     Action, ActionKind,
     breaker::Breaker,
     bucket::{Allowances, Bucket},
+    need::{Need, Needs},
     throttling::{Tally, Throttling},
 };
 use crate::{
@@ -41,6 +42,11 @@ struct GateState {
     throttling: Throttling,
     last_error: Option<(Instant, CloudError)>,
     queue: FairQueue<Arc<Notify>>,
+    needs: Needs,
+    demand: Arc<Notify>,
+    /// These two are for the status.
+    pool_rate: f64,
+    borrowed: f64,
 }
 
 impl GateState {
@@ -49,6 +55,27 @@ impl GateState {
         if let Some((_, head)) = self.queue.iter().next() {
             head.notify_one();
         }
+    }
+
+    fn need(&mut self, now: Instant) -> Option<Need> {
+        // Probes are too few to need a pool.
+        let waiting = if self.breaker.is_open() {
+            0
+        } else {
+            self.queue.len()
+        };
+        self.needs.of(&mut self.bucket, waiting, now)
+    }
+
+    fn voice_need(&mut self, now: Instant) {
+        if self.need(now).is_some() {
+            self.demand.notify_one();
+        }
+    }
+
+    fn tell_of_throttling(&mut self, now: Instant) {
+        self.needs.throttled(now);
+        self.voice_need(now);
     }
 }
 
@@ -68,6 +95,7 @@ impl Place<'_> {
         let now = Instant::now();
         let wait = state.bucket.wait(now).max(state.breaker.wait(now));
         if !wait.is_zero() {
+            state.voice_need(now);
             return Err(wait.min(RECHECK));
         }
         state.bucket.take();
@@ -115,12 +143,13 @@ impl Drop for Tokens {
         state.bucket.tokens(Instant::now());
         state.bucket.held -= self.held;
         state.bucket.give_back(self.count);
+        state.voice_need(Instant::now());
         state.wake_head();
     }
 }
 
 impl Gate {
-    pub fn new(action: Action, allowances: Allowances) -> Self {
+    pub fn new(action: Action, allowances: Allowances, demand: Arc<Notify>) -> Self {
         Self {
             action,
             label: action.label(),
@@ -130,6 +159,10 @@ impl Gate {
                 throttling: Throttling::default(),
                 last_error: None,
                 queue: FairQueue::default(),
+                needs: Needs::default(),
+                demand,
+                pool_rate: 0.0,
+                borrowed: 0.0,
             }),
         }
     }
@@ -187,6 +220,7 @@ impl Gate {
         match error.map(|error| error.kind) {
             Some(ErrorKind::Throttled) => {
                 state.bucket.throttled(now);
+                state.tell_of_throttling(now);
                 throttling = state.throttling.note(now);
             }
             Some(ErrorKind::Unavailable | ErrorKind::Denied) => state.breaker.failed(now),
@@ -228,7 +262,40 @@ impl Gate {
     /// Slows a resource bucket down after throttling. It keeps its tokens, or the retry of a
     /// large request would have to wait for every one of them.
     pub fn shrink(&self) {
-        self.state.lock().bucket.shrink(Instant::now());
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.bucket.shrink(now);
+        state.tell_of_throttling(now);
+    }
+
+    /// How many of `wanted` tokens could be had without a wait. A pool is asked for the rest.
+    pub fn at_hand(&self, wanted: usize) -> usize {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let at_hand = (state.bucket.tokens(now) as usize).min(wanted);
+        state.needs.wish(wanted - at_hand, now);
+        state.voice_need(now);
+        at_hand
+    }
+
+    /// What to ask of a pool. Throttling is in it once.
+    pub fn take_need(&self) -> Option<Need> {
+        let mut state = self.state.lock();
+        let need = state.need(Instant::now());
+        state.needs.told();
+        need
+    }
+
+    /// Takes in borrowed tokens, unless they are void, as after this process was frozen.
+    pub fn pour(&self, tokens: f64, void_at: Instant) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        if now <= void_at {
+            state.bucket.pour(tokens, now);
+            state.borrowed += tokens;
+            state.wake_head();
+        }
+    }
+
+    pub fn set_pool_rate(&self, rate: f64) {
+        self.state.lock().pool_rate = rate;
     }
 
     pub fn resize(&self, allowances: Allowances) {
@@ -263,6 +330,8 @@ impl Gate {
             denied: (last_error.as_ref()).is_some_and(|error| error.kind == ErrorKind::Denied),
             last_error: last_error.map(|it| it.to_string()).unwrap_or_default(),
             counts: self.action.counts.to_owned(),
+            pool_rate: state.pool_rate,
+            borrowed: state.borrowed,
         }
     }
 }

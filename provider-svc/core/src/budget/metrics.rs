@@ -2,11 +2,11 @@
 
 use std::{fmt, sync::Weak, time::Duration};
 
-use bulkhead_proto::v1::BudgetStatus;
+use bulkhead_proto::v1::{BudgetStatus, PoolStatus};
 use bulkhead_service_kit::metrics::seconds_histogram;
 use prometheus_client::{
     collector::Collector,
-    encoding::DescriptorEncoder,
+    encoding::{DescriptorEncoder, NoLabelSet},
     metrics::{MetricType, counter::Counter, family::Family, histogram::Histogram},
     registry::Registry,
 };
@@ -105,9 +105,55 @@ impl Collector for BudgetGauges {
                 family.encode_family(&labels)?.encode_gauge(&read(budget))?;
             }
         }
+        let pool = self.0.upgrade().and_then(|budget| budget.pool_status());
+        if let Some((pool, budgets)) = pool.zip(budgets) {
+            encode_pool(&mut encoder, &pool, &budgets)?;
+        }
         let help = "1 while this replica serves the leader, and uses what the others lend.";
         let borrowing = self.0.upgrade().is_some_and(|budget| budget.is_borrowing());
         (encoder.encode_descriptor("budget_borrowing", help, None, MetricType::Gauge)?)
             .encode_gauge(&i64::from(borrowing))
     }
+}
+
+fn encode_pool(
+    encoder: &mut DescriptorEncoder,
+    pool: &PoolStatus,
+    budgets: &[BudgetStatus],
+) -> fmt::Result {
+    let total = pool.total_read_share.max(pool.total_write_share);
+    let gauges: [(&str, &str, f64); 3] = [
+        (
+            "budget_pool_up",
+            "1 while the pool's store answers.",
+            pool.answering.into(),
+        ),
+        (
+            "budget_pool_clusters",
+            "Clusters that share the pool.",
+            pool.clusters.into(),
+        ),
+        (
+            "budget_pool_total_share",
+            "The part of the account that the pool and its clusters' own shares add up to.",
+            total,
+        ),
+    ];
+    for (name, help, value) in gauges {
+        (encoder.encode_descriptor(name, help, None, MetricType::Gauge)?).encode_gauge(&value)?;
+    }
+    let help = "Tokens a second that the pool has now, for all its clusters.";
+    let mut rates = encoder.encode_descriptor("budget_pool_rate", help, None, MetricType::Gauge)?;
+    for budget in budgets {
+        let labels = [("action", budget.action.as_str())];
+        (rates.encode_family(&labels)?).encode_gauge(&budget.pool_rate)?;
+    }
+    let (name, help) = ("budget_pool_borrowed", "Tokens had from the pool.");
+    let mut totals = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+    for budget in budgets {
+        let labels = [("action", budget.action.as_str())];
+        let mut total = totals.encode_family(&labels)?;
+        total.encode_counter::<NoLabelSet, _, f64>(&budget.borrowed, None)?;
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use super::{
     Action, ActionKind,
     bucket::{Allowance, Allowances},
+    lender::Shares,
 };
 
 /// Lending leaves a replica a token every 20 s, which a caller's usual deadline can wait for.
@@ -14,6 +15,8 @@ const LEAST_KEPT_RATE: f64 = 0.05;
 pub struct BudgetSettings {
     pub read_share: f64,
     pub write_share: f64,
+    /// What a pool, if there is one, has for all clusters on top of their own shares.
+    pub pool_share: f64,
     /// How many processes divide those shares between them.
     pub replicas: u32,
     /// What each keeps of its part. It lends the rest to the one that serves the leader.
@@ -29,6 +32,7 @@ impl Default for BudgetSettings {
         Self {
             read_share: 0.25,
             write_share: 0.5,
+            pool_share: 0.5,
             replicas: 1,
             own_part: 1.0 / 6.0,
             cloud_limits: BTreeMap::new(),
@@ -45,6 +49,9 @@ impl fmt::Display for BudgetSettings {
             "read-share:{},write-share:{}",
             self.read_share, self.write_share
         )?;
+        if self.pool_share != Self::default().pool_share {
+            write!(out, ",pool-share:{}", self.pool_share)?;
+        }
         let mut actions = self.action_shares.iter();
         actions.try_for_each(|(action, share)| write!(out, ",{action}:{share}"))
     }
@@ -65,15 +72,45 @@ impl BudgetSettings {
         self.replicas > 1 && self.own_part < 1.0
     }
 
-    /// The borrower's and the other replicas' own add up to the cluster's share.
-    pub(super) fn allowances(&self, action: Action) -> Allowances {
-        let (label, documented) = (action.label(), (action.size, action.refill));
-        let (size, refill) = *self.cloud_limits.get(&label).unwrap_or(&documented);
-        let share = match (self.action_shares.get(&label), action.kind) {
+    /// The size and refill rate of the account's bucket.
+    fn cloud_limit(&self, action: Action) -> (f64, f64) {
+        let documented = (action.size, action.refill);
+        *(self.cloud_limits.get(&action.label())).unwrap_or(&documented)
+    }
+
+    fn share(&self, action: Action) -> f64 {
+        match (self.action_shares.get(&action.label()), action.kind) {
             (Some(share), _) => *share,
             (None, ActionKind::Read) => self.read_share,
             (None, ActionKind::Write) => self.write_share,
+        }
+    }
+
+    /// The largest that any of `actions` has, of each kind.
+    pub(super) fn shares(&self, actions: impl Iterator<Item = Action> + Clone) -> Shares {
+        let largest = |kind| {
+            let of_kind = actions.clone().filter(|action| action.kind == kind);
+            of_kind.map(|action| self.share(action)).fold(0.0, f64::max)
         };
+        Shares {
+            own_reads: largest(ActionKind::Read),
+            own_writes: largest(ActionKind::Write),
+            pool: self.pool_share,
+        }
+    }
+
+    /// The pool's bucket, for all clusters together.
+    pub(super) fn pooled(&self, action: Action) -> Allowance {
+        let (size, refill) = self.cloud_limit(action);
+        Allowance {
+            burst: size * self.pool_share,
+            rate: refill * self.pool_share,
+        }
+    }
+
+    /// The borrower's and the other replicas' own add up to the cluster's share.
+    pub(super) fn allowances(&self, action: Action) -> Allowances {
+        let ((size, refill), share) = (self.cloud_limit(action), self.share(action));
         let replicas = f64::from(self.replicas);
         let kept = if self.lends() { self.own_part } else { 1.0 };
         let even_rate = refill * share / replicas;

@@ -1,3 +1,4 @@
+mod pool;
 mod trouble;
 mod writes;
 

@@ -172,9 +172,9 @@ impl Ticket {
         Ok(())
     }
 
-    /// How many tokens of this bucket could be had without a wait.
-    pub(crate) fn tokens_at_hand(&self, bucket: Action) -> usize {
-        self.budget.status_of(bucket).tokens as usize
+    /// How many of `wanted` tokens of this bucket could be had without a wait.
+    pub(crate) fn tokens_at_hand(&self, bucket: Action, wanted: usize) -> usize {
+        self.budget.gate(bucket).at_hand(wanted)
     }
 
     /// Pays for one attempt and takes the last look. If that fails, the tokens go back.

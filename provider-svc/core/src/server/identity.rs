@@ -54,6 +54,7 @@ impl IdentityService for IdentityHandlers {
             watchers: inventory.watchers.try_into().unwrap_or(i32::MAX),
             clients: self.clients.busiest(),
             borrowing: self.provider.budget.is_borrowing(),
+            pools: Vec::from_iter(self.provider.budget.pool_status()),
         }))
     }
 

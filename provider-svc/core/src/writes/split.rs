@@ -59,7 +59,7 @@ async fn send_batch(
     let (mut first_failure, mut denials) = (true, 0);
     while let Some(mut part) = parts.pop() {
         if let Some(bucket) = cloud.resource_bucket(change) {
-            let affordable = ticket_for(&[]).tokens_at_hand(bucket).clamp(1, part.len());
+            let affordable = ticket_for(&[]).tokens_at_hand(bucket, part.len()).max(1);
             note(&part.split_off(affordable), Unwritten::Deferred);
         }
         let mut in_part = targets.to_vec();

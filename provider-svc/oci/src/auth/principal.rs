@@ -1,6 +1,6 @@
 //! Instance principals: the instance's certificate is traded for a short-lived token.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -18,6 +18,7 @@ pub(crate) struct InstancePrincipal {
     metadata: Metadata,
     token_url: Url,
     pub(super) sessions: Sessions,
+    pub(super) tenancy: OnceLock<String>,
 }
 
 impl InstancePrincipal {
@@ -26,6 +27,7 @@ impl InstancePrincipal {
             metadata,
             token_url,
             sessions: Sessions::default(),
+            tenancy: OnceLock::new(),
         }
     }
 
@@ -49,6 +51,7 @@ impl InstancePrincipal {
         let intermediates = pem::parse_many(intermediates).map_err(|_| unusable("certificate"))?;
         let certificate_key = key::read(&certificate_key, None).map_err(|_| unusable("key"))?;
         let tenancy = tenancy_of(certificate.contents()).ok_or_else(|| unusable("tenancy"))?;
+        self.tenancy.get_or_init(|| tenancy.clone());
         let fingerprint = key::hex_pairs(digest(&SHA256, certificate.contents()).as_ref());
 
         let request = |public_key: String| {

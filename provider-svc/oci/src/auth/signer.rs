@@ -40,6 +40,11 @@ impl Signer {
         self
     }
 
+    /// For an API key only, whose ID is `TENANCY/USER/FINGERPRINT`.
+    pub(super) fn tenancy(&self) -> Option<String> {
+        Some(self.key_id.split_once('/')?.0.to_owned())
+    }
+
     pub(crate) fn sign(&self, request: &mut Request) -> Result<(), CloudError> {
         let failed = || CloudError::new(ErrorKind::Denied, "CannotSign", "the key is unusable");
         let signed = self.signed_headers(request, SystemTime::now());

@@ -25,7 +25,7 @@ pub(crate) struct Exchange {
 
 pub(crate) struct Workload {
     exchange: Exchange,
-    instance: Option<InstancePrincipal>,
+    pub(super) instance: Option<InstancePrincipal>,
     pub(super) sessions: Sessions,
 }
 

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use super::{
     exam::Exam,
     finding::{Finding, Verdict},
+    pool,
 };
 use crate::{failure::Exit, trouble::Trouble};
 
@@ -15,7 +16,10 @@ pub async fn check(exam: &Exam<'_>, others: &[Finding], end: Instant) -> Vec<Fin
     let provider = (exam.provider).with_timeout(end.duration_since(Instant::now()));
     let all_answered = others.iter().all(|it| it.verdict != Verdict::Unanswered);
     match provider.get_status().await {
-        Ok(status) => judge(&status.budgets, all_answered, exam.has_members()),
+        Ok(status) => {
+            let cloud = judge(&status.budgets, all_answered, exam.has_members());
+            [cloud, pool::judge(&status.pools)].concat()
+        }
         Err(error) => vec![Finding::of_failed_call(NAME, &error)],
     }
 }

@@ -1,0 +1,4 @@
+mod server;
+mod settings;
+mod sharing;
+mod world;
