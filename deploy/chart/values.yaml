@@ -101,6 +101,24 @@ provider:
   writeShare: null
   # The budget file, such as "read-share = 0.1". A change takes effect without a restart.
   budget: ""
+  # Borrow, on top of those shares, from a pool that all the account's clusters share. See
+  # docs/budget-pool.md.
+  pool:
+    # An existing Valkey or Redis that the host can reach: redis://HOST:PORT, or rediss:// for TLS.
+    store: ""
+    # The pool's part of the cloud's limits. Null means half.
+    share: null
+    # Empty means the account's ID.
+    name: ""
+    # How many clusters share it with these values. Helm checks that all their shares add up.
+    clusters: 1
+    passwordSecret:
+      name: ""
+      key: password
+    # The store's CA, instead of the image's.
+    caSecret:
+      name: ""
+      key: ca.crt
   serviceAccountAnnotations: {}
   extraArgs: []
   env: []

@@ -27,7 +27,7 @@ same inputs to both. Each template gives the cause of a refusal, or nothing.
 
 {{- /* Takes the cloud's actions and a line of the budget, without its comment. */}}
 {{- define "bulkhead.badBudgetLine" -}}
-{{- $keys := concat (list "read-share" "write-share") (first .) }}
+{{- $keys := concat (list "read-share" "write-share" "pool-share") (first .) }}
 {{- $sides := regexSplit "[=:]" (last .) 2 }}
 {{- $key := first $sides | trim }}
 {{- if ne (len $sides) 2 }}

@@ -65,6 +65,7 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- include "bulkhead.checkPool" . }}
 {{- end }}
 {{- $names := list "controller" }}
 {{- range $values.tls.clients }}

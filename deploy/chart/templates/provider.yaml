@@ -105,6 +105,9 @@ spec:
             - {{ printf "--%s=%v" $flag $value | quote }}
             {{- end }}
             {{- end }}
+            {{- with include "bulkhead.poolArgs" . | trim }}
+            {{- . | nindent 12 }}
+            {{- end }}
             {{- if .Values.tls.enabled }}
             - "--tls-listen={{ include "bulkhead.anyAddress" . }}:{{ .Values.tls.port }}"
             - --tls-cert=/etc/bulkhead/tls/tls.crt
@@ -139,6 +142,9 @@ spec:
             {{- if .Values.tls.enabled }}
             - { name: tls, mountPath: /etc/bulkhead/tls, readOnly: true }
             {{- end }}
+            {{- if include "bulkhead.poolSecrets" . }}
+            - { name: pool, mountPath: /etc/bulkhead/pool, readOnly: true }
+            {{- end }}
             {{- with .Values.provider.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -166,6 +172,12 @@ spec:
         {{- if .Values.tls.enabled }}
         - name: tls
           secret: { secretName: {{ $name }}-tls }
+        {{- end }}
+        {{- with include "bulkhead.poolSecrets" . | trim }}
+        - name: pool
+          projected:
+            sources:
+              {{- . | nindent 14 }}
         {{- end }}
         {{- with .Values.provider.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -9,6 +9,7 @@ mod followers;
 mod hoarding;
 mod lap;
 mod plot;
+mod pool;
 mod race;
 mod report;
 mod scale;
@@ -130,6 +131,10 @@ enum Scenario {
     LbAdoption,
     /// --upstream takes over those that Bulkhead built or edited
     LbRollback,
+    /// One of an account's ten clusters needs 100 routes: with a pool, and with a tenth each
+    PoolOneBusy,
+    /// All ten are busy and share the pool, beside another tenant
+    PoolAllBusy,
 }
 
 impl Scenario {
@@ -232,6 +237,8 @@ impl Scenario {
             Self::LbScale => services::scale::run(heat, sized(500), sized(1000)).await,
             Self::LbAdoption => handover::adopt(heat).await,
             Self::LbRollback => handover::roll_back(heat).await,
+            Self::PoolOneBusy => pool::one_busy(sized(100)).await,
+            Self::PoolAllBusy => pool::all_busy(sized(60)).await,
         }
     }
 }

@@ -18,7 +18,7 @@ use super::stage::{Stage, slow_ec2};
 
 const CLUSTERS: usize = 5;
 const REPLICAS: usize = 3;
-const TENANT_KEY: &str = "TENANT";
+pub const TENANT_KEY: &str = "TENANT";
 const CALM_TENANT_RATE: u32 = 5;
 /// Half as much again as the bucket regains.
 const GREEDY_TENANT_RATE: u32 = 30;
@@ -133,7 +133,7 @@ async fn register_nodes(ec2: &Ec2, sites: &[Site], seconds: usize) -> Result<()>
 }
 
 /// The tenant, who calls `DescribeInstances` until the result is dropped.
-fn call_steadily(ec2: &Ec2, per_second: u32) -> Result<JoinSet<()>> {
+pub fn call_steadily(ec2: &Ec2, per_second: u32) -> Result<JoinSet<()>> {
     let (client, url) = (http_client()?, ec2.url());
     let mut tenant = JoinSet::new();
     tenant.spawn(async move {

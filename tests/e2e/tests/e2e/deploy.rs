@@ -4,6 +4,7 @@ mod environments;
 pub mod iam;
 mod installed;
 mod pod;
+mod pool;
 mod rendered;
 mod rollout;
 mod syntax;

@@ -11,6 +11,7 @@ mod aws_network;
 mod aws_reads;
 mod aws_settings;
 mod bad_replies;
+mod budget_pool;
 mod bulkheadctl;
 mod cloud_node;
 mod controller;

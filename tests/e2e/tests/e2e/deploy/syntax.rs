@@ -48,6 +48,7 @@ const BUDGETS: Table = &[
     ),
     ("\t READ-Share\u{a0}: \"5%\" \rcreateroute='1/2';why", OK),
     ("# nothing: yet\n \n", OK),
+    ("pool-share = 0.1", OK),
     ("writeshare = 0.1", "writeshare"),
     ("GetInstance = 0.1", "GetInstance"),
     ("= 0.1", "read-share"),
