@@ -102,6 +102,11 @@ impl Checker {
         }
     }
 
+    /// The providers may also borrow this part of the account's buckets.
+    pub fn allow_pool(&mut self, share: f64) {
+        self.budgets.pool_share = share;
+    }
+
     pub fn launched(&mut self, machine: Machine) {
         let holders = self.holders.entry(machine.cidr.clone()).or_default();
         holders.push(machine.id.clone());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bulkhead_lab::ec2::{self, Ec2, Paging, REGION};
 use clap::builder::PossibleValue;
 use fastrand::Rng;
@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use crate::journal::journal;
 use crate::options::Options;
 use crate::stage::{Replica, Stage};
+use crate::store::{self, StoreTrouble};
 use crate::workload::{Scene, Scenes};
 
 const NO_INSTANCES: &str =
@@ -23,6 +24,7 @@ pub enum Fault {
     ApiServerRestart,
     Ec2(Trouble),
     Scene(Scene),
+    Store(StoreTrouble),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +57,7 @@ pub(crate) struct Strike {
     lasts: Duration,
 }
 
-const FAULTS: [Fault; 25] = {
+const FAULTS: [Fault; 29] = {
     use {
         Fault::{ApiServerRestart, Controller, Ec2, Provider},
         Mishap::*,
@@ -87,11 +89,15 @@ const FAULTS: [Fault; 25] = {
         Fault::Scene(Scene::Rivals),
         Fault::Scene(Scene::HangingWebhook),
         Fault::Scene(Scene::UndoingWebhook),
+        Fault::Store(StoreTrouble::Kill),
+        Fault::Store(StoreTrouble::Freeze),
+        Fault::Store(StoreTrouble::Full),
+        Fault::Store(StoreTrouble::Rollback),
     ]
 };
 
 /// Each lane's mean pause between faults, in graces.
-const CALM: [f64; 6] = [3.0, 3.0, 10.0, 1.5, 3.0, 3.0];
+const CALM: [f64; 7] = [3.0, 3.0, 10.0, 1.5, 3.0, 3.0, 2.0];
 
 impl Fault {
     fn lane(self) -> usize {
@@ -102,6 +108,7 @@ impl Fault {
             Self::Ec2(_) => 3,
             Self::Scene(Scene::FalseAbsence | Scene::Rivals) => 4,
             Self::Scene(Scene::HangingWebhook | Scene::UndoingWebhook) => 5,
+            Self::Store(_) => 6,
         }
     }
 
@@ -133,9 +140,10 @@ impl clap::ValueEnum for Fault {
 /// Faults of one lane follow each other. Those of different lanes overlap as they fall.
 pub(crate) fn schedule(options: &Options) -> [Vec<Strike>; CALM.len()] {
     let chosen = |fault: &Fault| options.faults.is_empty() || options.faults.contains(fault);
+    let possible = |fault: &Fault| options.has_pool() || !matches!(fault, Fault::Store(_));
     std::array::from_fn(|lane| {
         let deck = FAULTS.into_iter().filter(|fault| fault.lane() == lane);
-        let deck = Vec::from_iter(deck.filter(chosen));
+        let deck = Vec::from_iter(deck.filter(chosen).filter(possible));
         let rng = &mut options.rng(u64::MAX - lane as u64);
         deal(rng, &deck, CALM[lane], options)
     })
@@ -200,6 +208,10 @@ pub(crate) async fn inflict(stage: &Stage, number: u16, lane: &[Strike]) -> Resu
             Fault::Controller(mishap) => befall(stage, &stage.controllers, mishap, lasts).await?,
             Fault::Provider(mishap) => befall(stage, &stage.providers, mishap, lasts).await?,
             Fault::Ec2(trouble) => afflict(stage, trouble, lasts).await,
+            Fault::Store(trouble) => {
+                let valkey = stage.store.as_ref().context("there is no store")?;
+                store::afflict(valkey, trouble, lasts).await?;
+            }
             Fault::ApiServerRestart => {
                 let _turn = stage.api_server_turn.lock().await;
                 stage.restart_api_server(lasts).await?;
@@ -280,9 +292,9 @@ mod tests {
 
     use super::*;
 
-    fn lanes(seed: &str, length: &str) -> [Vec<Strike>; 6] {
+    fn lanes(seed: &str, length: &str) -> [Vec<Strike>; 7] {
         schedule(&Options::parse_from([
-            "soak", "--seed", seed, "--for", length,
+            "soak", "--pool", "--seed", seed, "--for", length,
         ]))
     }
 
@@ -297,7 +309,7 @@ mod tests {
         for seed in 0..50 {
             for (lane, kinds) in lanes(&seed.to_string(), "30m")
                 .iter()
-                .zip([7, 5, 1, 8, 2, 2])
+                .zip([7, 5, 1, 8, 2, 2, 4])
             {
                 let mut faults = Vec::from_iter(lane.iter().map(|s| format!("{:?}", s.fault)));
                 faults.sort();

@@ -10,6 +10,7 @@ mod options;
 mod report;
 mod scenery;
 mod stage;
+mod store;
 mod workload;
 
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ use tokio::time::sleep;
 pub use faults::{Fault, Mishap, Trouble};
 pub use options::Options;
 pub use report::Report;
+pub use store::StoreTrouble;
 pub use workload::Scene;
 
 use stage::Stage;
@@ -47,10 +49,15 @@ pub async fn run(options: &Options) -> Result<Report> {
     observe::look(&stage);
     observe::panics(&stage);
     let findings = stage.checker().conclude();
+    let mut borrowed = None;
+    for provider in stage.providers.iter().filter(|_| options.has_pool()) {
+        *borrowed.get_or_insert(0.0) += store::borrowed_by(&provider.service).await;
+    }
     Ok(Report {
         options: options.clone(),
         findings,
         settled_in,
+        borrowed,
     })
 }
 

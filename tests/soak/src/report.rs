@@ -12,6 +12,8 @@ pub struct Report {
     pub findings: Findings,
     /// From the end of the last fault. `None` if the cluster never settled.
     pub settled_in: Option<Duration>,
+    /// With a pool: the tokens that the providers have had from it since they last started.
+    pub borrowed: Option<f64>,
 }
 
 impl fmt::Display for Report {
@@ -22,6 +24,12 @@ impl fmt::Display for Report {
         writeln!(out, "Seed {seed}, {nodes} Nodes, {length}")?;
         for (what, count) in &found.counts {
             writeln!(out, "{count:>8}  {what}")?;
+        }
+        if let Some(tokens) = self.borrowed {
+            writeln!(
+                out,
+                "{tokens:>8.0}  tokens borrowed from the pool, at least"
+            )?;
         }
         for excuse in Excuse::ALL {
             let count = found.excuses.get(&excuse).unwrap_or(&0);

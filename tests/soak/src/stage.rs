@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bulkhead_lab::ec2::Ec2;
-use bulkhead_lab::{Cluster, ClusterOptions, Launch, Proxy, Service};
+use bulkhead_lab::{Cluster, ClusterOptions, Launch, Proxy, Service, Valkey};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
@@ -16,6 +16,7 @@ use crate::checker::{Checker, Settings, TAGGING_TAG};
 use crate::journal::journal;
 use crate::options::{Options, Pace};
 use crate::scenery::{self, CLUSTER_CIDR};
+use crate::store;
 
 const CONTROLLERS: &str = "*,node-ipam,node-labels,node-termination,tagging";
 /// `--node-selector` leaves out the Nodes that have this label.
@@ -87,6 +88,7 @@ pub(crate) struct Stage {
     /// The checker's time zero.
     pub began: Instant,
     pub ec2: Ec2,
+    pub store: Option<Valkey>,
     checker: Mutex<Checker>,
     churning: watch::Sender<bool>,
     /// What each slot that is not at rest is doing.
@@ -114,12 +116,18 @@ impl Stage {
             share: 1.0,
         };
         let (mut checker, began) = (Checker::new(settings, tables), Instant::now());
+        let mut store = None;
+        if options.has_pool() {
+            store = Some(Valkey::start().await?);
+            checker.allow_pool(store::POOL_SHARE);
+        }
         journal("the services start; the checker counts its times from here");
 
         let mut provider = |name| {
             checker.provider_started(name, began.elapsed());
             let launch = Launch::provider(&ec2)
                 .env("AWS_ACCESS_KEY_ID", name)
+                .args(store.iter().flat_map(store::flags))
                 .arg(format!("--replicas={REPLICAS}"));
             Replica::start(
                 name,
@@ -168,6 +176,7 @@ impl Stage {
             api_server_turn: Default::default(),
             began,
             ec2,
+            store,
             checker: Mutex::new(checker),
             churning: watch::Sender::new(true),
             busy: Mutex::default(),

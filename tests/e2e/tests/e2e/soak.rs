@@ -25,6 +25,7 @@ async fn every_rule_holds_under_churn_and_faults() -> Result<()> {
             Fault::Scene(Scene::HangingWebhook),
             Fault::Scene(Scene::UndoingWebhook),
         ],
+        pool: false,
         fail_fast: true,
         logs: None,
         debug: true,

@@ -19,6 +19,8 @@ const LEAST_KEPT_RATE: f64 = 0.05;
 
 pub(super) struct Budgets {
     settings: Settings,
+    /// The part of the account that the providers may borrow besides.
+    pub pool_share: f64,
     providers: HashSet<String>,
     /// Each brings a full bucket of a provider's own.
     starts: Vec<Duration>,
@@ -45,6 +47,7 @@ impl Budgets {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
+            pool_share: 0.0,
             providers: HashSet::new(),
             starts: Vec::new(),
             spent: HashMap::new(),
@@ -56,8 +59,8 @@ impl Budgets {
         self.starts.push(at);
     }
 
-    /// The burst of one provider's own, and the burst and rate of all that run, with the loan. By
-    /// default the cluster has a quarter of the bucket for reads, and half for writes.
+    /// The burst of one provider's own, and the burst and rate of all that run, with the loan and
+    /// the pool. By default the cluster has a quarter of the bucket for reads, and half for writes.
     fn allowance(&self, action: &str) -> (f64, f64, f64) {
         let (burst, rate) = match action {
             "DescribeInstanceTopology" => (0.25, 0.25),
@@ -66,6 +69,13 @@ impl Budgets {
             read if read.starts_with("Describe") => (25.0, 5.0),
             _ => (25.0, 2.5),
         };
+        let default_share = if action.starts_with("Describe") {
+            0.25
+        } else {
+            0.5
+        };
+        let pooled = self.pool_share / default_share;
+        let (pool_burst, pool_rate) = (burst * pooled, rate * pooled);
         let (burst, rate) = (burst * self.settings.share, rate * self.settings.share);
         let (replicas, running) = (
             f64::from(self.settings.replicas),
@@ -80,7 +90,11 @@ impl Budgets {
         let absent = replicas - running;
         let burst = f64::max(burst - absent * own_burst, running * own_burst);
         let own_rate = f64::max(rate * own, f64::min(rate / replicas, LEAST_KEPT_RATE));
-        (own_burst, burst, rate - absent * own_rate)
+        (
+            own_burst,
+            burst + pool_burst,
+            rate - absent * own_rate + pool_rate,
+        )
     }
 
     /// `delay` is how much longer than its deadline a request may have been on its way.

@@ -90,6 +90,15 @@ fn replicas_have_one_budget_less_what_the_absent_ones_keep() {
 }
 
 #[test]
+fn a_pool_widens_the_budget_by_its_share() {
+    let mut case = Case::new();
+    case.checker.allow_pool(0.1);
+    assert_eq!(case.burst(0, 25 + 10), []);
+    assert_eq!(case.burst(1, 5 + 2), []);
+    assert_eq!(case.burst(1, 1), [Rule::BudgetExceeded]);
+}
+
+#[test]
 fn each_request_beyond_the_bucket_is_counted() {
     let mut case = Case::new();
     assert_eq!((case.burst(500, 25), case.excused()), (vec![], vec![]));
