@@ -126,7 +126,7 @@ async fn the_documented_user_suffices_and_a_new_password_is_picked_up() -> Resul
     let url = format!("redis://bulkhead@{}/3", valkey.address());
     let mut store = Store::new(StoreSettings::new(&url, Some(file.clone()), None)?);
     let refusal = store.connect().await.unwrap_err();
-    assert!(refusal.contains("authentication failed"), "{refusal}");
+    assert!(refusal.contains("WRONGPASS"), "{refusal}");
 
     fs::write(&file, "second")?;
     store.try_connect().await?;

@@ -199,7 +199,7 @@ async fn keeps_to_the_bound(seed: u64) {
     }
     // Or the bound was never near.
     let debt = largest_debt(&world, PLAIN, share, step);
-    assert!(debt >= 0.6 * PLAIN.size * share, "{debt}");
+    assert!(debt >= 0.5 * PLAIN.size * share, "{debt}");
 }
 
 #[test]

@@ -85,7 +85,10 @@ async fn routes_come_from_the_accounts_pool_over_tls_and_its_outage_is_told_once
     assert_eq!(doctor_on_pool(&provider).await?["result"], "warning");
     // Another kind of failure, and then a store that has lost its password.
     valkey.restart().await?;
-    pool_when(&provider, |pool| pool.error.contains("authentication")).await?;
+    pool_when(&provider, |pool| {
+        pool.error.contains("without any password")
+    })
+    .await?;
     (valkey.run(&format!("CONFIG SET requirepass {PASSWORD}"))).await?;
     pool_when(&provider, |pool| pool.answering).await?;
     assert_eq!(provider.service.log_lines(OUTAGE).len(), 1);
@@ -129,7 +132,8 @@ async fn a_store_with_a_strangers_certificate_is_not_used() -> Result<()> {
 async fn on_oci_the_pool_is_the_tenancys() -> Result<()> {
     let (cloud, valkey) = (Oci::start()?, Valkey::start().await?);
     let with_key = Launch::oci_provider(&cloud).arg(format!("--budget-store={}", valkey.url()));
-    let as_instance = with_key.clone().cloud_config("useInstancePrincipals: true");
+    let config = cloud.cloud_config() + "  useInstancePrincipals: true\n";
+    let as_instance = with_key.clone().cloud_config(config);
     for launch in [with_key, as_instance] {
         let provider = Asker::start(launch).await?;
         provider.members().await?;

@@ -72,7 +72,10 @@ async fn a_slow_failing_or_senseless_lender_changes_no_requests_time() {
             budget.pool_status().unwrap()
         };
         let (times, status) = tokio::join!(send_times(&budget), watch);
-        assert_eq!(times, alone, "{error}");
+        // Timers round up to a millisecond.
+        let is_same = |(a, b): (&Duration, &Duration)| a.abs_diff(*b) <= Duration::from_millis(1);
+        assert_eq!(times.len(), alone.len(), "{error}");
+        assert!(times.iter().zip(&alone).all(is_same), "{error}: {times:?}");
         assert_eq!((status.answering, &*status.error), (false, error));
     }
 }
