@@ -8,6 +8,7 @@ mod mirror;
 mod monitor;
 mod planner;
 mod recheck;
+mod scoped_reads;
 mod sync;
 mod trimmed;
 
@@ -17,5 +18,6 @@ pub(crate) use self::{
     monitor::monitor,
     planner::Planner,
     recheck::Reading,
+    scoped_reads::ScopedReads,
     sync::{follow_inventory, keep_rechecking, refresh_every},
 };

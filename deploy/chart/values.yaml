@@ -44,6 +44,9 @@ cloud:
     # Assumed with a projected token, which needs no webhook. Empty means the instance's role.
     roleArn: ""
     tokenAudience: sts.amazonaws.com
+  # Further accounts and regions that the cluster has Nodes in; see docs/scopes.md. Each has a name
+  # and a region, and may have roleArn, vpcId and endpoint.
+  scopes: []
 
 # RBAC follows these. The IAM policy that each needs is in deploy/iam.
 controllers:

@@ -4,8 +4,9 @@ use std::{fmt, path::PathBuf, sync::Arc};
 
 use bulkhead_provider_aws as aws;
 use bulkhead_provider_core::cloud::{
-    Action, Cloud, Ticket,
+    Action, Cloud, Profile, Ticket,
     config::{IpFamily, Overrides},
+    scope::ScopeFlag,
 };
 use bulkhead_provider_oci as oci;
 use clap::{ArgAction, Args, ValueEnum};
@@ -46,6 +47,11 @@ pub struct CloudArgs {
     /// One URL for every call to the cloud, for simulators and private endpoints
     #[arg(long, value_name = "URL")]
     cloud_endpoint: Option<String>,
+
+    /// A further account and region: name=N,region=R[,role-arn=A][,vpc-id=V][,endpoint=URL]; repeatable
+    // Checked later, since clap's error would repeat a password in it.
+    #[arg(long, value_name = "SCOPE")]
+    scope: Vec<String>,
 }
 
 pub enum CloudSettings {
@@ -54,7 +60,11 @@ pub enum CloudSettings {
 }
 
 impl CloudArgs {
-    /// Reads and checks the settings, and calls nothing.
+    pub fn further_scopes(&self) -> anyhow::Result<Vec<ScopeFlag>> {
+        ScopeFlag::parse_all(&self.scope).map_err(anyhow::Error::msg)
+    }
+
+    /// Reads and checks the first scope's settings, and calls nothing.
     pub fn load(&self) -> anyhow::Result<CloudSettings> {
         let mut default_families = self.default_ip_families.clone();
         default_families.dedup();
@@ -69,6 +79,7 @@ impl CloudArgs {
             endpoint: self.cloud_endpoint.clone(),
             default_families,
             outside_cluster: !self.discover_cluster,
+            scopes: self.further_scopes()?,
         };
         Ok(match self.cloud_provider {
             CloudName::Aws => CloudSettings::Aws(aws::Settings::load(flags)?),
@@ -89,6 +100,29 @@ impl CloudSettings {
         match self {
             Self::Aws(_) => &aws::ACTIONS,
             Self::Oci(_) => oci::ACTIONS,
+        }
+    }
+
+    pub fn for_scope(&self, scope: &ScopeFlag) -> anyhow::Result<Self> {
+        Ok(match self {
+            Self::Aws(settings) => Self::Aws(settings.for_scope(scope)?),
+            Self::Oci(settings) => Self::Oci(settings.for_scope(scope)?),
+        })
+    }
+
+    /// Gives a further scope what the first found out at its start.
+    pub fn join(&mut self, first: &Profile) {
+        match self {
+            Self::Aws(settings) => settings.join(first),
+            Self::Oci(settings) => settings.join(first),
+        }
+    }
+
+    /// The region and the account, as far as they are known without a call.
+    pub fn whereabouts(&self) -> (Option<String>, Option<String>) {
+        match self {
+            Self::Aws(settings) => settings.whereabouts(),
+            Self::Oci(settings) => settings.whereabouts(),
         }
     }
 

@@ -3,19 +3,16 @@
 mod clouds;
 mod flags;
 mod pool;
+mod scopes;
 
 use std::{io::Write, process::ExitCode};
 
-use bulkhead_provider_core::{
-    Provider,
-    budget::{Budget, Caller},
-    server::{Listener, Server},
-};
+use bulkhead_provider_core::server::{Listener, Server};
 use bulkhead_service_kit::{admin, metrics, shutdown, telemetry};
 use clap::Parser;
 use tokio::task::JoinSet;
 
-use crate::{clouds::CloudSettings, flags::Flags};
+use crate::{flags::Flags, scopes::Planned};
 
 // A page of a listing takes about 10 MiB to parse, and the allocator keeps that for each thread
 // that has ever parsed one. One thread serves tens of thousands of calls a second.
@@ -41,56 +38,19 @@ async fn main() -> ExitCode {
 
 async fn run(flags: Flags) -> anyhow::Result<()> {
     let stop = shutdown::on_signal()?;
-    let settings = flags.cloud.load()?;
-    for warning in settings.warnings() {
-        tracing::warn!("{warning}");
-    }
-    let (shares, budget_file) = flags.budget.load(settings.actions())?;
-    let pool = flags.pool.load()?;
-    let tls = flags.tls.load()?;
     let mut registry = metrics::registry();
-    let budget = Budget::new(shares, settings.actions(), &mut registry);
-    if let Some(excess) = pool.as_ref().and_then(|_| budget.pool_excess()) {
-        tracing::warn!("{excess}. Lower --pool-share, --read-share or --write-share");
-    }
-    if flags.check_config {
-        print_config(&flags, &settings, &budget)?;
-        return pool.map_or(Ok(()), |pool| pool.print(&budget));
-    }
     // The provider cannot do without any of these, so the first to end ends the process.
     let mut core_tasks = JoinSet::new();
-    if let Some(file) = budget_file {
-        core_tasks.spawn(file.follow(budget.clone()));
+    let planned = scopes::plan(&flags, &mut registry, &mut core_tasks)?;
+    let tls = flags.tls.load()?;
+    if flags.check_config {
+        return print_config(&flags, &planned[0]);
     }
-
-    let ticket = budget.ticket(Caller::background());
-    let Some(cloud) = stop
-        .run_until_cancelled(settings.connect(&ticket))
-        .await
-        .transpose()?
-    else {
+    let starting = scopes::start(planned, &flags, &mut registry, &mut core_tasks);
+    let Some(scopes) = stop.run_until_cancelled(starting).await.transpose()? else {
         return Ok(());
     };
-    let profile = cloud.profile();
-    tracing::info!(
-        version = env!("CARGO_PKG_VERSION"),
-        cloud = profile.cloud,
-        region = profile.region,
-        cluster = profile.cluster_id,
-        network = profile.network_id,
-        "starting"
-    );
-    if let Some(pool) = pool {
-        core_tasks.spawn(pool.join(budget.clone(), cloud.clone()));
-    }
-    let provider = Provider::start(
-        cloud,
-        budget,
-        flags.refresh_interval,
-        &mut registry,
-        &mut core_tasks,
-    )?;
-    let server = Server::new(provider, flags.inbound_limits(), &mut registry);
+    let server = Server::new(scopes, flags.inbound_limits(), &mut registry);
 
     let mut listeners = Vec::new();
     for address in &flags.listen {
@@ -117,9 +77,14 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
     }
 }
 
-fn print_config(flags: &Flags, settings: &CloudSettings, budget: &Budget) -> anyhow::Result<()> {
+fn print_config(flags: &Flags, first: &Planned) -> anyhow::Result<()> {
+    let (settings, budget) = (&first.settings, &first.budget);
     let mut out = std::io::stdout().lock();
-    writeln!(out, "{}\n{flags}", settings.to_string().trim_end())?;
+    writeln!(out, "{}", settings.to_string().trim_end())?;
+    for scope in flags.cloud.further_scopes()? {
+        writeln!(out, "{scope}")?;
+    }
+    writeln!(out, "{flags}")?;
     for bucket in budget.status() {
         let (action, rate, burst) = (bucket.action, bucket.configured_rate, bucket.burst);
         writeln!(
@@ -135,5 +100,5 @@ fn print_config(flags: &Flags, settings: &CloudSettings, budget: &Budget) -> any
             )?;
         }
     }
-    Ok(())
+    (first.pool.as_ref()).map_or(Ok(()), |pool| pool.print(budget))
 }

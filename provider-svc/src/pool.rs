@@ -49,6 +49,14 @@ impl PoolArgs {
 }
 
 impl Pool {
+    /// `--pool-name` stands for the first scope's account, so another's pool goes by its ID.
+    pub fn of_another_account(&self) -> Self {
+        Self {
+            name: None,
+            ..self.clone()
+        }
+    }
+
     /// Lets `budget` borrow from the pool of `cloud`'s account and region. Never returns.
     pub async fn join(self, budget: Arc<Budget>, cloud: Arc<dyn Cloud>) {
         let profile = cloud.profile();

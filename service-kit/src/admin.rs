@@ -7,7 +7,7 @@ use axum::{Router, response::IntoResponse, routing::get, serve::Listener};
 use http::{StatusCode, header::CONTENT_TYPE};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use parking_lot::Mutex;
-use prometheus_client::{encoding::text::encode, registry::Registry};
+use prometheus_client::registry::Registry;
 use tokio::{
     net::TcpListener,
     task::{AbortHandle, JoinHandle},
@@ -118,9 +118,8 @@ async fn serve(mut listener: TcpListener, router: Router) {
 }
 
 fn metrics(registry: &Registry) -> axum::response::Response {
-    let mut body = String::new();
-    match encode(&mut body, registry) {
-        Ok(()) => ([(CONTENT_TYPE, OPENMETRICS)], body).into_response(),
+    match crate::metrics::encode(registry) {
+        Ok(body) => ([(CONTENT_TYPE, OPENMETRICS)], body).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

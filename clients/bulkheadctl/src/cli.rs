@@ -8,7 +8,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSour
 
 use crate::{
     commands::{
-        doctor, explain, filter::Filter, get, list, load_balancers, migrate, status, terminate,
+        doctor, explain, filter::Filter, get, list, load_balancers, migrate, routes, status,
+        terminate,
     },
     output::Format,
 };
@@ -62,7 +63,7 @@ pub enum Command {
     /// Print the instances, then each change, until interrupted
     Watch(Filter),
     /// List the cluster's route tables
-    Routes,
+    Routes(routes::Args),
     /// List the cluster's load balancers, and tell which have lost their Service
     LoadBalancers(load_balancers::Args),
     /// Show the budgets, the inventory's age and the busiest clients

@@ -7,8 +7,8 @@ mod failure;
 mod instance_view;
 mod output;
 mod ownership;
-mod services;
 mod pool_trouble;
+mod services;
 mod survey;
 mod trouble;
 
@@ -52,7 +52,7 @@ async fn dispatch(cli: Cli) -> Result<Exit, Failure> {
         Command::Get(args) => commands::get::run(&provider, output, args).await,
         Command::List(args) => commands::list::run(&provider, output, args).await,
         Command::Watch(filter) => commands::watch::run(&provider, output, filter).await,
-        Command::Routes => commands::routes::run(&provider, output).await,
+        Command::Routes(args) => commands::routes::run(&provider, output, args).await,
         Command::LoadBalancers(args) => {
             commands::load_balancers::run(&provider, output, args, cli.timeout).await
         }

@@ -69,6 +69,25 @@ pub fn table<'a>(columns: &[(&str, &str)], rows: impl IntoIterator<Item = &'a Va
     align(std::iter::once(headings.collect()).chain(rows.into_iter().map(cells)))
 }
 
+/// As [`table`], after a column for the scope if any row has one.
+pub fn scoped_table<'a>(
+    columns: &[(&str, &str)],
+    rows: impl IntoIterator<Item = &'a Value>,
+) -> String {
+    let rows = Vec::from_iter(rows);
+    let has_scopes = rows.iter().any(|row| row.get("scope").is_some());
+    let scope = has_scopes.then_some(("SCOPE", "/scope"));
+    table(&[scope.as_slice(), columns].concat(), rows)
+}
+
+/// Adds the key `scope`, unless the provider has one scope and so names none.
+pub fn in_scope(mut object: Value, scope: &str) -> Value {
+    if !scope.is_empty() {
+        object["scope"] = scope.into();
+    }
+    object
+}
+
 /// The same fields of one value, a line for each.
 pub fn fields(fields: &[(&str, &str)], value: &Value) -> String {
     let line = |(label, at): &(&str, &str)| vec![format!("{label}:"), cell(value, at)];

@@ -12,13 +12,16 @@ enum Kind {
 /// All the actions that have one kind of trouble.
 pub struct Trouble {
     kind: Kind,
+    /// Empty if the provider has one scope.
+    pub scope: String,
     pub detail: String,
 }
 
 impl Trouble {
     pub fn all(budgets: &[BudgetStatus]) -> impl Iterator<Item = Self> {
         let kinds = [Kind::Throttled, Kind::Failing, Kind::Denied];
-        kinds.into_iter().filter_map(|kind| Self::of(kind, budgets))
+        let scopes = budgets.chunk_by(|one, next| one.scope == next.scope);
+        scopes.flat_map(move |own| kinds.into_iter().filter_map(|kind| Self::of(kind, own)))
     }
 
     fn of(kind: Kind, budgets: &[BudgetStatus]) -> Option<Self> {
@@ -35,7 +38,12 @@ impl Trouble {
             Some(example) => format!("{word}: {actions} ({})", example.last_error),
             None => format!("{word}: {actions}"),
         };
-        (!hit.is_empty()).then_some(Self { kind, detail })
+        let scope = hit.first()?.scope.clone();
+        Some(Self {
+            kind,
+            scope,
+            detail,
+        })
     }
 
     pub fn is_denial(&self) -> bool {

@@ -44,6 +44,8 @@ type Cloud struct {
 	provider *client.Client
 	identity *bulkheadv1.GetIdentityResponse
 	naming   *naming
+	// Empty if the provider has one scope.
+	scopes   []scope
 	absences *absences
 	nodes    coreinformers.NodeInformer
 	// Nil without a Kubernetes client.
@@ -72,6 +74,9 @@ func New(ctx context.Context, provider *client.Client, options Options) (*Cloud,
 	}
 	grace := cmp.Or(options.MissingInstanceGrace, 5*time.Minute)
 	cloud := &Cloud{provider: provider, identity: identity, naming: naming, absences: newAbsences(grace, provider.Epoch)}
+	if cloud.scopes, err = compileScopes(identity); err != nil {
+		return nil, err
+	}
 	cloud.skipsIPv6 = options.SkipIPv6Routes
 	if options.LoadBalancers {
 		if !cloud.can(bulkheadv1.Capability_CAPABILITY_LOAD_BALANCERS) {

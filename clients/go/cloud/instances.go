@@ -51,7 +51,7 @@ func (c instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, err
 }
 
 func (c instances) confirmAbsence(ctx context.Context, node *v1.Node, absent error) error {
-	seesCluster := func(maxAge time.Duration) (bool, error) { return c.seesCluster(ctx, maxAge) }
+	seesCluster := func(maxAge time.Duration) (bool, error) { return c.seesCluster(ctx, node, maxAge) }
 	stillAbsent := func() bool {
 		request := requestFor(node)
 		request.MaxAge = durationpb.New(0)
@@ -64,8 +64,12 @@ func (c instances) confirmAbsence(ctx context.Context, node *v1.Node, absent err
 	return nil
 }
 
-func (c instances) seesCluster(ctx context.Context, maxAge time.Duration) (bool, error) {
+// seesCluster lists only the scopes that could hold the Node, so that another's outage holds up nothing.
+func (c instances) seesCluster(ctx context.Context, node *v1.Node, maxAge time.Duration) (bool, error) {
 	request := &bulkheadv1.ListInstancesRequest{PageSize: 1, MaxAge: durationpb.New(maxAge)}
+	if scopes := c.scopesOf(node); len(scopes) > 0 {
+		request.Filter = &bulkheadv1.InstanceFilter{Scopes: scopes}
+	}
 	for {
 		page, err := c.provider.ListInstances(ctx, request)
 		seen := len(page.GetInstances()) > 0

@@ -65,9 +65,11 @@ func (n *naming) isForeign(node *v1.Node) bool {
 
 // isJudged tells whether the cloud's answer about a Node says anything about its machine.
 func (n *naming) isJudged(node *v1.Node) bool {
-	givesOut := func(pattern *regexp.Regexp) bool { return pattern.MatchString(node.Name) }
-	return !n.isForeign(node) &&
-		(node.Spec.ProviderID != "" || isUninitialized(node) && slices.ContainsFunc(n.nodeNames, givesOut))
+	return !n.isForeign(node) && (node.Spec.ProviderID != "" || isUninitialized(node) && n.givesOut(node.Name))
+}
+
+func (n *naming) givesOut(name string) bool {
+	return slices.ContainsFunc(n.nodeNames, func(pattern *regexp.Regexp) bool { return pattern.MatchString(name) })
 }
 
 func isUninitialized(node *v1.Node) bool {

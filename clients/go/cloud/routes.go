@@ -24,7 +24,7 @@ const maxIDLength = 512
 type routes struct{ *Cloud }
 
 func (c routes) ListRoutes(ctx context.Context, _ string) ([]*cloudprovider.Route, error) {
-	response, err := c.provider.ListRoutes(ctx, &bulkheadv1.ListRoutesRequest{})
+	tables, unread, err := c.readTables(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,8 @@ func (c routes) ListRoutes(ctx context.Context, _ string) ([]*cloudprovider.Rout
 	if err != nil {
 		return nil, err
 	}
-	listed := mergeTables(response.GetTables(), nodes, c.naming)
+	listed := mergeTables(tables, nodes, c.naming)
+	listed = append(listed, c.presumedRoutes(nodes, unread, listed)...)
 	listed = slices.DeleteFunc(listed, func(route *cloudprovider.Route) bool { return c.skips(route.DestinationCIDR) })
 	// The route controller calls a Node's network available only if each pod CIDR has a route.
 	for _, node := range nodes {
@@ -130,21 +131,23 @@ func (c routes) currentNodes(ctx context.Context) ([]*v1.Node, error) {
 	return c.liveNodes.get(ctx)
 }
 
-// mergeTables lists a Node's route only if every table has it right, so that otherwise the caller
-// creates it, which also replaces a wrong target. A route that no Node wants is listed if any
-// table has it, so that the caller deletes it.
+// mergeTables lists a Node's route only if every table of some scope has it right, so that
+// otherwise the caller creates it, which also replaces a wrong target. A route that no Node wants
+// is listed if any table has it, so that the caller deletes it.
 func mergeTables(tables []*bulkheadv1.RouteTable, nodes []*v1.Node, naming *naming) []*cloudprovider.Route {
 	type key struct {
 		destination netip.Prefix
 		instanceID  string
+		scope       string
 	}
-	tablesWith := map[key]int{}
+	tablesWith, tablesIn := map[key]int{}, map[string]int{}
 	unwanted := map[netip.Prefix]*cloudprovider.Route{}
 	for _, table := range tables {
+		tablesIn[table.GetScope()]++
 		for _, route := range table.GetRoutes() {
 			destination, err := netip.ParsePrefix(route.GetDestination())
 			if err == nil && (route.GetInstanceId() != "" || route.GetBlackhole()) {
-				tablesWith[key{destination, route.GetInstanceId()}]++
+				tablesWith[key{destination, route.GetInstanceId(), table.GetScope()}]++
 				unwanted[destination] = &cloudprovider.Route{
 					Name: route.GetDestination(), DestinationCIDR: route.GetDestination(), Blackhole: route.GetBlackhole(),
 				}
@@ -158,8 +161,11 @@ func mergeTables(tables []*bulkheadv1.RouteTable, nodes []*v1.Node, naming *nami
 			destination, _ := netip.ParsePrefix(cidr)
 			delete(unwanted, destination.Masked())
 			// A stopped Node's route is a blackhole too, but is not shown as one: it must stay.
-			if instanceID != "" && tablesWith[key{destination.Masked(), instanceID}] == len(tables) {
-				merged = append(merged, &cloudprovider.Route{Name: cidr, DestinationCIDR: cidr, TargetNode: types.NodeName(node.Name)})
+			for scope, count := range tablesIn {
+				if instanceID != "" && tablesWith[key{destination.Masked(), instanceID, scope}] == count {
+					merged = append(merged, &cloudprovider.Route{Name: cidr, DestinationCIDR: cidr, TargetNode: types.NodeName(node.Name)})
+					break
+				}
 			}
 		}
 	}

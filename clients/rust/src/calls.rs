@@ -184,7 +184,14 @@ impl Client {
     }
 
     pub async fn list_routes(&self) -> Result<ListRoutesResponse, Error> {
-        call!(self, "ListRoutes", RouteServiceClient::list_routes, ListRoutesRequest {}).await
+        self.list_routes_with(ListRoutesRequest::default()).await
+    }
+
+    pub async fn list_routes_with(
+        &self,
+        request: ListRoutesRequest,
+    ) -> Result<ListRoutesResponse, Error> {
+        call!(self, "ListRoutes", RouteServiceClient::list_routes, request).await
     }
 
     pub async fn sync_routes(

@@ -55,7 +55,14 @@ impl Term {
         let _ = subscriber.send(Change::Resumed { listed: true });
         let (period, grace) = (flags.node_monitor_period, flags.missing_instance_grace);
         let planner = Planner::new(provider.clone());
-        let instances = Instances::new(provider, nodes.clone(), period, clock, subscriber.clone());
+        let instances = Instances::new(
+            provider,
+            cloud.clone(),
+            nodes.clone(),
+            period,
+            clock,
+            subscriber.clone(),
+        );
 
         let mut able = Vec::from_iter(&service.controllers);
         able.retain(|one| is_able(one, &cloud));

@@ -60,7 +60,8 @@ impl AbsenceTracker {
         let served_from = absent.counted_from.filter(has_lasted);
         // An earlier listing would vouch for a provider that has gone blind since.
         let due = served_from.unwrap_or(absent.since) + self.grace;
-        match self.listing.sees_the_cluster(provider, due).await {
+        let scopes = self.cloud.scopes_of(node);
+        match self.listing.sees_the_cluster(provider, scopes, due).await {
             None => Verdict::Held(Hold::Unknown),
             Some(false) => {
                 record(false);

@@ -1,9 +1,13 @@
 //! What the provider says about the machines: a mirror of its inventory, and fresh reads.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use bulkhead_client::Client;
-use bulkhead_decisions::model::{Answer, Class, Node, query_for};
+use bulkhead_decisions::model::{Answer, Class, Cloud, Node, query_for};
 use bulkhead_proto::v1::{BatchGetInstancesRequest, GetInstanceRequest, Instance, Priority};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -24,6 +28,7 @@ pub(crate) struct Instances {
     pub rechecks: Rechecks,
     pub(super) mirror: Mirror,
     pub(super) provider: Client,
+    cloud: Arc<Cloud>,
     pub(super) nodes: Arc<Nodes>,
     pub(super) subscriber: Subscriber,
     /// The mirror has held a whole snapshot.
@@ -37,6 +42,7 @@ pub(crate) struct Instances {
 impl Instances {
     pub fn new(
         provider: Client,
+        cloud: Arc<Cloud>,
         nodes: Arc<Nodes>,
         monitor_period: Duration,
         clock: Clock,
@@ -46,6 +52,7 @@ impl Instances {
             rechecks: Rechecks::new(monitor_period, clock),
             mirror: Mirror::new(subscriber.clone()),
             provider,
+            cloud,
             nodes,
             subscriber,
             synced: Signal::default(),
@@ -88,6 +95,21 @@ impl Instances {
     /// The latest answer for a Node that some controller is having rechecked.
     pub fn reading(&self, node: &Node) -> Option<Reading> {
         self.rechecks.reading(node)
+    }
+
+    /// The Nodes in groups to ask about apart, since a call takes as long as its slowest scope.
+    pub(super) fn by_scope(&self, nodes: Vec<Arc<Node>>) -> Vec<Vec<Arc<Node>>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for node in nodes {
+            let mut scopes = self.cloud.scopes_of(&node);
+            if scopes.len() > 1
+                && let Some(instance) = node.instance_id().and_then(|id| self.get(id))
+            {
+                scopes = vec![instance.scope.clone()];
+            }
+            groups.entry(scopes).or_default().push(node);
+        }
+        groups.into_values().collect()
     }
 
     /// One reading for each Node, in order.

@@ -1,15 +1,18 @@
 //! The listing that confirms an absence. Nodes that fall due together share one call.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bulkhead_client::{Client, Error};
-use bulkhead_proto::v1::ListInstancesRequest;
+use bulkhead_proto::v1::{InstanceFilter, ListInstancesRequest};
 use tokio::{sync::Mutex, time::Instant};
 
 const SHARED_FOR: Duration = Duration::from_secs(1);
 
+type Shared = Arc<Mutex<Option<LastListing>>>;
+
+/// By the scopes that are listed, so that one's outage holds up no other's.
 #[derive(Default)]
-pub(super) struct ListingCheck(Mutex<Option<LastListing>>);
+pub(super) struct ListingCheck(parking_lot::Mutex<BTreeMap<Vec<String>, Shared>>);
 
 struct LastListing {
     /// The listing began no earlier.
@@ -21,8 +24,15 @@ struct LastListing {
 
 impl ListingCheck {
     /// Whether a listing begun after `since` shows any instance of the cluster. `None` is unknown.
-    pub async fn sees_the_cluster(&self, provider: &Client, since: Instant) -> Option<bool> {
-        let mut last = self.0.lock().await;
+    /// That each of several `scopes` shows one is for the provider to check, at every absence.
+    pub async fn sees_the_cluster(
+        &self,
+        provider: &Client,
+        scopes: Vec<String>,
+        since: Instant,
+    ) -> Option<bool> {
+        let shared = self.0.lock().entry(scopes.clone()).or_default().clone();
+        let mut last = shared.lock().await;
         if let Some(last) = &*last
             && last.heard_at.elapsed() < SHARED_FOR
             && last.epoch == provider.epoch()
@@ -31,7 +41,7 @@ impl ListingCheck {
             return last.sees_the_cluster;
         }
         let (asked_at, epoch) = (Instant::now(), provider.epoch());
-        let listing = list(provider, asked_at - since).await;
+        let listing = list(provider, scopes, asked_at - since).await;
         let listing = listing.inspect_err(|error| tracing::debug!(%error, "the listing failed"));
         let (sees_the_cluster, age) = listing.ok().unzip();
         let began = age.flatten().and_then(|age| asked_at.checked_sub(age));
@@ -46,10 +56,18 @@ impl ListingCheck {
 }
 
 /// Whether the listing has any instance, and its age.
-async fn list(provider: &Client, max_age: Duration) -> Result<(bool, Option<Duration>), Error> {
+async fn list(
+    provider: &Client,
+    scopes: Vec<String>,
+    max_age: Duration,
+) -> Result<(bool, Option<Duration>), Error> {
     let mut request = ListInstancesRequest {
         page_size: 1,
         max_age: Some(max_age.try_into().unwrap_or_default()),
+        filter: (!scopes.is_empty()).then(|| InstanceFilter {
+            scopes,
+            ..InstanceFilter::default()
+        }),
         ..ListInstancesRequest::default()
     };
     loop {

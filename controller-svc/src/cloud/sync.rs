@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use bulkhead_client::Error;
 use bulkhead_decisions::model::Node;
 use bulkhead_proto::v1::ListInstancesRequest;
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tracing::{Instrument, Span, debug, info_span, warn};
 
@@ -74,11 +74,8 @@ pub(crate) async fn refresh_every(frequency: Duration, instances: Arc<Instances>
         unlisted.retain(|node| {
             !node.is_uninitialized() && node.instance_id().is_some_and(|id| !covered(id))
         });
-        if !unlisted.is_empty() {
-            let span = info_span!("refresh", nodes = unlisted.len());
-            instances.read(&unlisted, half).instrument(span).await;
-        }
-        drop(unlisted);
+        let groups = instances.by_scope(unlisted).into_iter();
+        join_all(groups.map(|nodes| refresh(&instances, nodes, half))).await;
         instances.refreshed.set(true);
         sleep(half).await;
         // Has the provider list the cloud, unless it has lately. The watch brings what changed.
@@ -92,7 +89,12 @@ pub(crate) async fn refresh_every(frequency: Duration, instances: Arc<Instances>
     }
 }
 
-/// Asks afresh about every Node that is due, in one batch.
+async fn refresh(instances: &Instances, nodes: Vec<Arc<Node>>, max_age: Duration) {
+    let span = info_span!("refresh", nodes = nodes.len());
+    instances.read(&nodes, max_age).instrument(span).await;
+}
+
+/// Asks afresh about every Node that is due, in one batch for each scope.
 pub(crate) async fn keep_rechecking(instances: Arc<Instances>) {
     let rechecks = &instances.rechecks;
     let mut ticks = interval(rechecks.tick);
@@ -108,8 +110,7 @@ pub(crate) async fn keep_rechecking(instances: Arc<Instances>) {
                 false
             }
         };
-        let nodes = rechecks.take_due(at_tick);
-        if !nodes.is_empty() {
+        for nodes in instances.by_scope(rechecks.take_due(at_tick)) {
             let span = info_span!("recheck", nodes = nodes.len());
             batches.push(recheck(&instances, nodes).instrument(span));
         }

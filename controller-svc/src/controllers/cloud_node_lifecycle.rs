@@ -17,7 +17,7 @@ use bulkhead_proto::v1::Instance;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{Instrument, Span, error, info, info_span, warn};
 
 use self::{
@@ -26,12 +26,14 @@ use self::{
 };
 use crate::{
     change::Change,
-    cloud::Reading,
+    cloud::{Reading, ScopedReads},
     cluster::WriteError,
     context::{Context, Controller, Job},
     metrics::{Counters, LeaderGauges},
     runtime::Next,
 };
+
+const WAIT_FOR_A_SCOPE: Duration = Duration::from_secs(1);
 
 pub(super) struct Examiner {
     period: Duration,
@@ -39,6 +41,7 @@ pub(super) struct Examiner {
     /// By UID: the verdicts that wait for their Node's job, and when they were reached.
     verdicts: Mutex<HashMap<String, (Verdict, Instant)>>,
     kept: Mutex<KeptNodes>,
+    reads: Mutex<ScopedReads>,
     deletions: Counters,
     held: LeaderGauges,
 }
@@ -57,6 +60,7 @@ pub(super) fn build(flags: &Flags, registry: &mut Registry) -> impl Fn() -> Exam
         schedule: Mutex::new(Schedule::new(period)),
         verdicts: Mutex::default(),
         kept: Mutex::default(),
+        reads: Mutex::default(),
         deletions: deletions.clone(),
         held: held.clone(),
     }
@@ -147,7 +151,9 @@ impl Examiner {
             });
         let (doubtful, is_dry_run) = (doubtful.collect(), cx.writer.is_dry_run());
         let due = self.schedule.lock().take_due(doubtful, is_dry_run);
-        if !due.is_empty() {
+        if !view.cloud.identity.scopes.is_empty() && !is_dry_run {
+            self.examine_by_scope(cx, due).await;
+        } else if !due.is_empty() {
             let readings = view.instances.read_afresh(&due).await;
             let answered = due.iter().zip(&readings);
             join_all(answered.map(|(node, reading)| self.weigh(cx, node, reading))).await;
@@ -161,6 +167,17 @@ impl Examiner {
             error!(nodes, "keeping Nodes that are not Ready: {why}");
         }
         schedule.next_poll()
+    }
+
+    /// Weighs each scope's answers as they come, and leaves a slow one's to a later pass.
+    async fn examine_by_scope(&self, cx: &Context, due: Vec<Arc<Node>>) {
+        let mut reads = std::mem::take(&mut *self.reads.lock());
+        reads.begin(&cx.view.instances, due);
+        let deadline = Instant::now() + WAIT_FOR_A_SCOPE.min(self.period);
+        while let Ok(Some(answers)) = timeout_at(deadline, reads.next()).await {
+            join_all((answers.iter()).map(|(node, reading)| self.weigh(cx, node, reading))).await;
+        }
+        *self.reads.lock() = reads;
     }
 
     /// Nodes tend to fail together, and then one read serves them all.

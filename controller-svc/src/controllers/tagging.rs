@@ -230,12 +230,11 @@ impl Tagger {
     /// Forgets those whose instance is ending, or is another Node's.
     fn due_departures(&self, cx: &Context) -> BTreeMap<String, String> {
         let (view, state) = (&cx.view, &mut *self.state.lock());
-        if !view.instances.is_synced() {
-            state.postponed |= !state.departed.is_empty();
-            return BTreeMap::new();
-        }
+        // While some scope has not been listed, an instance that is missing may be one of its.
+        let is_synced = view.instances.is_synced();
+        state.postponed |= !is_synced && !state.departed.is_empty();
         state.departed.retain(|id, _| {
-            view.instances.get(id).is_some_and(|found| {
+            view.instances.get(id).map_or(!is_synced, |found| {
                 found.cluster_tagged
                     && !found.is_ending()
                     && view.nodes.rivals(&found, "").is_empty()
@@ -244,7 +243,9 @@ impl Tagger {
         state.untagging.retain(|id| state.departed.contains_key(id));
         let mut due = state.departed.clone();
         due.retain(|id, _| {
-            state.untagging.last_write(id) == TagWrite::None && self.may_send(state)
+            view.instances.get(id).is_some()
+                && state.untagging.last_write(id) == TagWrite::None
+                && self.may_send(state)
         });
         due
     }

@@ -77,14 +77,14 @@ groups:
           summary: The first InternalIP of some Nodes has changed its IP family.
           description: Their AddressFamilyChanged Events give the old and new address. If that is not meant, correct the chart's ipFamily.
       - alert: BulkheadCloudFailing
-        expr: max by (action) (bulkhead_budget_breaker_open) == 1
+        expr: max by (scope, action) (bulkhead_budget_breaker_open) == 1
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.action }} keeps failing, and only probes are sent."
           description: Run `bulkheadctl status`.
       - alert: BulkheadCloudDenied
-        expr: sum by (action) (rate(bulkhead_cloud_requests_total{result="denied"}[5m])) > 0
+        expr: sum by (scope, action) (rate(bulkhead_cloud_requests_total{result="denied"}[5m])) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -92,7 +92,7 @@ groups:
           description: Run `bulkheadctl doctor`.
       # One throttled request holds the gauge for a minute, and raises nothing.
       - alert: BulkheadCloudThrottling
-        expr: max by (action) (avg_over_time(bulkhead_budget_throttled[10m])) > 0.25
+        expr: max by (scope, action) (avg_over_time(bulkhead_budget_throttled[10m])) > 0.25
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -33,6 +33,14 @@ On OCI the route tables are always named.
 {{- if and $values.controller.kubeconfigSecret.name (or $hasCidr $values.controllers.service) (eq $values.cloud.provider "aws") }}yes{{ end }}
 {{- end }}
 
+{{- /* Takes one entry of cloud.scopes instead. */}}
+{{- define "bulkhead.scopeFlag" -}}
+--scope=name={{ .name }},region={{ .region }}
+{{- with .roleArn }},role-arn={{ . }}{{ end }}
+{{- with .vpcId }},vpc-id={{ . }}{{ end }}
+{{- with .endpoint }},endpoint={{ . }}{{ end }}
+{{- end }}
+
 {{- /* The values that must be set and are not. What a Secret holds is left to the provider. */}}
 {{- define "bulkhead.unnamed" -}}
 {{- $cloud := .Values.cloud }}

@@ -28,6 +28,16 @@
 {{- if and $values.controllers.service (eq $values.cloud.provider "oci") }}
 {{- fail "controllers.service is for AWS; on OCI, keep Oracle's controller for load balancers" }}
 {{- end }}
+{{- $scopes := list "default" }}
+{{- range $values.cloud.scopes }}
+{{- if has .name $scopes }}
+{{- fail (printf "cloud.scopes: the name %q is taken; each must be unique, and the first scope is \"default\"" .name) }}
+{{- end }}
+{{- if and .roleArn (eq $values.cloud.provider "oci") }}
+{{- fail (printf "cloud.scopes: %s has a roleArn, which is for AWS" .name) }}
+{{- end }}
+{{- $scopes = append $scopes .name }}
+{{- end }}
 {{- if and $values.controllers.tagging (not $values.tags) }}
 {{- fail "controllers.tagging needs tags" }}
 {{- end }}

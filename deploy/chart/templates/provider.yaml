@@ -108,6 +108,9 @@ spec:
             {{- with include "bulkhead.poolArgs" . | trim }}
             {{- . | nindent 12 }}
             {{- end }}
+            {{- range $cloud.scopes }}
+            - {{ include "bulkhead.scopeFlag" . | quote }}
+            {{- end }}
             {{- if .Values.tls.enabled }}
             - "--tls-listen={{ include "bulkhead.anyAddress" . }}:{{ .Values.tls.port }}"
             - --tls-cert=/etc/bulkhead/tls/tls.crt

@@ -5,6 +5,7 @@ mod ca_bundle;
 mod display;
 mod file;
 mod gcfg;
+mod scope;
 mod values;
 
 use std::path::PathBuf;
@@ -47,6 +48,10 @@ pub struct Settings {
     pub(crate) web_identity: Option<WebIdentity>,
     pub(crate) metadata_enabled: bool,
     pub(crate) tls: TlsContext,
+    /// The regions of the other scopes. Only the first scope's settings have any.
+    pub(crate) further_regions: Vec<String>,
+    /// The scope is one of `--scope`, so this machine says nothing of it.
+    pub(crate) is_further: bool,
     ca_bundle: Option<Given>,
     overrides: Vec<ServiceOverride>,
     /// An endpoint that the SDK will find in the environment.
@@ -124,6 +129,10 @@ impl Settings {
             }),
             metadata_enabled: !disabled.eq_ignore_ascii_case("true"),
             tls: ca_bundle::tls_context(ca_bundle.as_ref())?,
+            further_regions: (flags.scopes.iter())
+                .map(|scope| scope.region.to_ascii_lowercase())
+                .collect(),
+            is_further: false,
             ca_bundle,
             overrides: file.overrides,
             has_static_keys,
@@ -148,6 +157,9 @@ impl Settings {
                 self.warnings.push(NO_VPC.to_owned());
             }
         }
+        if self.cluster_id.is_none() && !self.further_regions.is_empty() {
+            self.warnings.push(scope::START_NEEDS_FIRST.to_owned());
+        }
         let (file, flag) = (&self.families, &self.default_families);
         if !file.is_empty() && !flag.is_empty() && file != flag {
             self.warnings.push(format!(
@@ -158,7 +170,8 @@ impl Settings {
             ));
         }
         if let Some(Given { value: region, .. }) = &self.region {
-            let elsewhere = self.overrides_of(Service::Ec2).next();
+            let elsewhere = (self.overrides_of(Service::Ec2))
+                .find(|custom| !self.further_regions.contains(&custom.region));
             if let Some(other) = elsewhere.map(|custom| custom.region.clone())
                 && !self
                     .overrides_of(Service::Ec2)

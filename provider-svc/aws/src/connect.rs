@@ -93,6 +93,17 @@ async fn cluster_and_vpc(
     if let (Some(cluster_id), Some(vpc_id)) = (&cluster_id, &vpc_id) {
         return Ok((cluster_id.clone(), vpc_id.clone()));
     }
+    if let Some(cluster_id) = &cluster_id {
+        if settings.is_further {
+            return Ok((cluster_id.clone(), String::new()));
+        }
+        // Asks EC2 nothing, so that its outage here keeps no other scope from starting.
+        if !settings.further_regions.is_empty()
+            && let Ok(vpc_id) = metadata.vpc_id().await
+        {
+            return Ok((cluster_id.clone(), vpc_id));
+        }
+    }
     let own_id = match (metadata.instance_id().await, &cluster_id) {
         (Ok(id), _) => id,
         (Err(why), None) => return Err(no_cluster_id_from_metadata(&why)),

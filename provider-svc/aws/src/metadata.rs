@@ -71,6 +71,13 @@ impl Metadata {
         self.get("/latest/meta-data/instance-id").await
     }
 
+    /// That of the primary interface.
+    pub(crate) async fn vpc_id(&self) -> Result<String, String> {
+        let mac = self.get("/latest/meta-data/mac").await?;
+        let path = format!("/latest/meta-data/network/interfaces/macs/{mac}/vpc-id");
+        self.get(&path).await
+    }
+
     async fn get(&self, path: &str) -> Result<String, String> {
         let client = self.0.as_ref().ok_or(METADATA_DISABLED)?;
         let problem = match tokio::time::timeout(DEADLINE, client.get(path)).await {

@@ -65,5 +65,6 @@ pub(crate) fn report(action: String, duty: &str, outcome: Outcome) -> Permission
         detail,
         fix,
         unanswered,
+        scope: String::new(),
     }
 }

@@ -15,7 +15,11 @@ mod settings;
 mod throttling;
 mod ticket;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use bulkhead_proto::v1::{BudgetStatus, PoolStatus};
 use parking_lot::Mutex;
@@ -36,6 +40,8 @@ pub use crate::caller::{Caller, Priority};
 const RECOVERY_CHECK: Duration = Duration::from_secs(5);
 
 pub struct Budget {
+    /// For the log. Unset if the provider has one scope.
+    pub(crate) scope: OnceLock<String>,
     gates: Mutex<Gates>,
     metrics: BudgetMetrics,
     /// Tells whoever borrows from a pool that some gate has a need.
@@ -61,6 +67,7 @@ impl Budget {
     /// `actions` are reported from the start; any other gets its bucket on first use.
     pub fn new(settings: BudgetSettings, actions: &[Action], registry: &mut Registry) -> Arc<Self> {
         let budget = Arc::new(Self {
+            scope: OnceLock::new(),
             gates: Mutex::new(Gates {
                 settings,
                 by_action: BTreeMap::new(),
@@ -101,7 +108,7 @@ impl Budget {
         loop {
             tokio::time::sleep(RECOVERY_CHECK).await;
             for gate in self.gates.lock().by_action.values() {
-                gate.notice_recovery();
+                gate.notice_recovery(self.scope());
             }
         }
     }
@@ -113,6 +120,10 @@ impl Budget {
             gate.resize(settings.allowances(gate.action));
         }
         gates.settings = settings;
+    }
+
+    fn scope(&self) -> Option<&str> {
+        self.scope.get().map(String::as_str)
     }
 
     fn gate(&self, action: Action) -> Arc<Gate> {

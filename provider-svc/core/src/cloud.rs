@@ -6,6 +6,7 @@ pub mod config;
 pub mod managers;
 pub mod paging;
 pub mod routing;
+pub mod scope;
 pub(crate) mod targets;
 pub mod writes;
 

@@ -57,6 +57,10 @@ impl Error {
         }
     }
 
+    pub fn reworded(&self, message: String) -> Self {
+        Self { message, ..*self }
+    }
+
     pub fn code(&self) -> Code {
         self.code
     }

@@ -17,6 +17,7 @@ mod packed;
 mod read;
 mod schedule;
 mod selection;
+mod sight;
 mod sought;
 mod store;
 

@@ -13,7 +13,8 @@ mod load_balancers;
 mod permissions;
 mod provider;
 mod routes;
+mod scopes;
 pub mod server;
 mod writes;
 
-pub use self::provider::Provider;
+pub use self::{provider::Provider, scopes::Scopes};

@@ -1,4 +1,4 @@
-//! A cloud with its budget and inventory: what the gRPC services work on.
+//! One scope's cloud with its budget and inventory: what the duties work on.
 
 use std::{sync::Arc, time::Duration};
 

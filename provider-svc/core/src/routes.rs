@@ -16,7 +16,8 @@ mod turns;
 mod writes;
 
 pub(crate) use self::{
-    desired::DesiredRoutes,
+    desired::{Claim, DesiredRoutes},
     sync::{RouteCall, RouteState},
+    tables::is_lack_of_tables,
 };
 use crate::cloud::routing::{self, Route, RouteEdit, RouteError, RouteTarget, Routing, Table};

@@ -7,6 +7,7 @@ mod clock;
 mod connection;
 mod identity;
 mod instances;
+mod joint_watch;
 mod listener;
 mod load_balancers;
 mod memory;
@@ -49,7 +50,7 @@ use self::{
     calls::CallStack, clients::Clients, clock::WallClock, connection::Connections,
     observe::Observer, peer::Peer, rate::RateLimits,
 };
-use crate::Provider;
+use crate::Scopes;
 
 /// Lets a request to the cloud end, and stays inside a Pod's default grace period.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(15);
@@ -74,16 +75,16 @@ pub struct InboundLimits {
 }
 
 pub struct Server {
-    provider: Provider,
+    scopes: Scopes,
     limits: InboundLimits,
     clock: WallClock,
     observer: Arc<Observer>,
 }
 
 impl Server {
-    pub fn new(provider: Provider, limits: InboundLimits, registry: &mut Registry) -> Self {
+    pub fn new(scopes: impl Into<Scopes>, limits: InboundLimits, registry: &mut Registry) -> Self {
         Self {
-            provider,
+            scopes: scopes.into(),
             limits,
             clock: WallClock(SystemTime::now),
             observer: Arc::new(Observer::register(registry)),
@@ -160,13 +161,13 @@ impl Server {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let identity = identity::IdentityHandlers {
-            provider: self.provider.clone(),
+            scopes: self.scopes.clone(),
             clients: clients.clone(),
         };
         let instances =
-            instances::Service::new(self.provider.clone(), self.clock, stop.clone(), tasks);
-        let routes = routes::RouteHandlers::new(self.provider.clone(), stop.clone());
-        let balancers = load_balancers::BalancerHandlers::new(self.provider.clone(), stop.clone());
+            instances::Service::new(self.scopes.clone(), self.clock, stop.clone(), tasks);
+        let routes = routes::RouteHandlers::new(self.scopes.clone(), stop.clone());
+        let balancers = load_balancers::BalancerHandlers::new(self.scopes.clone(), stop.clone());
         Ok(Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .add_service(RouteServiceServer::new(routes))

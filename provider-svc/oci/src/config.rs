@@ -1,6 +1,7 @@
 //! The settings in effect: flags first, then the cloud-config file.
 
 mod file;
+mod scope;
 mod workload;
 
 use std::{
@@ -23,6 +24,7 @@ use crate::{
 const CA_FILE: &str = "OCI_DEFAULT_CERTS_PATH";
 
 /// Everything that is known without a call. `Display` lists it for people, without secrets.
+#[derive(Clone)]
 pub struct Settings {
     pub(crate) identity: Identity,
     pub(crate) metadata_url: String,
@@ -40,6 +42,10 @@ pub struct Settings {
     /// The domain of a realm that is not otherwise known.
     pub(crate) default_realm: Option<String>,
     pub(crate) token_endpoint: Option<String>,
+    /// Where this machine gets its tokens, if that is not the scope's region.
+    pub(crate) token_region: Option<String>,
+    /// The file's tables that are in the regions of further scopes.
+    further_table_ids: Vec<String>,
     /// The CAs to trust in place of the system's.
     pub(crate) authorities: Option<Vec<Certificate>>,
     pub(crate) endpoint: Option<String>,
@@ -48,6 +54,7 @@ pub struct Settings {
     warnings: Vec<String>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Identity {
     User { id: String, signer: Arc<Signer> },
     Instance,
@@ -128,6 +135,8 @@ impl Settings {
             })?,
             default_realm: checked_variable("OCI_DEFAULT_REALM", regions::domain)?,
             token_endpoint: checked_variable("OCI_SDK_AUTH_CLIENT_REGION_URL", host_or_url)?,
+            token_region: None,
+            further_table_ids: Vec::new(),
             authorities: (given(CA_FILE, variable(CA_FILE)).map(|path| authorities(&path.value)))
                 .transpose()?,
             endpoint: flags.checked_endpoint()?,
@@ -141,6 +150,7 @@ impl Settings {
                 cluster's. Set vcn in the cloud-config";
             settings.warnings.push(warning.to_owned());
         }
+        settings.make_room_for(&flags.scopes);
         Ok(settings)
     }
 }

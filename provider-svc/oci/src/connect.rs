@@ -63,7 +63,9 @@ fn api(settings: &Settings, place: &Place) -> Result<Api, ConfigError> {
     let mut urls = vec![base.clone()];
     let mut principal = || {
         let given = settings.token_endpoint.as_ref().or(endpoint);
-        let token_url = place.url("auth", given, "/v1/x509")?;
+        let mut home = place.clone();
+        home.region = settings.token_region.clone().unwrap_or(home.region);
+        let token_url = home.url("auth", given, "/v1/x509")?;
         urls.push(token_url.clone());
         let metadata = Metadata::new(&settings.metadata_url);
         metadata.map(|metadata| InstancePrincipal::new(metadata, token_url))

@@ -9,6 +9,7 @@ use crate::{
     regions,
 };
 
+#[derive(Clone)]
 pub(crate) struct Place {
     pub(crate) region: String,
     /// Every spelling of the region that an instance's OCID may use.

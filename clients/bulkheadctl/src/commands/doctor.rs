@@ -63,6 +63,10 @@ pub async fn run(
 fn lines(check: &Value) -> String {
     let [result, name, detail, fix] =
         ["/result", "/check", "/detail", "/fix"].map(|at| cell(check, at));
+    let name = match check.get("scope") {
+        Some(_) => format!("{name} ({})", cell(check, "/scope")),
+        None => name,
+    };
     match result.as_str() {
         "ok" => format!("{result:9}  {name}: {detail}"),
         _ => format!("{result:9}  {name}: {detail}\n{:9}  fix: {fix}", ""),
@@ -82,8 +86,8 @@ async fn examine(provider: &Client, args: &Args, time: Duration) -> Result<Vec<F
     let exam = &Exam::new(provider, identity, &args.skip, &for_services, deadline);
     let checks = tokio::join!(
         biased;
-        exam.in_time(cluster_tag::NAME, cluster_tag::check(exam)),
-        exam.in_time(route_tables::NAME, route_tables::check(exam)),
+        exam.in_each_scope(cluster_tag::NAME, |at| cluster_tag::check(exam, at)),
+        exam.in_each_scope(route_tables::NAME, |at| route_tables::check(exam, at)),
         exam.in_time(permissions::NAME, permissions::check(exam)),
         exam.in_time(nodes::NAME, nodes::check(exam, kube, for_nodes)),
         exam.in_time(services::NAME, services::check(exam, kube, for_services)),

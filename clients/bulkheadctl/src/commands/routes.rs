@@ -1,12 +1,13 @@
 //! `routes`: every route of the cluster's tables, in order of table and address.
 
 use bulkhead_client::Client;
+use bulkhead_proto::v1::ListRoutesRequest;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::{
     failure::{Exit, Failure},
-    output::{Output, items, table},
+    output::{Output, in_scope, items, scoped_table},
 };
 
 const COLUMNS: [(&str, &str); 5] = [
@@ -17,8 +18,23 @@ const COLUMNS: [(&str, &str); 5] = [
     ("BLACKHOLE", "/blackhole"),
 ];
 
-pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
-    let mut tables = provider.list_routes().await?.tables;
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only the tables of this one of the provider's scopes
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    scope: Option<String>,
+}
+
+pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, Failure> {
+    let scope = args.scope.unwrap_or_default();
+    let request = ListRoutesRequest {
+        scope: scope.clone(),
+    };
+    let mut tables = provider.list_routes_with(request).await?.tables;
+    if !scope.is_empty() && tables.iter().any(|table| table.scope != scope) {
+        let why = "this provider is too old to have scopes";
+        return Err(Failure::new(Exit::Failed, why));
+    }
     for table in &mut tables {
         table
             .routes
@@ -26,19 +42,20 @@ pub async fn run(provider: &Client, output: Output) -> Result<Exit, Failure> {
     }
     let routes = tables.iter().flat_map(|table| {
         table.routes.iter().map(|route| {
-            json!({
+            let route = json!({
                 "table": table.id,
                 "destination": route.destination,
                 "target": route.target,
                 "instanceId": route.instance_id,
                 "blackhole": route.blackhole,
-            })
+            });
+            in_scope(route, &table.scope)
         })
     });
     let json = json!({
         "tables": Value::from_iter(tables.iter().map(|table| table.id.as_str())),
         "routes": Value::from_iter(routes),
     });
-    output.show(&json, |json| table(&COLUMNS, items(json, "routes")))?;
+    output.show(&json, |json| scoped_table(&COLUMNS, items(json, "routes")))?;
     Ok(Exit::Success)
 }

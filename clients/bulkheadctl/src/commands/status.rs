@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     failure::{Exit, Failure},
-    output::{Output, cell, enum_word, fields, items, seconds, table},
+    output::{Output, cell, enum_word, fields, in_scope, items, scoped_table, seconds, table},
     pool_trouble,
     trouble::Trouble,
 };
@@ -25,6 +25,14 @@ const SUMMARY: [(&str, &str); 12] = [
     ("Listing error", "/listingError"),
     ("Watchers", "/watchers"),
     ("Borrowing for the leader", "/borrowing"),
+];
+const SCOPES: [(&str, &str); 6] = [
+    ("SCOPE", "/name"),
+    ("REGION", "/region"),
+    ("NETWORK", "/networkId"),
+    ("INSTANCES", "/instances"),
+    ("LISTED-SECONDS-AGO", "/listingAgeSeconds"),
+    ("LISTING-ERROR", "/listingError"),
 ];
 const BUDGETS: [(&str, &str); 8] = [
     ("ACTION", "/action"),
@@ -66,7 +74,7 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
     let identity = provider.get_identity().await?;
     let status = provider.get_status().await?;
     let budgets = status.budgets.iter().map(|budget| {
-        json!({
+        let bucket = json!({
             "action": budget.action,
             "tokens": budget.tokens,
             "burst": budget.burst,
@@ -79,12 +87,13 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
             "borrowed": budget.borrowed,
             "lastError": budget.last_error,
             "counts": if budget.counts.is_empty() { REQUESTS } else { &budget.counts },
-        })
+        });
+        in_scope(bucket, &budget.scope)
     });
-    let troubles =
-        Trouble::all(&status.budgets).map(|it| json!({ "detail": it.detail, "fix": it.fix() }));
+    let troubles = Trouble::all(&status.budgets)
+        .map(|it| in_scope(json!({ "detail": it.detail, "fix": it.fix() }), &it.scope));
     let pools = status.pools.iter().map(|pool| {
-        json!({
+        let shown = json!({
             "name": pool.name,
             "store": pool.store,
             "answering": pool.answering,
@@ -93,10 +102,13 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
             "clusters": pool.clusters,
             "totalReadShare": pool.total_read_share,
             "totalWriteShare": pool.total_write_share,
-        })
+        });
+        in_scope(shown, &pool.scope)
     });
-    let pool_troubles = (status.pools.iter().flat_map(pool_trouble::all))
-        .map(|(detail, fix)| json!({ "detail": detail, "fix": fix }));
+    let pool_troubles = status.pools.iter().flat_map(|pool| {
+        let shown = |(detail, fix)| in_scope(json!({ "detail": detail, "fix": fix }), &pool.scope);
+        pool_trouble::all(pool).into_iter().map(shown)
+    });
     let clients = status.clients.iter().map(|client| {
         json!({
             "clientId": client.client_id,
@@ -109,7 +121,7 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
     let capabilities = identity
         .capabilities()
         .map(|c| enum_word(c.as_str_name(), "CAPABILITY_"));
-    let json = json!({
+    let mut json = json!({
         "endpoint": provider.endpoint(),
         "version": identity.version,
         "cloud": identity.cloud,
@@ -128,6 +140,19 @@ pub async fn run(provider: &Client, output: Output, args: Args) -> Result<Exit, 
         "pools": Value::from_iter(pools),
         "clients": Value::from_iter(clients),
     });
+    if !identity.scopes.is_empty() {
+        let scopes = identity.scopes.iter().zip(&status.scopes);
+        json["scopes"] = Value::from_iter(scopes.map(|(scope, status)| {
+            json!({
+                "name": scope.name,
+                "region": scope.region,
+                "networkId": scope.network_id,
+                "instances": status.instances,
+                "listingAgeSeconds": seconds(status.listing_age),
+                "listingError": status.listing_error,
+            })
+        }));
+    }
     output.show(&json, |json| text(json, args.all))?;
     Ok(Exit::Success)
 }
@@ -147,10 +172,13 @@ fn budget_table(json: &Value, all: bool) -> String {
     let is_shown = |it: &&Value| all || !cell(it, "/action").contains('.') || !is_idle(it);
     let (shown, idle): (Vec<_>, Vec<_>) = items(json, "budgets").partition(is_shown);
     let pooled = items(json, "pools").next().map_or(&[][..], |_| &POOLED);
-    let mut budgets = table(&[&BUDGETS, pooled].concat(), shown.iter().copied());
+    let mut budgets = scoped_table(&[&BUDGETS, pooled].concat(), shown.iter().copied());
     for budget in shown.iter().filter(|it| it["counts"] != REQUESTS) {
         let [action, counts] = ["/action", "/counts"].map(|at| cell(budget, at));
-        budgets += &format!("\n({action} is no action: it counts {counts}.)");
+        let remark = format!("\n({action} is no action: it counts {counts}.)");
+        if !budgets.contains(&remark) {
+            budgets += &remark;
+        }
     }
     if !idle.is_empty() {
         budgets += &format!(
@@ -164,10 +192,16 @@ fn budget_table(json: &Value, all: bool) -> String {
 fn text(json: &Value, all: bool) -> String {
     let mut parts = vec![fields(&SUMMARY, json), budget_table(json, all)];
     parts.extend(items(json, "pools").map(|pool| fields(&POOL, pool)));
+    if json.get("scopes").is_some() {
+        parts.insert(1, table(&SCOPES, items(json, "scopes")));
+    }
     parts.push(table(&CLIENTS, items(json, "clients")));
     parts.extend(items(json, "troubles").map(|trouble| {
         let [detail, fix] = ["/detail", "/fix"].map(|at| cell(trouble, at));
-        format!("{detail}\nfix: {fix}")
+        match trouble.get("scope") {
+            Some(_) => format!("in scope {}, {detail}\nfix: {fix}", cell(trouble, "/scope")),
+            None => format!("{detail}\nfix: {fix}"),
+        }
     }));
     parts.join("\n\n")
 }

@@ -18,12 +18,45 @@ use super::{
 pub struct Cloud {
     pub identity: GetIdentityResponse,
     pub naming: NamingRules,
+    /// Each scope's name and naming. Empty if the provider has one scope.
+    scopes: Vec<(String, NamingRules)>,
 }
 
 impl Cloud {
     pub fn new(identity: GetIdentityResponse) -> Result<Self, regex::Error> {
         let naming = NamingRules::new(&identity.naming.clone().unwrap_or_default())?;
-        Ok(Self { identity, naming })
+        let mut scopes = Vec::new();
+        for scope in &identity.scopes {
+            let own = NamingRules::new(&scope.naming.clone().unwrap_or_default())?;
+            scopes.push((scope.name.clone(), own));
+        }
+        Ok(Self {
+            identity,
+            naming,
+            scopes,
+        })
+    }
+
+    /// The scopes that could hold the Node's instance, by the region in its providerID or its
+    /// name. Empty if the provider has one scope.
+    pub fn scopes_of(&self, node: &Node) -> Vec<String> {
+        let could_hold = |own: &NamingRules| match &node.provider_id {
+            Some(provider_id) => own.parse_provider_id(provider_id).is_ok(),
+            None => own.gives_out(&node.name) || !self.naming.gives_out(&node.name),
+        };
+        let fitting = self.scopes.iter().filter(|(_, own)| could_hold(own));
+        fitting.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The provider's regions, for people.
+    pub fn regions(&self) -> String {
+        let mut regions = vec![self.identity.region.as_str()];
+        for scope in &self.identity.scopes {
+            if !regions.contains(&scope.region.as_str()) {
+                regions.push(&scope.region);
+            }
+        }
+        regions.join(" and ")
     }
 
     /// The name of the capability, if it is needed and this cloud does not have it.

@@ -65,7 +65,7 @@ fn no_node_ours(survey: &Survey) -> Option<Problem> {
             fix,
         ));
     };
-    let (cloud, region) = (&identity.cloud, &identity.region);
+    let (cloud, region) = (&identity.cloud, survey.cloud.regions());
     let message = format!(
         "No Node is ours, for a provider of {cloud} in {region}. For {count} of {total}, {why}"
     );
@@ -132,15 +132,24 @@ fn cluster_id(survey: &Survey) -> Option<Problem> {
 }
 
 fn network(survey: &Survey) -> Option<Problem> {
-    let wanted = survey.cloud.identity.network_id.as_str();
-    let networks = survey.live_instances().map(|(_, it)| &*it.network_id);
+    let identity = &survey.cloud.identity;
+    let mut further = identity.scopes.iter().skip(1);
+    let first = identity.scopes.first().map_or("", |scope| &scope.name);
+    network_of(survey, first, &identity.network_id)
+        .or_else(|| further.find_map(|it| network_of(survey, &it.name, &it.network_id)))
+}
+
+fn network_of(survey: &Survey, scope: &str, wanted: &str) -> Option<Problem> {
+    let instances = survey.live_instances().filter(|(_, it)| it.scope == scope);
+    let networks = instances.map(|(_, it)| &*it.network_id);
     let networks = BTreeSet::from_iter(networks.filter(|id| !id.is_empty()));
     (!wanted.is_empty() && !networks.is_empty() && !networks.contains(wanted)).then(|| {
         let message = format!("No Node's instance is in the cluster's network, {wanted}");
-        let fix = format!(
-            "Correct the provider's --vpc-id, or its cloud-config: they are in {}",
-            some_of(networks)
-        );
+        let setting = match scope {
+            "" => "the provider's --vpc-id, or its cloud-config".to_owned(),
+            name => format!("the VPC of the provider's scope {name}"),
+        };
+        let fix = format!("Correct {setting}: they are in {}", some_of(networks));
         Problem::new("network", "--vpc-id", message, &fix)
     })
 }

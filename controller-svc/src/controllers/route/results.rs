@@ -1,7 +1,7 @@
 //! Takes in the results of one sync. Each Node's condition is written as soon as its own are in.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -34,6 +34,8 @@ pub(super) struct Results<'a> {
     pub problems: Vec<RouteProblem>,
     /// The destinations of unwanted routes that could not be removed.
     pub stuck: HashSet<String>,
+    /// The Nodes whose scope has no table to sync, by the cause.
+    pub without_tables: BTreeMap<String, Vec<&'a Arc<Node>>>,
 }
 
 impl<'a> Results<'a> {
@@ -53,6 +55,7 @@ impl<'a> Results<'a> {
             open,
             problems: Vec::new(),
             stuck: HashSet::new(),
+            without_tables: BTreeMap::new(),
         }
     }
 
@@ -77,6 +80,9 @@ impl<'a> Results<'a> {
             }
             return;
         };
+        if problem == Some(RouteProblem::NoTable) {
+            return (self.without_tables.entry(cause.to_owned()).or_default()).push(node);
+        }
         let mut outcome = RouteOutcome::of(problem);
         let is_dead = || (self.cx.view.instances.of(node)).is_some_and(|it| it.is_terminated());
         if outcome >= RouteOutcome::Refused {

@@ -67,6 +67,9 @@ impl Router {
         if let Ok(true) = finished {
             self.memory.lock().stuck = results.stuck;
         }
+        for (cause, nodes) in &results.without_tables {
+            self.do_without_tables(cx, nodes, &words::no_tables(cause, &cx.view.cloud));
+        }
         // What only a person can mend is tried again at the usual pace.
         if let Err(WriteError::Provider(Error::Provider(error))) = &finished
             && words::is_lasting(error)

@@ -75,18 +75,24 @@ impl Router {
 
     /// `cause` is why the provider can sync no route at all.
     pub(super) fn tell_of_no_tables(&self, cx: &Context, routed: &[&Arc<Node>], cause: &str) {
-        let view = &cx.view;
-        let why = words::no_tables(cause, &view.cloud);
+        let why = words::no_tables(cause, &cx.view.cloud);
         // The rest is the cloud's own text, which may differ every time.
         if self.is_new_warning(cause.split(':').next().unwrap_or(cause)) {
             warn!(cause = why, "cannot make routes");
         }
+        let owed = self.owed(cx, routed);
+        self.unrouted
+            .count(owed.iter().map(|_| Cause::NoTable.label()));
+        self.do_without_tables(cx, routed, &why);
+    }
+
+    /// Settles the Nodes for which no route can be made, and tells them why.
+    pub(super) fn do_without_tables(&self, cx: &Context, routed: &[&Arc<Node>], why: &str) {
+        let view = &cx.view;
         let (owed, outcome) = (
             self.owed(cx, routed),
             self.policy.without_tables(view.nodes.networks()),
         );
-        self.unrouted
-            .count(owed.iter().map(|_| Cause::NoTable.label()));
         // Its pod CIDR was delegated after it was closed, and no sync will come to say so.
         for node in routed.iter().filter(|node| is_closed_by_us(node)) {
             let (instance, networks) = (view.instances.of(node), view.nodes.networks());
@@ -141,6 +147,12 @@ impl Router {
     pub(super) fn count_waiting(&self, cx: &Context, routed: &[&Arc<Node>]) -> Vec<Arc<Node>> {
         let owed = self.owed(cx, routed);
         let memory = self.memory.lock();
+        // With several scopes, a sync goes on for some Nodes while others have no table.
+        let has_no_table = |node: &Arc<Node>| {
+            !cx.view.cloud.identity.scopes.is_empty()
+                && matches!(memory.told.get(&node.uid), Some((Cause::NoTable, _)))
+        };
+        let (tableless, owed): (Vec<_>, Vec<_>) = owed.into_iter().partition(has_no_table);
         let (failed, mut waiting): (Vec<_>, Vec<_>) =
             (owed.into_iter()).partition(|node| memory.failed.contains(&node.uid));
         // Its routes are made, and only its condition has yet to be written.
@@ -149,6 +161,7 @@ impl Router {
         });
         let labels =
             (failed.iter().map(|_| Cause::Failed)).chain(waiting.iter().map(|_| Cause::Waiting));
+        let labels = labels.chain(tableless.iter().map(|_| Cause::NoTable));
         self.unrouted.count(labels.map(Cause::label));
         waiting
     }

@@ -212,7 +212,7 @@ impl Gate {
     }
 
     /// Learns from the outcome of a request.
-    pub fn record(&self, error: Option<&CloudError>) {
+    pub fn record(&self, error: Option<&CloudError>, scope: Option<&str>) {
         let now = Instant::now();
         let mut state = self.state.lock();
         let was_open = state.breaker.is_open();
@@ -236,6 +236,7 @@ impl Gate {
         let action = self.label.as_str();
         if let Some(Tally { requests, seconds }) = throttling {
             tracing::warn!(
+                scope,
                 action,
                 requests,
                 seconds,
@@ -245,17 +246,22 @@ impl Gate {
             );
         } else if is_open && !was_open {
             let error = error.map(ToString::to_string);
-            tracing::warn!(action, error, "requests keep failing; sending only probes");
+            tracing::warn!(
+                scope,
+                action,
+                error,
+                "requests keep failing; sending only probes"
+            );
         } else if was_open && !is_open {
-            tracing::info!(action, "the cloud answers again");
+            tracing::info!(scope, action, "the cloud answers again");
         }
     }
 
-    pub fn notice_recovery(&self) {
+    pub fn notice_recovery(&self, scope: Option<&str>) {
         let ended = self.state.lock().throttling.end_if_quiet(Instant::now());
         if let Some(Tally { requests, seconds }) = ended {
             let action = self.label.as_str();
-            tracing::info!(action, requests, seconds, "no longer throttled");
+            tracing::info!(scope, action, requests, seconds, "no longer throttled");
         }
     }
 
@@ -319,6 +325,7 @@ impl Gate {
         let last_error = last_error.filter(|(at, _)| at.elapsed() < ERROR_STANDS);
         let last_error = last_error.map(|(_, error)| error);
         BudgetStatus {
+            scope: String::new(),
             action: self.label.clone(),
             tokens: state.bucket.tokens(Instant::now()).max(0.0),
             burst: state.bucket.allowance().burst,

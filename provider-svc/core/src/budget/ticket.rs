@@ -289,11 +289,11 @@ impl Ticket {
                 return outcome;
             }
         }
-        gate.record(error);
+        gate.record(error, self.budget.scope());
         // A refusal does not say which bucket was empty.
         if error.is_some_and(|error| error.kind == ErrorKind::Throttled) {
             for shared in action.shared {
-                self.budget.gate(*shared).record(error);
+                self.budget.gate(*shared).record(error, self.budget.scope());
             }
         }
         (self.budget.metrics).sent(&gate.label, error, began.elapsed());

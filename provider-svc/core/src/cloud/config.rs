@@ -10,6 +10,8 @@ use std::{
 
 use url::Url;
 
+use super::scope::ScopeFlag;
+
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
 /// What the command line says. An empty value counts as not given.
@@ -23,6 +25,8 @@ pub struct Overrides {
     pub default_families: Vec<IpFamily>,
     /// This machine may belong to another cluster, so its tags and network say nothing.
     pub outside_cluster: bool,
+    /// The scopes beside the one that the rest describes.
+    pub scopes: Vec<ScopeFlag>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,7 +15,7 @@ const MAX_BYTES: usize = 16 << 10;
 const TERM_BYTES: usize = 96;
 
 /// A caller's filter, checked. The default matches everything.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Filter {
     asked: Option<InstanceFilter>,
     addresses: Vec<IpAddr>,

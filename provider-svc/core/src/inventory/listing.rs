@@ -183,6 +183,7 @@ impl Inventory {
         let mut state = shared.state.lock();
         let now = state.stamp();
         let was_failing = state.schedule.error().is_some();
+        let scope = Some(state.store.scope.clone()).filter(|name| !name.is_empty());
         state.pacing.avoidable = 0;
         match outcome {
             Ok(pages) => {
@@ -191,7 +192,7 @@ impl Inventory {
                 state.answer_from_store();
                 drop(state);
                 if was_failing {
-                    tracing::info!("listing the cluster's instances works again");
+                    tracing::info!(scope, "listing the cluster's instances works again");
                 }
                 unlisted
             }
@@ -202,6 +203,7 @@ impl Inventory {
                 if !was_failing {
                     let error = error.to_string();
                     tracing::warn!(
+                        scope,
                         error,
                         "cannot list the cluster's instances; will keep trying"
                     );

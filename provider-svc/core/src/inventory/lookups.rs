@@ -221,7 +221,7 @@ impl Inventory {
         avoidable
     }
 
-    pub(super) fn is_cloud_down(&self) -> bool {
+    pub fn is_cloud_down(&self) -> bool {
         let action = self.0.cloud.profile().lookup_action;
         self.0.budget.status_of(action).breaker_open
     }

@@ -72,6 +72,8 @@ pub(super) struct Store {
     absences: HashMap<LookupKey, Instant>,
     /// The size of the largest instance that was ever held.
     pub largest: usize,
+    /// What each instance is marked with. Empty if the provider has one scope.
+    pub scope: String,
     pub zones: BTreeSet<String>,
     pub late_labels: LateLabels,
     feed: broadcast::Sender<Arc<InventoryChange>>,
@@ -88,6 +90,7 @@ impl Store {
             addresses: None,
             absences: HashMap::new(),
             largest: 0,
+            scope: String::new(),
             zones: BTreeSet::new(),
             late_labels: LateLabels::default(),
             feed: broadcast::Sender::new(WATCH_BACKLOG),
@@ -109,6 +112,11 @@ impl Store {
 
     pub fn get(&self, id: &str) -> Option<Answer> {
         self.entries.get(id).map(StoredInstance::answer)
+    }
+
+    /// Whether it was terminated when last seen. `None` if it is not held.
+    pub fn has_ended(&self, id: &str) -> Option<bool> {
+        self.entries.get(id).map(|entry| entry.terminated)
     }
 
     /// The answer, if reads that began at `not_before` or later give one.
@@ -334,6 +342,7 @@ impl Store {
         read_at: Instant,
         change: &mut InventoryChange,
     ) -> Answer {
+        instance.scope.clone_from(&self.scope);
         let known = self.entries.get(instance.id.as_str());
         if let Some(entry) = known.filter(|entry| entry.read_at > read_at) {
             return entry.answer();

@@ -50,6 +50,8 @@ pub(crate) struct RouteCall {
     pub ticket: Ticket,
     /// The caller left, a later call took over, or the provider is stopping.
     pub stop: CancellationToken,
+    /// Set when a sync's reads are done. Until then it has sent no write, and can be dropped.
+    pub planned: OnceLock<()>,
 }
 
 impl RouteCall {
@@ -69,6 +71,7 @@ impl RouteCall {
             requester,
             permit,
             stop,
+            planned: OnceLock::new(),
         };
         (call.routing()).map_err(|none| Error::unimplemented(none.message))?;
         Ok(call)
@@ -117,6 +120,7 @@ impl RouteCall {
             why = self.permit.lapsed() => return Err(why.into()),
             planned = self.plan(desired) => planned?,
         };
+        let _ = self.planned.set(());
         // A step that goes unreported fails the call, even if the authority is renewed later.
         let unreported = OnceLock::new();
         let finish = |step: &Step, tally: &Tally| match self.permit.check() {

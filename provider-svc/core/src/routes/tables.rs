@@ -13,6 +13,8 @@ use crate::cloud::Ticket;
 /// Also how long it can take to notice that someone undid a write at once.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
 
+const NO_TABLE: &str = "the cluster has no route table";
+
 type TablesRead = Result<Arc<[Table]>, Error>;
 
 #[derive(Default)]
@@ -26,6 +28,11 @@ struct Written {
     at: Instant,
     was: Option<RouteTarget>,
     change: RouteEdit,
+}
+
+/// Whether the read worked, and showed no table.
+pub(crate) fn is_lack_of_tables(error: &Error) -> bool {
+    error.message().starts_with(NO_TABLE)
 }
 
 impl Tables {
@@ -49,7 +56,7 @@ impl Tables {
             Err(error) if error.kind.is_own() => return Err(error.into()),
             Err(error) => Err(error.into()),
             Ok(tables) if tables.is_empty() => Err(Error::failed_precondition(format!(
-                "the cluster has no route table; {}",
+                "{NO_TABLE}; {}",
                 routing.how_to_add_a_table()
             ))),
             Ok(mut tables) => {

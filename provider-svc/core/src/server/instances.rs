@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bulkhead_proto::v1::{
     BatchGetInstancesRequest, BatchGetInstancesResponse, GetInstanceRequest, GetInstanceResponse,
-    InstanceFilter, InstanceQuery, InstanceResult, ListInstancesRequest, ListInstancesResponse,
+    InstanceQuery, InstanceResult, ListInstancesRequest, ListInstancesResponse,
     TagInstancesRequest, TagInstancesResponse, TerminateInstancesRequest,
     TerminateInstancesResponse, WatchInstancesRequest, WatchInstancesResponse,
     instance_result::Outcome, instance_service_server::InstanceService,
@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, codegen::BoxStream};
 
-use super::{Peer, clock::WallClock, pages, reads, watch::Watches};
+use super::{Peer, clock::WallClock, joint_watch, pages, reads, watch::Watches};
 use crate::{
-    Provider,
+    Scopes,
     error::Error,
     inventory::{Answer, Filter, ReadOptions},
     limits::check_batch,
@@ -27,22 +27,24 @@ use crate::{
 const QUERY_BYTES: usize = 4 << 10;
 
 pub(super) struct Service {
-    provider: Provider,
+    scopes: Scopes,
     clock: WallClock,
     watches: Watches,
-    writes: Writes,
+    /// One for each scope.
+    writes: Vec<Writes>,
 }
 
 impl Service {
     pub fn new(
-        provider: Provider,
+        scopes: Scopes,
         clock: WallClock,
         stop: CancellationToken,
         tasks: &mut JoinSet<()>,
     ) -> Self {
+        let providers = scopes.all().iter().map(|scope| scope.provider.clone());
         Self {
-            writes: Writes::new(provider.clone(), stop.clone(), tasks),
-            provider,
+            writes: Vec::from_iter(providers.map(|it| Writes::new(it, stop.clone(), tasks))),
+            scopes,
             clock,
             watches: Watches::new(clock, stop),
         }
@@ -63,7 +65,7 @@ impl InstanceService for Service {
             node_name: request.node_name,
             ip_address: request.ip_address,
         };
-        let answer = reads::answer_one(&self.provider.inventory, query, options, &caller).await?;
+        let answer = reads::answer_one(&self.scopes, query, options, &caller).await?;
         Ok(Response::new(found(answer, self.clock)))
     }
 
@@ -76,11 +78,13 @@ impl InstanceService for Service {
         let request = request.into_inner();
         check_batch(request.queries.len())?;
         // The answers at hand are kept while the others are looked up.
-        let each = QUERY_BYTES + self.provider.inventory.largest_instance();
+        let inventories = self.scopes.all().iter().map(|it| &it.provider.inventory);
+        let each: usize = inventories
+            .map(|it| QUERY_BYTES + it.largest_instance())
+            .sum();
         let _held = peer.client.memory.hold(request.queries.len() * each)?;
         let options = read_options(request.max_age, request.allow_stale)?;
-        let replies =
-            reads::answer_each(&self.provider.inventory, request.queries, options, &caller).await;
+        let replies = reads::answer_each(&self.scopes, request.queries, options, &caller).await;
         let result = |reply: Result<Answer, Error>| InstanceResult {
             outcome: Some(match reply {
                 Ok(answer) => Outcome::Found(found(answer, self.clock)),
@@ -97,14 +101,17 @@ impl InstanceService for Service {
     ) -> Result<Response<ListInstancesResponse>, Status> {
         let request = request.into_inner();
         let size = pages::size(request.page_size)?;
-        let filter = filter(request.filter)?;
+        let filter = Filter::new(request.filter)?;
         let mut options = read_options(request.max_age, request.allow_stale)?;
         let after = pages::start(&request.page_token)?;
         if !after.is_empty() {
             options.max_age = None;
         }
         let reach = pages::reach(size, &filter);
-        let page = self.provider.inventory.list(after, reach, options).await?;
+        let page = self
+            .scopes
+            .list(filter.scopes(), after, reach, options)
+            .await?;
         let (instances, next_page_token) = pages::cut(&page, size, &filter);
         Ok(Response::new(ListInstancesResponse {
             instances,
@@ -121,12 +128,14 @@ impl InstanceService for Service {
         request: Request<WatchInstancesRequest>,
     ) -> Result<Response<BoxStream<WatchInstancesResponse>>, Status> {
         let peer = Peer::of(&request)?;
-        let filter = filter(request.into_inner().filter)?;
-        Ok(Response::new(self.watches.open(
-            &peer,
-            &self.provider.inventory,
-            filter,
-        )?))
+        let filter = Filter::new(request.into_inner().filter)?;
+        let open = |at: usize| {
+            let inventory = &self.scopes.all()[at].provider.inventory;
+            self.watches.open(&peer, inventory, filter.clone())
+        };
+        let watches = self.scopes.named(filter.scopes())?.into_iter().map(open);
+        let watches = watches.collect::<Result<_, _>>()?;
+        Ok(Response::new(joint_watch::join(watches)))
     }
 
     async fn terminate_instances(
@@ -135,10 +144,16 @@ impl InstanceService for Service {
     ) -> Result<Response<TerminateInstancesResponse>, Status> {
         let peer = Peer::of(&request)?;
         peer.require_writer()?;
-        let results = self
-            .writes
-            .terminate(peer.requester(), request.into_inner())
-            .await?;
+        let mut request = request.into_inner();
+        let ids = std::mem::take(&mut request.provider_ids);
+        let write = |at: usize, provider_ids| {
+            let request = TerminateInstancesRequest {
+                provider_ids,
+                ..request.clone()
+            };
+            self.writes[at].terminate(peer.requester(), request)
+        };
+        let results = self.scopes.write_each(ids, &peer.caller(), write).await?;
         Ok(Response::new(TerminateInstancesResponse { results }))
     }
 
@@ -148,27 +163,18 @@ impl InstanceService for Service {
     ) -> Result<Response<TagInstancesResponse>, Status> {
         let peer = Peer::of(&request)?;
         peer.require_writer()?;
-        let results = self
-            .writes
-            .tag(peer.requester(), request.into_inner())
-            .await?;
+        let mut request = request.into_inner();
+        let ids = std::mem::take(&mut request.provider_ids);
+        let write = |at: usize, provider_ids| {
+            let request = TagInstancesRequest {
+                provider_ids,
+                ..request.clone()
+            };
+            self.writes[at].tag(peer.requester(), request)
+        };
+        let results = self.scopes.write_each(ids, &peer.caller(), write).await?;
         Ok(Response::new(TagInstancesResponse { results }))
     }
-}
-
-fn filter(asked: Option<InstanceFilter>) -> Result<Filter, Error> {
-    let filter = Filter::new(asked)?;
-    check_scopes(filter.scopes())?;
-    Ok(filter)
-}
-
-/// A mistyped name would otherwise read as a scope with no instances.
-fn check_scopes(names: &[String]) -> Result<(), Error> {
-    names.first().map_or(Ok(()), |name| {
-        Err(Error::invalid_argument(format!(
-            "there is no scope {name:?}: this provider was given no --scope"
-        )))
-    })
 }
 
 fn read_options(

@@ -16,20 +16,20 @@ use tracing::Instrument;
 
 use super::Peer;
 use crate::{
-    Provider,
+    Scopes,
     load_balancers::{BalancerCall, BalancerState},
 };
 
 pub(super) struct BalancerHandlers {
-    provider: Provider,
+    scopes: Scopes,
     shared: Arc<BalancerState>,
     shutdown: CancellationToken,
 }
 
 impl BalancerHandlers {
-    pub fn new(provider: Provider, shutdown: CancellationToken) -> Self {
+    pub fn new(scopes: Scopes, shutdown: CancellationToken) -> Self {
         Self {
-            provider,
+            scopes,
             shared: Arc::default(),
             shutdown,
         }
@@ -43,7 +43,7 @@ impl BalancerHandlers {
     ) -> Result<(BalancerCall, DropGuard), Status> {
         let peer = Peer::of(request)?;
         peer.require_writer()?;
-        let (provider, shared) = (self.provider.clone(), self.shared.clone());
+        let (provider, shared) = (self.scopes.first().clone(), self.shared.clone());
         let stop = self.shutdown.child_token();
         let call = BalancerCall::new(provider, shared, peer.requester(), authority, stop.clone())?;
         Ok((call, stop.drop_guard()))
@@ -66,11 +66,14 @@ impl LoadBalancerService for BalancerHandlers {
         request: Request<SyncLoadBalancersRequest>,
     ) -> Result<Response<BoxStream<SyncLoadBalancersResponse>>, Status> {
         let (call, guard) = self.call(&request, request.get_ref().authority.as_ref())?;
+        let caller = Peer::of(&request)?.caller();
+        let mut request = request.into_inner();
+        self.scopes.leave_out_further(&mut request, &caller).await;
         // The request bounds the results, and a slow reader must not stall writes.
         let (results, stream) = mpsc::unbounded();
         let ending = results.clone();
         let report = move |result| drop(results.unbounded_send(Ok(result)));
-        let sync = call.sync(request.into_inner(), report)?;
+        let sync = call.sync(request, report)?;
         let shutdown = self.shutdown.clone();
         let work = async move {
             let status = match sync.await {

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use bulkhead_proto::v1::InstanceQuery;
 
 use crate::{
+    Scopes,
     caller::Caller,
     error::Error,
-    inventory::{Answer, Inventory, Query, ReadOptions, choose_holder, parse_address},
+    inventory::{Answer, Query, ReadOptions, choose_holder, parse_address},
 };
 
 enum Question {
@@ -16,15 +17,15 @@ enum Question {
 }
 
 pub(super) async fn answer_one(
-    inventory: &Inventory,
+    scopes: &Scopes,
     query: InstanceQuery,
     options: ReadOptions,
     caller: &Caller,
 ) -> Result<Answer, Error> {
     match question(query)? {
-        Question::Read(query) => inventory.get(query, options, caller).await,
+        Question::Read(query) => scopes.get(query, options, caller).await,
         Question::Address(address) => {
-            let holders = inventory.holders(&[address], options).await?;
+            let holders = scopes.holders(&[address], options).await?;
             choose_holder(address, &holders.concat())
         }
     }
@@ -32,7 +33,7 @@ pub(super) async fn answer_one(
 
 /// One reply for each query, in order.
 pub(super) async fn answer_each(
-    inventory: &Inventory,
+    scopes: &Scopes,
     queries: Vec<InstanceQuery>,
     options: ReadOptions,
     caller: &Caller,
@@ -46,8 +47,8 @@ pub(super) async fn answer_each(
         }
     }
     let (replies, holders) = tokio::join!(
-        inventory.get_many(reads, options, caller),
-        inventory.holders(&addresses, options)
+        scopes.get_many(reads, options, caller),
+        scopes.holders(&addresses, options)
     );
     let (mut replies, mut holders) = (replies.into_iter(), holders.map(Vec::into_iter));
     let reply = |question: Result<Question, Error>| match question? {

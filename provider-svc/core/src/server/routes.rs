@@ -8,44 +8,53 @@ use bulkhead_proto::v1::{
     ListRoutesResponse, RouteProblem, RouteTable, SyncRoutesRequest, SyncRoutesResponse,
     route_service_server::RouteService,
 };
-use futures::{StreamExt, channel::mpsc};
+use futures::{FutureExt, StreamExt, channel::mpsc, future::try_join_all};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, codegen::BoxStream};
 use tracing::Instrument;
 
 use super::Peer;
 use crate::{
-    Provider,
+    Scopes,
     cloud::routing::{Route, RouteTarget},
     limits::check_batch,
-    routes::{DesiredRoutes, RouteCall, RouteState},
+    routes::{DesiredRoutes, RouteCall, RouteState, is_lack_of_tables},
 };
 
 pub(super) struct RouteHandlers {
-    provider: Provider,
-    shared: Arc<RouteState>,
+    scopes: Scopes,
+    /// One for each scope.
+    shared: Vec<Arc<RouteState>>,
     shutdown: CancellationToken,
 }
 
 impl RouteHandlers {
-    pub fn new(provider: Provider, shutdown: CancellationToken) -> Self {
+    pub fn new(scopes: Scopes, shutdown: CancellationToken) -> Self {
         Self {
-            provider,
-            shared: Arc::default(),
+            shared: scopes.all().iter().map(|_| Arc::default()).collect(),
+            scopes,
             shutdown,
         }
     }
 
-    fn call(&self, peer: &Peer, authority: Option<&Authority>) -> Result<RouteCall, Status> {
-        let (provider, shared) = (self.provider.clone(), self.shared.clone());
-        let stop = self.shutdown.child_token();
-        Ok(RouteCall::new(
-            provider,
-            shared,
-            peer.requester(),
-            authority,
-            stop,
-        )?)
+    /// One for each scope, and what stops them all.
+    fn calls(
+        &self,
+        peer: &Peer,
+        authority: Option<&Authority>,
+    ) -> Result<(Vec<RouteCall>, CancellationToken), Status> {
+        let (stop, mut calls) = (self.shutdown.child_token(), Vec::new());
+        for (scope, shared) in self.scopes.all().iter().zip(&self.shared) {
+            let (provider, shared, stop) = (scope.provider.clone(), shared.clone(), stop.clone());
+            calls.push(RouteCall::new(
+                provider,
+                shared,
+                peer.requester(),
+                authority,
+                stop,
+            )?);
+        }
+        Ok((calls, stop))
     }
 }
 
@@ -55,13 +64,32 @@ impl RouteService for RouteHandlers {
         &self,
         request: Request<ListRoutesRequest>,
     ) -> Result<Response<ListRoutesResponse>, Status> {
-        let tables = self.call(&Peer::of(&request)?, None)?.tables().await?;
-        let tables = tables.iter().map(|table| RouteTable {
-            id: table.id.clone(),
-            routes: table.routes.iter().map(listed).collect(),
+        let (calls, _) = &self.calls(&Peer::of(&request)?, None)?;
+        let name = Some(request.into_inner().scope).filter(|name| !name.is_empty());
+        let reads = self.scopes.named(name.as_slice())?.into_iter();
+        let reads = reads.map(|at| async move {
+            let scope = &self.scopes.all()[at];
+            match calls[at].tables().await {
+                // Left out, its routes would read as missing.
+                Err(error) if !is_lack_of_tables(&error) => Err(scope.blame(error)),
+                read => Ok((scope, read)),
+            }
         });
-        let tables = tables.collect();
-        Ok(Response::new(ListRoutesResponse { tables }))
+        let (mut tables, mut lack) = (Vec::new(), None);
+        for (scope, read) in try_join_all(reads).await? {
+            match read {
+                Ok(own) => tables.extend(own.iter().map(|table| RouteTable {
+                    id: table.id.clone(),
+                    routes: table.routes.iter().map(listed).collect(),
+                    scope: scope.name.clone(),
+                })),
+                Err(error) => lack = lack.or(Some(scope.blame(error))),
+            }
+        }
+        match lack.filter(|_| tables.is_empty()) {
+            Some(lack) => Err(lack.into()),
+            None => Ok(Response::new(ListRoutesResponse { tables })),
+        }
     }
 
     async fn sync_routes(
@@ -70,9 +98,9 @@ impl RouteService for RouteHandlers {
     ) -> Result<Response<BoxStream<SyncRoutesResponse>>, Status> {
         let peer = Peer::of(&request)?;
         peer.require_writer()?;
-        let call = self.call(&peer, request.get_ref().authority.as_ref())?;
+        let (calls, stop) = self.calls(&peer, request.get_ref().authority.as_ref())?;
         let request = request.into_inner();
-        let (desired, malformed) = DesiredRoutes::parse(&request, &self.provider.naming)?;
+        let (desired, malformed) = DesiredRoutes::parse(&request, &self.scopes.naming)?;
 
         // The request and the tables bound the results, and a slow reader must not stall writes.
         let (results, stream) = mpsc::unbounded();
@@ -85,13 +113,13 @@ impl RouteService for RouteHandlers {
                 ..SyncRoutesResponse::default()
             }));
         }
-        let stop_with_the_stream = call.stop.clone().drop_guard();
-        let shutdown = self.shutdown.clone();
+        let stop_with_the_stream = stop.clone().drop_guard();
+        let (scopes, shutdown) = (self.scopes.clone(), self.shutdown.clone());
         let work = async move {
             let report = |result| drop(results.unbounded_send(Ok(result)));
-            let status = match call.sync(&request, &desired, report).await {
+            let status = match scopes.sync_routes(&calls, &request, &desired, report).await {
                 _ if shutdown.is_cancelled() => Status::unavailable("the provider is stopping"),
-                _ if call.stop.is_cancelled() => {
+                _ if stop.is_cancelled() => {
                     Status::aborted("a later SyncRoutes call with an overlapping scope took over")
                 }
                 Err(error) => error.into(),
@@ -112,12 +140,25 @@ impl RouteService for RouteHandlers {
     ) -> Result<Response<EnableForwardingResponse>, Status> {
         let peer = Peer::of(&request)?;
         peer.require_writer()?;
-        let call = self.call(&peer, request.get_ref().authority.as_ref())?;
+        let (calls, stop) = self.calls(&peer, request.get_ref().authority.as_ref())?;
         check_batch(request.get_ref().provider_ids.len())?;
-        let _stop_with_the_caller = call.stop.clone().drop_guard();
-        let work = async move { call.enable_forwarding(request.into_inner()).await };
+        let _stop_with_the_caller = stop.drop_guard();
+        let (scopes, caller, request) = (self.scopes.clone(), peer.caller(), request.into_inner());
+        let work = async move {
+            let forward = |at: usize, provider_ids| {
+                let request = EnableForwardingRequest {
+                    provider_ids,
+                    dry_run: request.dry_run,
+                    authority: None,
+                };
+                calls[at].enable_forwarding(request).map(Ok)
+            };
+            scopes
+                .write_each(request.provider_ids, &caller, forward)
+                .await
+        };
         let results = (tokio::spawn(work.in_current_span()).await)
-            .map_err(|_| Status::internal("the call failed; see the provider's log"))?;
+            .map_err(|_| Status::internal("the call failed; see the provider's log"))??;
         Ok(Response::new(EnableForwardingResponse { results }))
     }
 }

@@ -7,6 +7,7 @@ mod pod;
 mod pool;
 mod rendered;
 mod rollout;
+mod scopes;
 mod syntax;
 
 use std::{fs, path::PathBuf};

@@ -1,8 +1,8 @@
 //! Services of type LoadBalancer, and what their tests set up alike.
 
+mod adoption;
 mod controller;
 mod provider;
-mod adoption;
 
 use std::collections::BTreeSet;
 

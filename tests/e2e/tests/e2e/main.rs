@@ -31,6 +31,7 @@ mod node_termination;
 mod oci;
 mod routes;
 mod scene;
+mod scopes;
 mod server;
 mod side_by_side;
 mod soak;

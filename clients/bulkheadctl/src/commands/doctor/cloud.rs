@@ -33,7 +33,9 @@ fn judge(budgets: &[BudgetStatus], all_answered: bool, listed: bool) -> Vec<Find
         Trouble::all(budgets)
             // The permissions' own checks tell of a denial, and heed --skip.
             .filter(|trouble| !(trouble.is_denial() && all_answered))
-            .map(|trouble| Finding::new(NAME, verdict, &trouble.detail, trouble.fix())),
+            .map(|trouble| {
+                Finding::new(NAME, verdict, &trouble.detail, trouble.fix()).of_scope(&trouble.scope)
+            }),
     );
     if !findings.is_empty() {
         findings

@@ -13,7 +13,10 @@ const NAME: &str = "connection";
 pub fn made(exam: &Exam) -> Finding {
     let (identity, endpoint) = (&exam.identity, exam.provider.endpoint());
     let (version, cloud, region) = (&identity.version, &identity.cloud, &identity.region);
-    let detail = format!("provider {version} for {cloud} in {region}, at {endpoint}");
+    let further = identity.scopes.iter().skip(1);
+    let further =
+        String::from_iter(further.map(|it| format!(", {} (scope {})", it.region, it.name)));
+    let detail = format!("provider {version} for {cloud} in {region}{further}, at {endpoint}");
     Finding::ok(NAME, detail)
 }
 

@@ -3,7 +3,7 @@
 use bulkhead_client::Error;
 use serde_json::{Value, json};
 
-use crate::failure::Exit;
+use crate::{failure::Exit, output::in_scope};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
@@ -24,6 +24,8 @@ pub struct Finding {
     pub verdict: Verdict,
     pub detail: String,
     pub fix: String,
+    /// Empty if it is about no one scope, or the provider has only one.
+    pub scope: String,
 }
 
 impl Finding {
@@ -33,7 +35,13 @@ impl Finding {
             verdict,
             detail: detail.to_string(),
             fix: fix.to_string(),
+            scope: String::new(),
         }
+    }
+
+    pub fn of_scope(self, scope: &str) -> Self {
+        let scope = scope.to_owned();
+        Self { scope, ..self }
     }
 
     pub fn ok(check: &str, detail: impl ToString) -> Self {
@@ -69,6 +77,7 @@ impl Finding {
             Verdict::Warning => "warning",
             Verdict::Failure(_) => "failure",
         };
-        json!({ "check": self.check, "result": result, "detail": self.detail, "fix": self.fix })
+        let finding = json!({ "check": self.check, "result": result, "detail": self.detail, "fix": self.fix });
+        in_scope(finding, &self.scope)
     }
 }

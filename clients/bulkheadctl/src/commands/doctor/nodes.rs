@@ -43,7 +43,7 @@ async fn look(exam: &Exam<'_>, kube: &KubeArgs, flags: Flags) -> anyhow::Result<
     let events = async { Ok(if_readable(cluster.events(None).await)) };
     let (nodes, events) = tokio::try_join!(cluster.nodes(), events)?;
     // The listing brings the inventory up to date, which then answers for most Nodes.
-    let _ = exam.members().await;
+    exam.list_every_scope().await;
     let nodes = nodes.iter().map(trimmed).collect::<Result<_, _>>()?;
     let survey = Survey::new(nodes, Some(exam.identity.clone()), flags)?;
     if let Some(fault) = survey.fault_of_all() {

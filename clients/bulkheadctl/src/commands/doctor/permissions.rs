@@ -13,7 +13,7 @@ pub const NAME: &str = "permissions";
 
 pub async fn check(exam: &Exam<'_>) -> Vec<Finding> {
     // The provider picks the instance to try from its latest listing.
-    let _ = timeout(exam.time_left() / 3, exam.members()).await;
+    let _ = timeout(exam.time_left() / 3, exam.list_every_scope()).await;
     let request = CheckPermissionsRequest {
         within: exam.time_left().mul_f64(0.9).try_into().ok(),
         load_balancers: exam.has_load_balancers,
@@ -22,7 +22,8 @@ pub async fn check(exam: &Exam<'_>) -> Vec<Finding> {
         Ok(response) => {
             let wanted = (response.checks.iter()).filter(|check| exam.wants(&check.needed_for));
             let (untried, others): (Vec<_>, Vec<_>) = wanted.partition(|it| is_one_of_many(it));
-            (others.into_iter().map(judge).chain(in_one_line(&untried))).collect()
+            let judged = (others.into_iter()).map(|check| judge(check).of_scope(&check.scope));
+            judged.chain(in_one_line(&untried)).collect()
         }
         Err(error) if error.code() == Code::PermissionDenied => {
             let fix = "connect over the Unix socket, or with a writer's certificate";

@@ -15,9 +15,10 @@ pub fn judge(pools: &[PoolStatus]) -> Vec<Finding> {
         if faults.is_empty() {
             let (name, store, clusters) = (&pool.name, &pool.store, pool.clusters);
             let detail = format!("{store} keeps {name}; clusters that share it: {clusters}");
-            findings.push(Finding::ok(NAME, detail));
+            findings.push(Finding::ok(NAME, detail).of_scope(&pool.scope));
         }
-        let warning = |(detail, fix)| Finding::new(NAME, Verdict::Warning, detail, fix);
+        let warning =
+            |(detail, fix)| Finding::new(NAME, Verdict::Warning, detail, fix).of_scope(&pool.scope);
         findings.extend(faults.into_iter().map(warning));
     }
     findings

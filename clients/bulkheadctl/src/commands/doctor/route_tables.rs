@@ -1,6 +1,6 @@
 //! Whether the cluster has route tables that the provider can read.
 
-use bulkhead_proto::v1::Capability;
+use bulkhead_proto::v1::{Capability, ListRoutesRequest};
 use tonic::Code;
 
 use super::{
@@ -10,12 +10,17 @@ use super::{
 
 pub const NAME: &str = "route tables";
 
-pub async fn check(exam: &Exam<'_>) -> Vec<Finding> {
+pub async fn check(exam: &Exam<'_>, at: usize) -> Vec<Finding> {
     let mut capabilities = exam.identity.capabilities();
     if !exam.wants("routes") || !capabilities.any(|it| it == Capability::Ipv4Routes) {
         return Vec::new();
     }
-    vec![match exam.provider.list_routes().await {
+    let scope = exam.scopes[at].name.clone();
+    vec![match exam
+        .provider
+        .list_routes_with(ListRoutesRequest { scope })
+        .await
+    {
         Ok(response) => {
             let tables = response.tables.iter();
             let sizes =

@@ -38,7 +38,7 @@ impl RouteOutcome {
         match problem {
             None => Self::Routed,
             Some(Unspecified | TargetDown) => Self::Unknown,
-            Some(NotAllowed | Contested | Occupied | ForwardingFailed) => Self::Refused,
+            Some(NotAllowed | Contested | Occupied | ForwardingFailed | NoTable) => Self::Refused,
             Some(TableFull | WriteFailed) => Self::Missing,
         }
     }

@@ -28,6 +28,7 @@ pub fn problem(result: &SyncRoutesResponse) -> String {
         RouteProblem::WriteFailed | RouteProblem::ForwardingFailed => {
             "; `bulkheadctl doctor` checks the provider's permissions"
         }
+        RouteProblem::NoTable => "; the Nodes of other scopes are not affected",
         RouteProblem::TableFull | RouteProblem::TargetDown | RouteProblem::Unspecified => "",
     };
     format!("{cause}{advice}")

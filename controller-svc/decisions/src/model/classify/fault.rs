@@ -117,7 +117,7 @@ fn unusable(node: &Node, cloud: &Cloud) -> Option<ForeignFault> {
     let (Class::Foreign(why), Some(id)) = (&node.class, &node.provider_id) else {
         return None;
     };
-    let (name, region) = (&cloud.identity.cloud, &cloud.identity.region);
+    let (name, region) = (&cloud.identity.cloud, cloud.regions());
     let quoted = || format!("{:?}", &id[..id.floor_char_boundary(LONGEST_QUOTE)]);
     let is_template = || TEMPLATE_MARKS.iter().any(|mark| id.contains(mark));
     let is_meant_for_us = || match scheme(id) {
@@ -128,9 +128,20 @@ fn unusable(node: &Node, cloud: &Cloud) -> Option<ForeignFault> {
         }
     };
     let correct = || format!("correct the kubelet's --provider-id, {REGISTER_AGAIN}");
+    let elsewhere = |theirs| {
+        format!("its providerID is of the region {theirs}, but the provider serves {region}")
+    };
     let (cause, fix) = match why {
+        Foreign::ProviderId(NotOurs::OtherRegion(theirs)) if !cloud.identity.scopes.is_empty() => (
+            elsewhere(theirs),
+            format!(
+                "give the provider a --scope for {theirs} (cloud.scopes in the chart). If the Node \
+                 is another controller's, label it {IGNORE_LABEL}=true. Otherwise {}",
+                correct()
+            ),
+        ),
         Foreign::ProviderId(NotOurs::OtherRegion(theirs)) => (
-            format!("its providerID is of the region {theirs}, but the provider serves {region}"),
+            elsewhere(theirs),
             format!(
                 "if the cluster is in {theirs}, correct the provider's region (cloud.region in \
                  the chart, or the cloud config). If the Node is another controller's, label it \

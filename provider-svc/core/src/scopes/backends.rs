@@ -1,0 +1,66 @@
+//! Load balancers are the first scope's, and the Nodes of the others are nothing to them.
+
+use std::time::Duration;
+
+use bulkhead_proto::v1::{BackendRole, LoadBalancerNode, SyncLoadBalancersRequest};
+use futures::FutureExt;
+use tokio::time::timeout;
+
+use super::{Scopes, search::is_absent};
+use crate::{
+    caller::Caller,
+    inventory::{Query, ReadOptions},
+};
+
+/// How long a sync waits to learn which account a Node is in.
+const PLACING: Duration = Duration::from_secs(1);
+
+impl Scopes {
+    /// Takes the Nodes of further scopes out of the request. One that the first scope lacks, and
+    /// that may be of a scope which gives no answer, is left in but not judged.
+    pub(crate) async fn leave_out_further(
+        &self,
+        request: &mut SyncLoadBalancersRequest,
+        caller: &Caller,
+    ) {
+        if !self.are_several() || request.no_nodes || request.nodes.is_empty() {
+            return;
+        }
+        let mut unplaced =
+            Vec::from_iter(request.nodes.iter_mut().filter(|node| {
+                node.role() == BackendRole::Serving && self.homes_of(node).len() > 1
+            }));
+        if !unplaced.is_empty() {
+            let queries = Vec::from_iter(unplaced.iter().map(|node| query(node)));
+            let options = ReadOptions::default();
+            let by_all = timeout(PLACING, self.get_many(queries.clone(), options, caller)).await;
+            // The read above has left the first scope's answers at hand, if it gave any.
+            let by_first = self.first().inventory.get_many(queries, options, caller);
+            let by_first = by_first.now_or_never().unwrap_or_default();
+            for (place, (node, reply)) in unplaced.iter_mut().zip(&by_first).enumerate() {
+                if is_absent(reply) && !by_all.as_ref().is_ok_and(|all| is_absent(&all[place])) {
+                    node.set_role(BackendRole::Unspecified);
+                }
+            }
+        }
+        (request.nodes).retain(|node| self.homes_of(node).contains(&0));
+        request.no_nodes = request.nodes.is_empty();
+    }
+
+    /// An instance that the first scope has shown is its own, whatever zone the providerID names.
+    fn homes_of(&self, node: &LoadBalancerNode) -> Vec<usize> {
+        let homes = self.likely_hold(&query(node));
+        let is_firsts = || {
+            let named = self.naming.parse_provider_id(&node.provider_id);
+            named.is_ok_and(|it| self.first().inventory.has_ended(it.id).is_some())
+        };
+        match !homes.contains(&0) && is_firsts() {
+            true => vec![0],
+            false => homes,
+        }
+    }
+}
+
+fn query(node: &LoadBalancerNode) -> Query {
+    Query::ProviderId(node.provider_id.clone())
+}
