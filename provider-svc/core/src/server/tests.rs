@@ -13,6 +13,7 @@ use tokio::{sync::mpsc, time::sleep};
 
 use super::*;
 use crate::{
+    Provider,
     budget::Budget,
     cloud::{
         Action, Cloud, CloudError, Field, NameSearch, Page, Profile, Ticket, writes::InstanceWrites,
