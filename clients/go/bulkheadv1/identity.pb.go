@@ -275,15 +275,17 @@ func (*GetIdentityRequest) Descriptor() ([]byte, []int) {
 type GetIdentityResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The value of --cloud-provider.
-	Cloud  string `protobuf:"bytes,1,opt,name=cloud,proto3" json:"cloud,omitempty"`
+	Cloud string `protobuf:"bytes,1,opt,name=cloud,proto3" json:"cloud,omitempty"`
+	// Of the first scope, as is network_id.
 	Region string `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
 	// Empty if the cloud needs none for reads and none was given.
 	ClusterId string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The cluster's network, whose instances come first when a Node's name is matched.
 	NetworkId string `protobuf:"bytes,4,opt,name=network_id,json=networkId,proto3" json:"network_id,omitempty"`
-	// Ignore values that you do not know.
+	// What at least one scope can do. Ignore values that you do not know.
 	Capabilities []Capability `protobuf:"varint,5,rep,packed,name=capabilities,proto3,enum=bulkhead.v1.Capability" json:"capabilities,omitempty"`
-	Naming       *Naming      `protobuf:"bytes,6,opt,name=naming,proto3" json:"naming,omitempty"`
+	// Covers every scope.
+	Naming *Naming `protobuf:"bytes,6,opt,name=naming,proto3" json:"naming,omitempty"`
 	// The provider's release.
 	Version string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
 	// What this caller may do.
@@ -294,8 +296,11 @@ type GetIdentityResponse struct {
 	TaggingMarkerLabel string `protobuf:"bytes,10,opt,name=tagging_marker_label,json=taggingMarkerLabel,proto3" json:"tagging_marker_label,omitempty"`
 	// The annotations of a Service that belong in a LoadBalancerSpec begin with one of these.
 	LoadBalancerAnnotationPrefixes []string `protobuf:"bytes,11,rep,name=load_balancer_annotation_prefixes,json=loadBalancerAnnotationPrefixes,proto3" json:"load_balancer_annotation_prefixes,omitempty"`
-	unknownFields                  protoimpl.UnknownFields
-	sizeCache                      protoimpl.SizeCache
+	// The first is the one that holds the load balancers. Empty if the provider has one scope, and
+	// so is every other field that names a scope.
+	Scopes        []*Scope `protobuf:"bytes,12,rep,name=scopes,proto3" json:"scopes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetIdentityResponse) Reset() {
@@ -405,6 +410,86 @@ func (x *GetIdentityResponse) GetLoadBalancerAnnotationPrefixes() []string {
 	return nil
 }
 
+func (x *GetIdentityResponse) GetScopes() []*Scope {
+	if x != nil {
+		return x.Scopes
+	}
+	return nil
+}
+
+// One account in one region, with its own credentials, budget and inventory.
+type Scope struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first is named "default".
+	Name   string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Region string `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
+	// Empty if it is not known.
+	NetworkId string `protobuf:"bytes,3,opt,name=network_id,json=networkId,proto3" json:"network_id,omitempty"`
+	// A providerID that is foreign by this cannot be of the scope. Nor can a Node's name that only
+	// other scopes give out.
+	Naming        *Naming `protobuf:"bytes,4,opt,name=naming,proto3" json:"naming,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Scope) Reset() {
+	*x = Scope{}
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Scope) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Scope) ProtoMessage() {}
+
+func (x *Scope) ProtoReflect() protoreflect.Message {
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Scope.ProtoReflect.Descriptor instead.
+func (*Scope) Descriptor() ([]byte, []int) {
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Scope) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Scope) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Scope) GetNetworkId() string {
+	if x != nil {
+		return x.NetworkId
+	}
+	return ""
+}
+
+func (x *Scope) GetNaming() *Naming {
+	if x != nil {
+		return x.Naming
+	}
+	return nil
+}
+
 // Tells this cloud's IDs and names from foreign ones, without a call. Patterns are in the
 // syntax that RE2, Go and Rust share, and carry their own anchors.
 type Naming struct {
@@ -413,7 +498,7 @@ type Naming struct {
 	// Group "id" is Instance.id. If group "region" took part and is not among `regions`, the
 	// providerID is foreign. Group "zone" is optional.
 	ProviderIdPatterns []string `protobuf:"bytes,1,rep,name=provider_id_patterns,json=providerIdPatterns,proto3" json:"provider_id_patterns,omitempty"`
-	// Every spelling of the provider's region.
+	// Every spelling of each of the provider's regions.
 	Regions []string `protobuf:"bytes,2,rep,name=regions,proto3" json:"regions,omitempty"`
 	// Node names that this cloud and region give out. Only for these does absence by name say
 	// that a machine is gone.
@@ -424,7 +509,7 @@ type Naming struct {
 
 func (x *Naming) Reset() {
 	*x = Naming{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[2]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +521,7 @@ func (x *Naming) String() string {
 func (*Naming) ProtoMessage() {}
 
 func (x *Naming) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[2]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +534,7 @@ func (x *Naming) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Naming.ProtoReflect.Descriptor instead.
 func (*Naming) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{2}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Naming) GetProviderIdPatterns() []string {
@@ -481,7 +566,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[3]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -493,7 +578,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[3]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -506,9 +591,10 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{3}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{4}
 }
 
+// With several scopes, `instances` is their sum, and the listing is the oldest or one that fails.
 type GetStatusResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Budgets []*BudgetStatus        `protobuf:"bytes,1,rep,name=budgets,proto3" json:"budgets,omitempty"`
@@ -522,14 +608,17 @@ type GetStatusResponse struct {
 	// The busiest connected or recent clients, busiest first.
 	Clients []*ClientStatus `protobuf:"bytes,6,rep,name=clients,proto3" json:"clients,omitempty"`
 	// This replica serves the leader, so `budgets` include what the others lend.
-	Borrowing     bool `protobuf:"varint,7,opt,name=borrowing,proto3" json:"borrowing,omitempty"`
+	Borrowing bool           `protobuf:"varint,7,opt,name=borrowing,proto3" json:"borrowing,omitempty"`
+	Scopes    []*ScopeStatus `protobuf:"bytes,8,rep,name=scopes,proto3" json:"scopes,omitempty"`
+	// The pools that this replica borrows from, one for each scope. Empty without --budget-store.
+	Pools         []*PoolStatus `protobuf:"bytes,9,rep,name=pools,proto3" json:"pools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[4]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +630,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[4]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +643,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{4}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetStatusResponse) GetBudgets() []*BudgetStatus {
@@ -606,6 +695,89 @@ func (x *GetStatusResponse) GetBorrowing() bool {
 	return false
 }
 
+func (x *GetStatusResponse) GetScopes() []*ScopeStatus {
+	if x != nil {
+		return x.Scopes
+	}
+	return nil
+}
+
+func (x *GetStatusResponse) GetPools() []*PoolStatus {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+// The inventory of one scope. The fields are as in GetStatusResponse.
+type ScopeStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Instances     int64                  `protobuf:"varint,2,opt,name=instances,proto3" json:"instances,omitempty"`
+	ListingAge    *durationpb.Duration   `protobuf:"bytes,3,opt,name=listing_age,json=listingAge,proto3" json:"listing_age,omitempty"`
+	ListingError  string                 `protobuf:"bytes,4,opt,name=listing_error,json=listingError,proto3" json:"listing_error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScopeStatus) Reset() {
+	*x = ScopeStatus{}
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScopeStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScopeStatus) ProtoMessage() {}
+
+func (x *ScopeStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScopeStatus.ProtoReflect.Descriptor instead.
+func (*ScopeStatus) Descriptor() ([]byte, []int) {
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ScopeStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ScopeStatus) GetInstances() int64 {
+	if x != nil {
+		return x.Instances
+	}
+	return 0
+}
+
+func (x *ScopeStatus) GetListingAge() *durationpb.Duration {
+	if x != nil {
+		return x.ListingAge
+	}
+	return nil
+}
+
+func (x *ScopeStatus) GetListingError() string {
+	if x != nil {
+		return x.ListingError
+	}
+	return ""
+}
+
 // The token bucket of one cloud action.
 type BudgetStatus struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -629,14 +801,21 @@ type BudgetStatus struct {
 	// `last_error` is about the provider's credentials or policy.
 	Denied bool `protobuf:"varint,10,opt,name=denied,proto3" json:"denied,omitempty"`
 	// What a token stands for, for people. Empty where it is one request.
-	Counts        string `protobuf:"bytes,11,opt,name=counts,proto3" json:"counts,omitempty"`
+	Counts string `protobuf:"bytes,11,opt,name=counts,proto3" json:"counts,omitempty"`
+	// Whose budget it is part of.
+	Scope string `protobuf:"bytes,12,opt,name=scope,proto3" json:"scope,omitempty"`
+	// Tokens a second that the pool has now, for all its clusters together and on top of `rate`.
+	// Zero without a pool, or while it does not answer.
+	PoolRate float64 `protobuf:"fixed64,13,opt,name=pool_rate,json=poolRate,proto3" json:"pool_rate,omitempty"`
+	// Tokens that this replica has had from the pool since it started.
+	Borrowed      float64 `protobuf:"fixed64,14,opt,name=borrowed,proto3" json:"borrowed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BudgetStatus) Reset() {
 	*x = BudgetStatus{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[5]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +827,7 @@ func (x *BudgetStatus) String() string {
 func (*BudgetStatus) ProtoMessage() {}
 
 func (x *BudgetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[5]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +840,7 @@ func (x *BudgetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BudgetStatus.ProtoReflect.Descriptor instead.
 func (*BudgetStatus) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{5}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *BudgetStatus) GetAction() string {
@@ -741,6 +920,163 @@ func (x *BudgetStatus) GetCounts() string {
 	return ""
 }
 
+func (x *BudgetStatus) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
+func (x *BudgetStatus) GetPoolRate() float64 {
+	if x != nil {
+		return x.PoolRate
+	}
+	return 0
+}
+
+func (x *BudgetStatus) GetBorrowed() float64 {
+	if x != nil {
+		return x.Borrowed
+	}
+	return 0
+}
+
+// Tokens that all the clusters of one account and region share.
+type PoolStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty until the account's ID is known. Nothing is borrowed before.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The store's address, without any credentials.
+	Store string `protobuf:"bytes,2,opt,name=store,proto3" json:"store,omitempty"`
+	// The pool's part of the account's buckets, as this replica is configured.
+	Share float64 `protobuf:"fixed64,3,opt,name=share,proto3" json:"share,omitempty"`
+	// The latest call to the store was answered. If not, the fields from `clusters` on count only
+	// this cluster.
+	Answering bool `protobuf:"varint,4,opt,name=answering,proto3" json:"answering,omitempty"`
+	// Why the latest call failed. Empty if it did not, or there has been none. Untrusted text.
+	Error string `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	// How many clusters the store has heard from within 30 s.
+	Clusters int32 `protobuf:"varint,6,opt,name=clusters,proto3" json:"clusters,omitempty"`
+	// The largest pool share among them plus all their own shares of reads. 1 is the whole account.
+	TotalReadShare  float64 `protobuf:"fixed64,7,opt,name=total_read_share,json=totalReadShare,proto3" json:"total_read_share,omitempty"`
+	TotalWriteShare float64 `protobuf:"fixed64,8,opt,name=total_write_share,json=totalWriteShare,proto3" json:"total_write_share,omitempty"`
+	// Says so, for people, if one of those totals is above 1. Otherwise empty.
+	Excess string `protobuf:"bytes,9,opt,name=excess,proto3" json:"excess,omitempty"`
+	// The clusters are configured with different pool shares.
+	SharesDiffer bool `protobuf:"varint,10,opt,name=shares_differ,json=sharesDiffer,proto3" json:"shares_differ,omitempty"`
+	// Whose budget borrows from it.
+	Scope         string `protobuf:"bytes,11,opt,name=scope,proto3" json:"scope,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PoolStatus) Reset() {
+	*x = PoolStatus{}
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolStatus) ProtoMessage() {}
+
+func (x *PoolStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
+func (*PoolStatus) Descriptor() ([]byte, []int) {
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PoolStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PoolStatus) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+func (x *PoolStatus) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetAnswering() bool {
+	if x != nil {
+		return x.Answering
+	}
+	return false
+}
+
+func (x *PoolStatus) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *PoolStatus) GetClusters() int32 {
+	if x != nil {
+		return x.Clusters
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetTotalReadShare() float64 {
+	if x != nil {
+		return x.TotalReadShare
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetTotalWriteShare() float64 {
+	if x != nil {
+		return x.TotalWriteShare
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetExcess() string {
+	if x != nil {
+		return x.Excess
+	}
+	return ""
+}
+
+func (x *PoolStatus) GetSharesDiffer() bool {
+	if x != nil {
+		return x.SharesDiffer
+	}
+	return false
+}
+
+func (x *PoolStatus) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
 type ClientStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What limits apply to: a certificate's identity, or a connection.
@@ -756,7 +1092,7 @@ type ClientStatus struct {
 
 func (x *ClientStatus) Reset() {
 	*x = ClientStatus{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[6]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +1104,7 @@ func (x *ClientStatus) String() string {
 func (*ClientStatus) ProtoMessage() {}
 
 func (x *ClientStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[6]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +1117,7 @@ func (x *ClientStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClientStatus.ProtoReflect.Descriptor instead.
 func (*ClientStatus) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{6}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ClientStatus) GetPrincipal() string {
@@ -832,7 +1168,7 @@ type CheckPermissionsRequest struct {
 
 func (x *CheckPermissionsRequest) Reset() {
 	*x = CheckPermissionsRequest{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[7]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +1180,7 @@ func (x *CheckPermissionsRequest) String() string {
 func (*CheckPermissionsRequest) ProtoMessage() {}
 
 func (x *CheckPermissionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[7]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +1193,7 @@ func (x *CheckPermissionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPermissionsRequest.ProtoReflect.Descriptor instead.
 func (*CheckPermissionsRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{7}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CheckPermissionsRequest) GetWithin() *durationpb.Duration {
@@ -883,7 +1219,7 @@ type CheckPermissionsResponse struct {
 
 func (x *CheckPermissionsResponse) Reset() {
 	*x = CheckPermissionsResponse{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[8]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +1231,7 @@ func (x *CheckPermissionsResponse) String() string {
 func (*CheckPermissionsResponse) ProtoMessage() {}
 
 func (x *CheckPermissionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[8]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +1244,7 @@ func (x *CheckPermissionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPermissionsResponse.ProtoReflect.Descriptor instead.
 func (*CheckPermissionsResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{8}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CheckPermissionsResponse) GetChecks() []*PermissionCheck {
@@ -931,14 +1267,16 @@ type PermissionCheck struct {
 	Fix string `protobuf:"bytes,5,opt,name=fix,proto3" json:"fix,omitempty"`
 	// With PERMISSION_UNSPECIFIED: the cloud throttled or failed, or time ran out, so a repeat may
 	// tell. Otherwise there was no way to try it.
-	Unanswered    bool `protobuf:"varint,6,opt,name=unanswered,proto3" json:"unanswered,omitempty"`
+	Unanswered bool `protobuf:"varint,6,opt,name=unanswered,proto3" json:"unanswered,omitempty"`
+	// Where it was tried.
+	Scope         string `protobuf:"bytes,7,opt,name=scope,proto3" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PermissionCheck) Reset() {
 	*x = PermissionCheck{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[9]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1288,7 @@ func (x *PermissionCheck) String() string {
 func (*PermissionCheck) ProtoMessage() {}
 
 func (x *PermissionCheck) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[9]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1301,7 @@ func (x *PermissionCheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PermissionCheck.ProtoReflect.Descriptor instead.
 func (*PermissionCheck) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{9}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PermissionCheck) GetAction() string {
@@ -1008,6 +1346,13 @@ func (x *PermissionCheck) GetUnanswered() bool {
 	return false
 }
 
+func (x *PermissionCheck) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
 type RenewAuthorityRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset only asks for a reading of the clock. So does one with another provider's reading.
@@ -1028,7 +1373,7 @@ type RenewAuthorityRequest struct {
 
 func (x *RenewAuthorityRequest) Reset() {
 	*x = RenewAuthorityRequest{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[10]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1385,7 @@ func (x *RenewAuthorityRequest) String() string {
 func (*RenewAuthorityRequest) ProtoMessage() {}
 
 func (x *RenewAuthorityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[10]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1398,7 @@ func (x *RenewAuthorityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewAuthorityRequest.ProtoReflect.Descriptor instead.
 func (*RenewAuthorityRequest) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{10}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RenewAuthorityRequest) GetAuthority() *Authority {
@@ -1095,7 +1440,7 @@ type RenewAuthorityResponse struct {
 
 func (x *RenewAuthorityResponse) Reset() {
 	*x = RenewAuthorityResponse{}
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[11]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1452,7 @@ func (x *RenewAuthorityResponse) String() string {
 func (*RenewAuthorityResponse) ProtoMessage() {}
 
 func (x *RenewAuthorityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_bulkhead_v1_identity_proto_msgTypes[11]
+	mi := &file_bulkhead_v1_identity_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1465,7 @@ func (x *RenewAuthorityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewAuthorityResponse.ProtoReflect.Descriptor instead.
 func (*RenewAuthorityResponse) Descriptor() ([]byte, []int) {
-	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{11}
+	return file_bulkhead_v1_identity_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RenewAuthorityResponse) GetClock() string {
@@ -1142,7 +1487,7 @@ var File_bulkhead_v1_identity_proto protoreflect.FileDescriptor
 const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\n" +
 	"\x1abulkhead/v1/identity.proto\x12\vbulkhead.v1\x1a\x1abulkhead/v1/instance.proto\x1a\x1egoogle/protobuf/duration.proto\"\x14\n" +
-	"\x12GetIdentityRequest\"\xd0\x03\n" +
+	"\x12GetIdentityRequest\"\xfc\x03\n" +
 	"\x13GetIdentityResponse\x12\x14\n" +
 	"\x05cloud\x18\x01 \x01(\tR\x05cloud\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\tR\x06region\x12\x1d\n" +
@@ -1158,12 +1503,19 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"clusterTag\x120\n" +
 	"\x14tagging_marker_label\x18\n" +
 	" \x01(\tR\x12taggingMarkerLabel\x12I\n" +
-	"!load_balancer_annotation_prefixes\x18\v \x03(\tR\x1eloadBalancerAnnotationPrefixes\"\x82\x01\n" +
+	"!load_balancer_annotation_prefixes\x18\v \x03(\tR\x1eloadBalancerAnnotationPrefixes\x12*\n" +
+	"\x06scopes\x18\f \x03(\v2\x12.bulkhead.v1.ScopeR\x06scopes\"\x7f\n" +
+	"\x05Scope\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06region\x18\x02 \x01(\tR\x06region\x12\x1d\n" +
+	"\n" +
+	"network_id\x18\x03 \x01(\tR\tnetworkId\x12+\n" +
+	"\x06naming\x18\x04 \x01(\v2\x13.bulkhead.v1.NamingR\x06naming\"\x82\x01\n" +
 	"\x06Naming\x120\n" +
 	"\x14provider_id_patterns\x18\x01 \x03(\tR\x12providerIdPatterns\x12\x18\n" +
 	"\aregions\x18\x02 \x03(\tR\aregions\x12,\n" +
 	"\x12node_name_patterns\x18\x03 \x03(\tR\x10nodeNamePatterns\"\x12\n" +
-	"\x10GetStatusRequest\"\xb6\x02\n" +
+	"\x10GetStatusRequest\"\x97\x03\n" +
 	"\x11GetStatusResponse\x123\n" +
 	"\abudgets\x18\x01 \x03(\v2\x19.bulkhead.v1.BudgetStatusR\abudgets\x12\x1c\n" +
 	"\tinstances\x18\x02 \x01(\x03R\tinstances\x12:\n" +
@@ -1172,7 +1524,15 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\rlisting_error\x18\x04 \x01(\tR\flistingError\x12\x1a\n" +
 	"\bwatchers\x18\x05 \x01(\x05R\bwatchers\x123\n" +
 	"\aclients\x18\x06 \x03(\v2\x19.bulkhead.v1.ClientStatusR\aclients\x12\x1c\n" +
-	"\tborrowing\x18\a \x01(\bR\tborrowing\"\xbb\x02\n" +
+	"\tborrowing\x18\a \x01(\bR\tborrowing\x120\n" +
+	"\x06scopes\x18\b \x03(\v2\x18.bulkhead.v1.ScopeStatusR\x06scopes\x12-\n" +
+	"\x05pools\x18\t \x03(\v2\x17.bulkhead.v1.PoolStatusR\x05pools\"\xa0\x01\n" +
+	"\vScopeStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
+	"\tinstances\x18\x02 \x01(\x03R\tinstances\x12:\n" +
+	"\vlisting_age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"listingAge\x12#\n" +
+	"\rlisting_error\x18\x04 \x01(\tR\flistingError\"\x8a\x03\n" +
 	"\fBudgetStatus\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x14\n" +
 	"\x05burst\x18\x02 \x01(\x01R\x05burst\x12'\n" +
@@ -1186,7 +1546,24 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"last_error\x18\t \x01(\tR\tlastError\x12\x16\n" +
 	"\x06denied\x18\n" +
 	" \x01(\bR\x06denied\x12\x16\n" +
-	"\x06counts\x18\v \x01(\tR\x06counts\"\xac\x01\n" +
+	"\x06counts\x18\v \x01(\tR\x06counts\x12\x14\n" +
+	"\x05scope\x18\f \x01(\tR\x05scope\x12\x1b\n" +
+	"\tpool_rate\x18\r \x01(\x01R\bpoolRate\x12\x1a\n" +
+	"\bborrowed\x18\x0e \x01(\x01R\bborrowed\"\xc5\x02\n" +
+	"\n" +
+	"PoolStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05store\x18\x02 \x01(\tR\x05store\x12\x14\n" +
+	"\x05share\x18\x03 \x01(\x01R\x05share\x12\x1c\n" +
+	"\tanswering\x18\x04 \x01(\bR\tanswering\x12\x14\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error\x12\x1a\n" +
+	"\bclusters\x18\x06 \x01(\x05R\bclusters\x12(\n" +
+	"\x10total_read_share\x18\a \x01(\x01R\x0etotalReadShare\x12*\n" +
+	"\x11total_write_share\x18\b \x01(\x01R\x0ftotalWriteShare\x12\x16\n" +
+	"\x06excess\x18\t \x01(\tR\x06excess\x12#\n" +
+	"\rshares_differ\x18\n" +
+	" \x01(\bR\fsharesDiffer\x12\x14\n" +
+	"\x05scope\x18\v \x01(\tR\x05scope\"\xac\x01\n" +
 	"\fClientStatus\x12\x1c\n" +
 	"\tprincipal\x18\x01 \x01(\tR\tprincipal\x12\x1b\n" +
 	"\tclient_id\x18\x02 \x01(\tR\bclientId\x12+\n" +
@@ -1197,7 +1574,7 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\x06within\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06within\x12%\n" +
 	"\x0eload_balancers\x18\x02 \x01(\bR\rloadBalancers\"P\n" +
 	"\x18CheckPermissionsResponse\x124\n" +
-	"\x06checks\x18\x01 \x03(\v2\x1c.bulkhead.v1.PermissionCheckR\x06checks\"\xcb\x01\n" +
+	"\x06checks\x18\x01 \x03(\v2\x1c.bulkhead.v1.PermissionCheckR\x06checks\"\xe1\x01\n" +
 	"\x0fPermissionCheck\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x1d\n" +
 	"\n" +
@@ -1209,7 +1586,8 @@ const file_bulkhead_v1_identity_proto_rawDesc = "" +
 	"\x03fix\x18\x05 \x01(\tR\x03fix\x12\x1e\n" +
 	"\n" +
 	"unanswered\x18\x06 \x01(\bR\n" +
-	"unanswered\"\x96\x01\n" +
+	"unanswered\x12\x14\n" +
+	"\x05scope\x18\a \x01(\tR\x05scope\"\x96\x01\n" +
 	"\x15RenewAuthorityRequest\x124\n" +
 	"\tauthority\x18\x01 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\bR\x03end\x12\x16\n" +
@@ -1261,7 +1639,7 @@ func file_bulkhead_v1_identity_proto_rawDescGZIP() []byte {
 }
 
 var file_bulkhead_v1_identity_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_bulkhead_v1_identity_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_bulkhead_v1_identity_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_bulkhead_v1_identity_proto_goTypes = []any{
 	(Capability)(0),                  // 0: bulkhead.v1.Capability
 	(Access)(0),                      // 1: bulkhead.v1.Access
@@ -1269,45 +1647,53 @@ var file_bulkhead_v1_identity_proto_goTypes = []any{
 	(Loan)(0),                        // 3: bulkhead.v1.Loan
 	(*GetIdentityRequest)(nil),       // 4: bulkhead.v1.GetIdentityRequest
 	(*GetIdentityResponse)(nil),      // 5: bulkhead.v1.GetIdentityResponse
-	(*Naming)(nil),                   // 6: bulkhead.v1.Naming
-	(*GetStatusRequest)(nil),         // 7: bulkhead.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),        // 8: bulkhead.v1.GetStatusResponse
-	(*BudgetStatus)(nil),             // 9: bulkhead.v1.BudgetStatus
-	(*ClientStatus)(nil),             // 10: bulkhead.v1.ClientStatus
-	(*CheckPermissionsRequest)(nil),  // 11: bulkhead.v1.CheckPermissionsRequest
-	(*CheckPermissionsResponse)(nil), // 12: bulkhead.v1.CheckPermissionsResponse
-	(*PermissionCheck)(nil),          // 13: bulkhead.v1.PermissionCheck
-	(*RenewAuthorityRequest)(nil),    // 14: bulkhead.v1.RenewAuthorityRequest
-	(*RenewAuthorityResponse)(nil),   // 15: bulkhead.v1.RenewAuthorityResponse
-	(*durationpb.Duration)(nil),      // 16: google.protobuf.Duration
-	(*Authority)(nil),                // 17: bulkhead.v1.Authority
+	(*Scope)(nil),                    // 6: bulkhead.v1.Scope
+	(*Naming)(nil),                   // 7: bulkhead.v1.Naming
+	(*GetStatusRequest)(nil),         // 8: bulkhead.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),        // 9: bulkhead.v1.GetStatusResponse
+	(*ScopeStatus)(nil),              // 10: bulkhead.v1.ScopeStatus
+	(*BudgetStatus)(nil),             // 11: bulkhead.v1.BudgetStatus
+	(*PoolStatus)(nil),               // 12: bulkhead.v1.PoolStatus
+	(*ClientStatus)(nil),             // 13: bulkhead.v1.ClientStatus
+	(*CheckPermissionsRequest)(nil),  // 14: bulkhead.v1.CheckPermissionsRequest
+	(*CheckPermissionsResponse)(nil), // 15: bulkhead.v1.CheckPermissionsResponse
+	(*PermissionCheck)(nil),          // 16: bulkhead.v1.PermissionCheck
+	(*RenewAuthorityRequest)(nil),    // 17: bulkhead.v1.RenewAuthorityRequest
+	(*RenewAuthorityResponse)(nil),   // 18: bulkhead.v1.RenewAuthorityResponse
+	(*durationpb.Duration)(nil),      // 19: google.protobuf.Duration
+	(*Authority)(nil),                // 20: bulkhead.v1.Authority
 }
 var file_bulkhead_v1_identity_proto_depIdxs = []int32{
 	0,  // 0: bulkhead.v1.GetIdentityResponse.capabilities:type_name -> bulkhead.v1.Capability
-	6,  // 1: bulkhead.v1.GetIdentityResponse.naming:type_name -> bulkhead.v1.Naming
+	7,  // 1: bulkhead.v1.GetIdentityResponse.naming:type_name -> bulkhead.v1.Naming
 	1,  // 2: bulkhead.v1.GetIdentityResponse.access:type_name -> bulkhead.v1.Access
-	9,  // 3: bulkhead.v1.GetStatusResponse.budgets:type_name -> bulkhead.v1.BudgetStatus
-	16, // 4: bulkhead.v1.GetStatusResponse.listing_age:type_name -> google.protobuf.Duration
-	10, // 5: bulkhead.v1.GetStatusResponse.clients:type_name -> bulkhead.v1.ClientStatus
-	1,  // 6: bulkhead.v1.ClientStatus.access:type_name -> bulkhead.v1.Access
-	16, // 7: bulkhead.v1.CheckPermissionsRequest.within:type_name -> google.protobuf.Duration
-	13, // 8: bulkhead.v1.CheckPermissionsResponse.checks:type_name -> bulkhead.v1.PermissionCheck
-	2,  // 9: bulkhead.v1.PermissionCheck.permission:type_name -> bulkhead.v1.Permission
-	17, // 10: bulkhead.v1.RenewAuthorityRequest.authority:type_name -> bulkhead.v1.Authority
-	3,  // 11: bulkhead.v1.RenewAuthorityResponse.loan:type_name -> bulkhead.v1.Loan
-	4,  // 12: bulkhead.v1.IdentityService.GetIdentity:input_type -> bulkhead.v1.GetIdentityRequest
-	7,  // 13: bulkhead.v1.IdentityService.GetStatus:input_type -> bulkhead.v1.GetStatusRequest
-	11, // 14: bulkhead.v1.IdentityService.CheckPermissions:input_type -> bulkhead.v1.CheckPermissionsRequest
-	14, // 15: bulkhead.v1.IdentityService.RenewAuthority:input_type -> bulkhead.v1.RenewAuthorityRequest
-	5,  // 16: bulkhead.v1.IdentityService.GetIdentity:output_type -> bulkhead.v1.GetIdentityResponse
-	8,  // 17: bulkhead.v1.IdentityService.GetStatus:output_type -> bulkhead.v1.GetStatusResponse
-	12, // 18: bulkhead.v1.IdentityService.CheckPermissions:output_type -> bulkhead.v1.CheckPermissionsResponse
-	15, // 19: bulkhead.v1.IdentityService.RenewAuthority:output_type -> bulkhead.v1.RenewAuthorityResponse
-	16, // [16:20] is the sub-list for method output_type
-	12, // [12:16] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	6,  // 3: bulkhead.v1.GetIdentityResponse.scopes:type_name -> bulkhead.v1.Scope
+	7,  // 4: bulkhead.v1.Scope.naming:type_name -> bulkhead.v1.Naming
+	11, // 5: bulkhead.v1.GetStatusResponse.budgets:type_name -> bulkhead.v1.BudgetStatus
+	19, // 6: bulkhead.v1.GetStatusResponse.listing_age:type_name -> google.protobuf.Duration
+	13, // 7: bulkhead.v1.GetStatusResponse.clients:type_name -> bulkhead.v1.ClientStatus
+	10, // 8: bulkhead.v1.GetStatusResponse.scopes:type_name -> bulkhead.v1.ScopeStatus
+	12, // 9: bulkhead.v1.GetStatusResponse.pools:type_name -> bulkhead.v1.PoolStatus
+	19, // 10: bulkhead.v1.ScopeStatus.listing_age:type_name -> google.protobuf.Duration
+	1,  // 11: bulkhead.v1.ClientStatus.access:type_name -> bulkhead.v1.Access
+	19, // 12: bulkhead.v1.CheckPermissionsRequest.within:type_name -> google.protobuf.Duration
+	16, // 13: bulkhead.v1.CheckPermissionsResponse.checks:type_name -> bulkhead.v1.PermissionCheck
+	2,  // 14: bulkhead.v1.PermissionCheck.permission:type_name -> bulkhead.v1.Permission
+	20, // 15: bulkhead.v1.RenewAuthorityRequest.authority:type_name -> bulkhead.v1.Authority
+	3,  // 16: bulkhead.v1.RenewAuthorityResponse.loan:type_name -> bulkhead.v1.Loan
+	4,  // 17: bulkhead.v1.IdentityService.GetIdentity:input_type -> bulkhead.v1.GetIdentityRequest
+	8,  // 18: bulkhead.v1.IdentityService.GetStatus:input_type -> bulkhead.v1.GetStatusRequest
+	14, // 19: bulkhead.v1.IdentityService.CheckPermissions:input_type -> bulkhead.v1.CheckPermissionsRequest
+	17, // 20: bulkhead.v1.IdentityService.RenewAuthority:input_type -> bulkhead.v1.RenewAuthorityRequest
+	5,  // 21: bulkhead.v1.IdentityService.GetIdentity:output_type -> bulkhead.v1.GetIdentityResponse
+	9,  // 22: bulkhead.v1.IdentityService.GetStatus:output_type -> bulkhead.v1.GetStatusResponse
+	15, // 23: bulkhead.v1.IdentityService.CheckPermissions:output_type -> bulkhead.v1.CheckPermissionsResponse
+	18, // 24: bulkhead.v1.IdentityService.RenewAuthority:output_type -> bulkhead.v1.RenewAuthorityResponse
+	21, // [21:25] is the sub-list for method output_type
+	17, // [17:21] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_bulkhead_v1_identity_proto_init() }
@@ -1322,7 +1708,7 @@ func file_bulkhead_v1_identity_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_bulkhead_v1_identity_proto_rawDesc), len(file_bulkhead_v1_identity_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -36,6 +36,8 @@ const (
 // A read has three answers, never two: found, absent (NOT_FOUND) and unknown (every other
 // code). An ID is absent only if a complete, successful read of the cloud named it and did
 // not show it. Even then the cloud may be lagging: only INSTANCE_STATE_TERMINATED is proof.
+// With several scopes, it must be absent from each that could hold it, and each of those must
+// show some of the cluster.
 //
 // Any call of any service in this package may also end with:
 //
@@ -174,6 +176,8 @@ func (c *instanceServiceClient) TagInstances(ctx context.Context, in *TagInstanc
 // A read has three answers, never two: found, absent (NOT_FOUND) and unknown (every other
 // code). An ID is absent only if a complete, successful read of the cloud named it and did
 // not show it. Even then the cloud may be lagging: only INSTANCE_STATE_TERMINATED is proof.
+// With several scopes, it must be absent from each that could hold it, and each of those must
+// show some of the cluster.
 //
 // Any call of any service in this package may also end with:
 //

@@ -43,6 +43,8 @@ const (
 	RouteProblem_ROUTE_PROBLEM_TARGET_DOWN RouteProblem = 6
 	// The routes exist, but the target's source/destination check could not be turned off.
 	RouteProblem_ROUTE_PROBLEM_FORWARDING_FAILED RouteProblem = 7
+	// The target's account and region have no table that the provider may read, though others do.
+	RouteProblem_ROUTE_PROBLEM_NO_TABLE RouteProblem = 8
 )
 
 // Enum value maps for RouteProblem.
@@ -56,6 +58,7 @@ var (
 		5: "ROUTE_PROBLEM_OCCUPIED",
 		6: "ROUTE_PROBLEM_TARGET_DOWN",
 		7: "ROUTE_PROBLEM_FORWARDING_FAILED",
+		8: "ROUTE_PROBLEM_NO_TABLE",
 	}
 	RouteProblem_value = map[string]int32{
 		"ROUTE_PROBLEM_UNSPECIFIED":       0,
@@ -66,6 +69,7 @@ var (
 		"ROUTE_PROBLEM_OCCUPIED":          5,
 		"ROUTE_PROBLEM_TARGET_DOWN":       6,
 		"ROUTE_PROBLEM_FORWARDING_FAILED": 7,
+		"ROUTE_PROBLEM_NO_TABLE":          8,
 	}
 )
 
@@ -150,7 +154,9 @@ func (RouteAction) EnumDescriptor() ([]byte, []int) {
 }
 
 type ListRoutesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A Scope.name, to read only its tables. Empty reads every scope's.
+	Scope         string `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -185,9 +191,16 @@ func (*ListRoutesRequest) Descriptor() ([]byte, []int) {
 	return file_bulkhead_v1_route_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *ListRoutesRequest) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
 type ListRoutesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In order of ID. Never empty.
+	// In order of scope, then ID. Never empty.
 	Tables        []*RouteTable `protobuf:"bytes,1,rep,name=tables,proto3" json:"tables,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -235,7 +248,9 @@ type RouteTable struct {
 	// The cloud's own ID.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Every route whose destination is a CIDR, ours or not.
-	Routes        []*Route `protobuf:"bytes,2,rep,name=routes,proto3" json:"routes,omitempty"`
+	Routes []*Route `protobuf:"bytes,2,rep,name=routes,proto3" json:"routes,omitempty"`
+	// The Scope.name of the account and region that it is in.
+	Scope         string `protobuf:"bytes,3,opt,name=scope,proto3" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -282,6 +297,13 @@ func (x *RouteTable) GetRoutes() []*Route {
 		return x.Routes
 	}
 	return nil
+}
+
+func (x *RouteTable) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
 }
 
 type Route struct {
@@ -758,14 +780,16 @@ var File_bulkhead_v1_route_proto protoreflect.FileDescriptor
 
 const file_bulkhead_v1_route_proto_rawDesc = "" +
 	"\n" +
-	"\x17bulkhead/v1/route.proto\x12\vbulkhead.v1\x1a\x1abulkhead/v1/instance.proto\"\x13\n" +
-	"\x11ListRoutesRequest\"E\n" +
+	"\x17bulkhead/v1/route.proto\x12\vbulkhead.v1\x1a\x1abulkhead/v1/instance.proto\")\n" +
+	"\x11ListRoutesRequest\x12\x14\n" +
+	"\x05scope\x18\x01 \x01(\tR\x05scope\"E\n" +
 	"\x12ListRoutesResponse\x12/\n" +
-	"\x06tables\x18\x01 \x03(\v2\x17.bulkhead.v1.RouteTableR\x06tables\"H\n" +
+	"\x06tables\x18\x01 \x03(\v2\x17.bulkhead.v1.RouteTableR\x06tables\"^\n" +
 	"\n" +
 	"RouteTable\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
-	"\x06routes\x18\x02 \x03(\v2\x12.bulkhead.v1.RouteR\x06routes\"\x80\x01\n" +
+	"\x06routes\x18\x02 \x03(\v2\x12.bulkhead.v1.RouteR\x06routes\x12\x14\n" +
+	"\x05scope\x18\x03 \x01(\tR\x05scope\"\x80\x01\n" +
 	"\x05Route\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x1f\n" +
 	"\vinstance_id\x18\x02 \x01(\tR\n" +
@@ -799,7 +823,7 @@ const file_bulkhead_v1_route_proto_rawDesc = "" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x124\n" +
 	"\tauthority\x18\x03 \x01(\v2\x16.bulkhead.v1.AuthorityR\tauthority\"N\n" +
 	"\x18EnableForwardingResponse\x122\n" +
-	"\aresults\x18\x01 \x03(\v2\x18.bulkhead.v1.WriteResultR\aresults*\x87\x02\n" +
+	"\aresults\x18\x01 \x03(\v2\x18.bulkhead.v1.WriteResultR\aresults*\xa3\x02\n" +
 	"\fRouteProblem\x12\x1d\n" +
 	"\x19ROUTE_PROBLEM_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18ROUTE_PROBLEM_TABLE_FULL\x10\x01\x12\x1e\n" +
@@ -808,7 +832,8 @@ const file_bulkhead_v1_route_proto_rawDesc = "" +
 	"\x17ROUTE_PROBLEM_CONTESTED\x10\x04\x12\x1a\n" +
 	"\x16ROUTE_PROBLEM_OCCUPIED\x10\x05\x12\x1d\n" +
 	"\x19ROUTE_PROBLEM_TARGET_DOWN\x10\x06\x12#\n" +
-	"\x1fROUTE_PROBLEM_FORWARDING_FAILED\x10\a*w\n" +
+	"\x1fROUTE_PROBLEM_FORWARDING_FAILED\x10\a\x12\x1a\n" +
+	"\x16ROUTE_PROBLEM_NO_TABLE\x10\b*w\n" +
 	"\vRouteAction\x12\x1c\n" +
 	"\x18ROUTE_ACTION_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13ROUTE_ACTION_CREATE\x10\x01\x12\x18\n" +

@@ -31,7 +31,8 @@ const (
 // Programs the cluster's route tables. InstanceService lists the codes that every call may
 // end with.
 type RouteServiceClient interface {
-	// Reads the cluster's tables afresh. Safe to repeat.
+	// Reads the cluster's tables afresh. Safe to repeat. With several scopes, it leaves out those
+	// that have no table, and fails if any other cannot be read.
 	//
 	//	FAILED_PRECONDITION The cluster has no route table. The message says how to give it one.
 	ListRoutes(ctx context.Context, in *ListRoutesRequest, opts ...grpc.CallOption) (*ListRoutesResponse, error)
@@ -45,6 +46,10 @@ type RouteServiceClient interface {
 	// range, one to anything but an instance or interface, or one to an instance that the cloud
 	// shows as live and tagged only for another cluster. A working route to an instance that the
 	// cloud does not show changes only in a table that is this cluster's alone.
+	//
+	// A provider with several scopes (accounts and regions) makes each route in the tables of its
+	// target's scope alone. One scope's failure is the error of its own routes. The call does not
+	// wait long for a slow scope in which no route is wanted; a later call makes its removals.
 	//
 	//	FAILED_PRECONDITION The cluster has no route table. The message says how to give it one.
 	//	ABORTED             A later call with an overlapping scope took over. Calls whose scopes
@@ -114,7 +119,8 @@ func (c *routeServiceClient) EnableForwarding(ctx context.Context, in *EnableFor
 // Programs the cluster's route tables. InstanceService lists the codes that every call may
 // end with.
 type RouteServiceServer interface {
-	// Reads the cluster's tables afresh. Safe to repeat.
+	// Reads the cluster's tables afresh. Safe to repeat. With several scopes, it leaves out those
+	// that have no table, and fails if any other cannot be read.
 	//
 	//	FAILED_PRECONDITION The cluster has no route table. The message says how to give it one.
 	ListRoutes(context.Context, *ListRoutesRequest) (*ListRoutesResponse, error)
@@ -128,6 +134,10 @@ type RouteServiceServer interface {
 	// range, one to anything but an instance or interface, or one to an instance that the cloud
 	// shows as live and tagged only for another cluster. A working route to an instance that the
 	// cloud does not show changes only in a table that is this cluster's alone.
+	//
+	// A provider with several scopes (accounts and regions) makes each route in the tables of its
+	// target's scope alone. One scope's failure is the error of its own routes. The call does not
+	// wait long for a slow scope in which no route is wanted; a later call makes its removals.
 	//
 	//	FAILED_PRECONDITION The cluster has no route table. The message says how to give it one.
 	//	ABORTED             A later call with an overlapping scope took over. Calls whose scopes
