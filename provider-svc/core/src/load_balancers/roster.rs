@@ -177,7 +177,8 @@ impl Roster {
             _ if node.provider_id.ends_with(id) => true,
             Some(Sighting::Found(instance)) => is_alike(node, instance),
             // With nothing to compare, only a Node that names no machine at all could be this one's.
-            _ => machine.is_none() && node.provider_id.is_empty(),
+            // One that has no address either, such as any that has yet to join, was never a backend.
+            _ => machine.is_none() && node.provider_id.is_empty() && !node.addresses.is_empty(),
         };
         match (machine, sighting) {
             (Some(it), _) if it.is_selected(selects) || it.has(BackendRole::Unspecified) => {
@@ -223,10 +224,8 @@ impl Machine {
     }
 }
 
-/// Whether they share a name or an address. A Node with no address could be anyone's.
+/// Whether they share a name or an address.
 fn is_alike(node: &LoadBalancerNode, instance: &Instance) -> bool {
     let is_its = |address: &String| instance.addresses.iter().any(|own| own.address == *address);
-    instance.answers_to(&node.name)
-        || node.addresses.iter().any(is_its)
-        || (node.addresses.is_empty() && node.provider_id.is_empty())
+    instance.answers_to(&node.name) || node.addresses.iter().any(is_its)
 }
