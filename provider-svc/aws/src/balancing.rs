@@ -4,7 +4,7 @@
 //! |---|---|
 //! | What a call does | `ensure`, `deletion`, `list`, `permissions` |
 //! | One part each | `classic`, `network`, `own_group`, `node_rules`, `sharing`, `ingress`, `subnets`, `tagging`, `pools` |
-//! | One pass | `visit`, `survey`, `problems` |
+//! | One pass | `visit`, `survey`, `by_hand`, `problems` |
 //! | What is remembered | `elb`, `view`, `firewall`, `listing`, `known` |
 //! | The wire | `api`, `actions` |
 //! | No I/O | `wish`, `annotations`, `rules`, `names`, `model` |
@@ -12,6 +12,7 @@
 pub(crate) mod actions;
 mod annotations;
 pub(crate) mod api;
+mod by_hand;
 mod classic;
 mod deletion;
 mod elb;

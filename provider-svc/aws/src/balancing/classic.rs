@@ -19,6 +19,7 @@ use super::{
     model::{Attributes, Classic, Front, Members, Subnet, join},
     node_rules::{Leavings, inhabited},
     own_group::Guards,
+    problems::blame_the_log,
     rules::{Needs, Rule},
     survey::{Found, HeldClassic},
     visit::{Held, Visit},
@@ -41,12 +42,16 @@ impl Visit {
         let needs = needs(guards.ids.clone());
         self.open_nodes(&needs, &guards.set(), backends).await?;
         // Clients would be misunderstood without the proxy protocol, so backends come after it.
-        self.ensure_backend_policies(wish, &mut classic).await?;
+        let none = BTreeSet::new();
+        self.ensure_backend_policies(wish, &mut classic, &none)
+            .await?;
         self.step(self.ensure_tls_policy(wish, &mut classic).await)?;
         self.step(self.ensure_health(wish, &mut classic).await)?;
         self.step(self.set_classic_attributes(wish, attributes).await)?;
         backends.fill(&self.pool(None, members.known)).await?;
-        Ok(self.shut_out_others(wish, &mut guards, Vec::new()).await?)
+        Ok(self
+            .shut_out_others(wish, &mut guards, Vec::new(), &none)
+            .await?)
     }
 
     pub async fn update_classic(
@@ -63,6 +68,7 @@ impl Visit {
                 return self.keep_classic_reachable(wish, &classic, backends).await;
             }
         };
+        let by_hand = self.listeners_by_hand(wish, &listeners::signs(wish, &classic, &guards));
         let needs = needs(guards.ids.clone());
         let admitted = self.step(self.admit_clients(wish, &mut guards).await)?;
         let opened = self.open_nodes(&needs, &attached, backends).await?;
@@ -72,15 +78,24 @@ impl Visit {
         if admitted && opened && attached != guards.set() {
             former_users.extend(self.users_with_a_rule(&groups, &attached, wish));
             self.note(|notes| notes.former_groups.clone_from(&former_users));
-            self.step(self.apply_groups(&mut classic, &guards).await)?;
+            self.step(self.apply_groups(wish, &mut classic, &guards).await)?;
         }
         if self.has_the_scheme(wish, &classic.front) {
             self.step(self.ensure_zones(wish, &mut classic).await)?;
         }
-        if self.step(self.ensure_backend_policies(wish, &mut classic).await)? {
-            self.step(self.ensure_classic_listeners(wish, &mut classic).await)?;
+        if self.step(
+            self.ensure_backend_policies(wish, &mut classic, &by_hand)
+                .await,
+        )? {
+            self.step(
+                self.ensure_classic_listeners(wish, &mut classic, &by_hand)
+                    .await,
+            )?;
             // Once more, for the node ports that are out of use by now.
-            self.step(self.ensure_backend_policies(wish, &mut classic).await)?;
+            self.step(
+                self.ensure_backend_policies(wish, &mut classic, &by_hand)
+                    .await,
+            )?;
         }
         self.step(self.ensure_tls_policy(wish, &mut classic).await)?;
         self.step(self.ensure_health(wish, &mut classic).await)?;
@@ -90,7 +105,7 @@ impl Visit {
         if admitted {
             let open = classic.listeners.keys().map(|port| ("TCP", *port));
             self.step(
-                self.shut_out_others(wish, &mut guards, open.collect())
+                self.shut_out_others(wish, &mut guards, open.collect(), &by_hand)
                     .await,
             )?;
         }
@@ -142,7 +157,8 @@ impl Visit {
         let could_lead = |id: &&String| {
             !wish.extra_groups.contains(id) || groups.get(id).is_some_and(|it| it.cluster_tagged)
         };
-        let ids = attached.iter().filter(|_| !has_own).filter(could_lead);
+        let ours = attached - &self.groups_by_hand(wish, groups, attached);
+        let ids = ours.iter().filter(|_| !has_own).filter(could_lead);
         ids.cloned().collect()
     }
 
@@ -190,16 +206,18 @@ impl Visit {
 
     async fn apply_groups(
         &self,
+        wish: &Wish,
         classic: &mut HeldClassic,
         guards: &Guards,
     ) -> Result<(), CloudError> {
         let apply = (self.elb.api.v1.apply_security_groups_to_load_balancer())
             .load_balancer_name(self.name())
-            .set_security_groups(Some(guards.ids.clone()));
-        let detail = format!("set the security groups to {}", join(&guards.ids));
+            .set_security_groups(Some(guards.all()));
+        let detail = format!("set the security groups to {}", join(guards.all()));
         let change = self.change(v1::APPLY_GROUPS, detail);
         self.write(&classic.known, change, request!(apply)).await?;
         classic.edit(|classic| classic.front.groups = guards.set());
+        self.note(|notes| notes.named_groups = Some(wish.named_groups()));
         Ok(())
     }
 
@@ -225,7 +243,7 @@ impl Visit {
         Ok(())
     }
 
-    async fn ensure_classic_attributes(&self, wish: &Wish) -> Result<(), CloudError> {
+    async fn ensure_classic_attributes(&self, wish: &Wish) -> Result<(), Failure> {
         let ticket = self.pass.ticket();
         let read = self.elb.api.classic_attributes(&ticket, self.name());
         let actual = self.recall(&self.view.classic_attributes, read).await?;
@@ -236,7 +254,7 @@ impl Visit {
         &self,
         wish: &Wish,
         mut actual: Held<Attributes>,
-    ) -> Result<(), CloudError> {
+    ) -> Result<(), Failure> {
         let wanted = actual.with(&wish.attributes);
         if wanted == *actual {
             return Ok(());
@@ -246,7 +264,8 @@ impl Visit {
             .load_balancer_attributes(wire::attributes(&wanted)?);
         let detail = format!("set {}", join(wanted.differences(&actual)));
         let change = self.change(v1::MODIFY_ATTRIBUTES, detail);
-        self.write(&actual.known, change, request!(modify)).await?;
+        let modified = self.write(&actual.known, change, request!(modify)).await;
+        modified.map_err(|error| blame_the_log(&wanted, error))?;
         actual.edit(|attributes| *attributes = wanted);
         Ok(())
     }

@@ -35,7 +35,7 @@ impl Visit {
         let found = self.find().await?;
         let strays = self.stray_target_groups().await?;
         let mut targets = self.target_groups(self.since(), &strays).await?;
-        let ours = Vec::from_iter(targets.values().filter(|it| self.uses(it)).cloned());
+        let ours = Vec::from_iter(targets.values().filter(|it| self.made(it)).cloned());
         self.note(|notes| (notes.target_groups).extend(ours.iter().map(|it| it.arn.clone())));
         let groups = self.groups().await?;
         let own = self.own_groups(&groups, &found.groups(), wish);
@@ -64,9 +64,11 @@ impl Visit {
             self.deleted(&self.view.instances);
         }
         if let Some(network) = &found.network {
+            let mut marked = Vec::new();
             for group in &ours {
                 if !self.is_found_by_name(group).await? {
                     self.mark_retired(&mut targets, group).await?;
+                    marked.push(group);
                 }
             }
             let delete = self
@@ -76,7 +78,16 @@ impl Visit {
                 .delete_load_balancer()
                 .load_balancer_arn(&network.arn);
             let change = self.change(v2::DELETE, "delete the Network load balancer");
-            (self.destroy(&network.known, change, Regardless, request!(delete))).await?;
+            let deletion =
+                (self.destroy(&network.known, change, Regardless, request!(delete))).await;
+            // An NLB that is protected goes on serving, and a mark fails its health checks.
+            if matches!(&deletion, Err(it) if matches!(it.kind, ErrorKind::Rejected | ErrorKind::Denied))
+            {
+                for group in marked {
+                    self.set_health(&mut targets, group, &group.health).await?;
+                }
+            }
+            deletion?;
             self.deleted(&network.known);
         }
         self.note(|notes| notes.leaving = true);

@@ -11,6 +11,12 @@ impl Visit {
         is_served: bool,
         backends: &dyn Backends,
     ) -> Result<(), Failure> {
+        // One write sets all the security groups, and must keep any that was added since our read.
+        let noted = self.notes().named_groups;
+        let is_edited = wish.errors.is_empty() && noted.is_some_and(|it| it != wish.named_groups());
+        if is_edited && !self.view.classic.may_lag() && !self.view.network.may_lag() {
+            self.find_by_name().await?;
+        }
         let mut found = self.find().await?;
         let (kind, name) = (found.kind(wish.kind), self.name());
         self.note(|notes| notes.leaving = false);

@@ -18,6 +18,8 @@ pub(super) struct Names {
     /// How the names of its target groups and of an NLB's security group begin. Other Services'
     /// may too, and so do those that the AWS Load Balancer Controller makes.
     pub prefix: String,
+    /// How upstream's earliest releases began a target group's name.
+    old_prefix: String,
     /// What every target group's hash begins with.
     target_seed: String,
     /// The first is for the given `--cluster-name`, and the others for what it may have been.
@@ -50,9 +52,12 @@ impl Names {
             let hash = hash(&SHA256, &format!("{cluster}{name}{namespace}{uid}"));
             format!("{prefix}{hash}")
         };
+        let service = format!("{namespace}/{name}");
+        let old_hash = hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, service.as_bytes()));
         Self {
             balancer: balancer(uid),
-            service: format!("{namespace}/{name}"),
+            service,
+            old_prefix: format!("k8s-tg-{}-", &old_hash[..13]),
             target_seed: format!("{cluster_id}{namespace}{name}"),
             network_groups: [&spec.cluster_name, "kubernetes", cluster_id].map(group),
             prefix,
@@ -73,6 +78,12 @@ impl Names {
             self.prefix,
             self.target_hash(port.port, group, health)
         )
+    }
+
+    /// Whether a target group's name has a form that is given to the Service's.
+    pub fn may_be_ours(&self, name: &str) -> bool {
+        let is_hash = |it: &str| it.len() == 10 && it.bytes().all(|it| it.is_ascii_hexdigit());
+        name.strip_prefix(&self.prefix).is_some_and(is_hash) || name.starts_with(&self.old_prefix)
     }
 
     /// The health check's path of a target group that is about to lose its listener, and whose

@@ -24,6 +24,7 @@ use super::{
     model::{Attributes, Front, Listeners, Network, join},
     node_rules::{Leavings, inhabited},
     own_group::Guards,
+    problems::blame_the_log,
     survey::{Found, HeldNetwork},
     visit::{Held, Visit},
     wish::Wish,
@@ -77,9 +78,11 @@ impl Visit {
             self.set_network_attributes(wish, &network, attributes)
                 .await,
         )?;
-        (self.ensure_listeners(wish, &network, &mut wiring, true, backends)).await?;
+        let by_hand = (self.ensure_listeners(wish, &network, &mut wiring, true, backends)).await?;
         self.announce(&network, &wiring.listeners)?;
-        Ok(self.shut_out_others(wish, &mut guards, Vec::new()).await?)
+        Ok(self
+            .shut_out_others(wish, &mut guards, Vec::new(), &by_hand)
+            .await?)
     }
 
     pub async fn update_network(
@@ -108,12 +111,13 @@ impl Visit {
         former_own.retain(|group| !guards.ids.contains(&group.id));
         if admitted && opened && attached != guards.set() {
             self.keep_findable(&former_own).await?;
-            self.step(self.set_groups(&mut network, &guards).await)?;
+            self.step(self.set_groups(wish, &mut network, &guards).await)?;
         }
         self.step(self.ensure_network_attributes(wish, &network).await)?;
         self.step(self.ensure_tags(wish, Some(&network.arn)).await)?;
         let may_move = admitted && opened;
-        (self.ensure_listeners(wish, &network, &mut wiring, may_move, backends)).await?;
+        let by_hand =
+            (self.ensure_listeners(wish, &network, &mut wiring, may_move, backends)).await?;
         self.announce(&network, &wiring.listeners)?;
 
         if admitted {
@@ -122,7 +126,7 @@ impl Visit {
                 .iter()
                 .map(|(port, it)| (&*it.protocol, *port));
             self.step(
-                self.shut_out_others(wish, &mut guards, open.collect())
+                self.shut_out_others(wish, &mut guards, open.collect(), &by_hand)
                     .await,
             )?;
         }
@@ -188,21 +192,24 @@ impl Visit {
         Ok(Guards {
             ids: attached.iter().cloned().collect(),
             own: own.map(|group| self.hold_group(group)),
+            by_hand: BTreeSet::new(),
         })
     }
 
     async fn set_groups(
         &self,
+        wish: &Wish,
         network: &mut HeldNetwork,
         guards: &Guards,
     ) -> Result<(), CloudError> {
         let set = (self.elb.api.v2.set_security_groups())
             .load_balancer_arn(&network.arn)
-            .set_security_groups(Some(guards.ids.clone()));
-        let detail = format!("set the security groups to {}", join(&guards.ids));
+            .set_security_groups(Some(guards.all()));
+        let detail = format!("set the security groups to {}", join(guards.all()));
         let change = self.change(v2::SET_GROUPS, detail);
         self.write(&network.known, change, request!(set)).await?;
         network.edit(|network| network.front.groups = guards.set());
+        self.note(|notes| notes.named_groups = Some(wish.named_groups()));
         Ok(())
     }
 
@@ -210,7 +217,7 @@ impl Visit {
         &self,
         wish: &Wish,
         network: &Network,
-    ) -> Result<(), CloudError> {
+    ) -> Result<(), Failure> {
         let ticket = self.pass.ticket();
         let read = self.elb.api.network_attributes(&ticket, &network.arn);
         let actual = self.recall(&self.view.network_attributes, read).await?;
@@ -222,7 +229,7 @@ impl Visit {
         wish: &Wish,
         network: &Network,
         mut actual: Held<Attributes>,
-    ) -> Result<(), CloudError> {
+    ) -> Result<(), Failure> {
         let wanted = actual.with(&wish.attributes);
         let changed = wire::changed_attributes(&actual, &wanted);
         if changed.is_empty() {
@@ -239,7 +246,8 @@ impl Visit {
             .set_attributes(Some(changed.into_iter().map(attribute).collect()));
         let detail = format!("set {}", join(wanted.differences(&actual)));
         let change = self.change(v2::MODIFY_ATTRIBUTES, detail);
-        self.write(&actual.known, change, request!(modify)).await?;
+        let modified = self.write(&actual.known, change, request!(modify)).await;
+        modified.map_err(|error| blame_the_log(&wanted, error))?;
         actual.edit(|attributes| *attributes = wanted);
         Ok(())
     }

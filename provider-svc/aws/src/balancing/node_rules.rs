@@ -133,11 +133,15 @@ impl Visit {
         }
         let groups = self.groups().await?;
         for id in leavings.former_users.clone() {
-            // Then the rule is also for those instances, as the Nodes' rule for each other is.
+            let (api, ticket) = (&self.elb.api, self.pass.ticket());
             let is_named = groups
                 .iter()
                 .any(|group| group.id != id && group.admits(&id));
-            if !is_named || self.elb.api.has_instances(&self.pass.ticket(), &id).await? {
+            // The rule is also for what else is in the group, as the Nodes' rule for each other is.
+            if !is_named
+                || api.has_instances(&ticket, &id).await?
+                || api.has_an_alb(&ticket, &id).await?
+            {
                 leavings.former_users.remove(&id);
             }
         }

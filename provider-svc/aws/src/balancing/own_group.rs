@@ -28,11 +28,17 @@ pub(super) struct Guards {
     /// The first is the one that a rule on the Nodes' groups is to name.
     pub ids: Vec<String>,
     pub own: Option<HeldGroup>,
+    /// Those that stay besides.
+    pub by_hand: BTreeSet<String>,
 }
 
 impl Guards {
     pub fn set(&self) -> BTreeSet<String> {
-        self.ids.iter().cloned().collect()
+        self.all().into_iter().collect()
+    }
+
+    pub fn all(&self) -> Vec<String> {
+        self.ids.iter().chain(&self.by_hand).cloned().collect()
     }
 }
 
@@ -96,7 +102,13 @@ impl Visit {
                 }
             }
         }
-        let mut guards = Guards::default();
+        let mut guards = Guards {
+            by_hand: self.groups_by_hand(wish, &groups, attached),
+            ..Guards::default()
+        };
+        for id in &guards.by_hand {
+            self.tell_it_stays(format!("the security group {id}"));
+        }
         if wish.groups.is_empty() {
             let mut own = self.own_groups(&groups, attached, wish).into_iter();
             let is_classic = |group: &Group| group.name == self.names.classic_group();
@@ -169,27 +181,58 @@ impl Visit {
                 .await?;
             group.edit(|group| Arc::make_mut(group).cluster_tagged = true);
         }
+        self.note(|notes| {
+            notes
+                .opened
+                .iter_mut()
+                .for_each(|it| it.extend(&self.ports))
+        });
         let mut missing = for_clients(wish, []);
         missing.retain(|rule| !group.rules.contains_key(rule));
         let missing = missing.into_iter().map(|rule| (rule, String::new()));
         self.authorize(group, missing.collect()).await
     }
 
-    /// Revokes what the spec does not allow. `open` are the ports that still have listeners.
+    /// Revokes our rules that the spec does not allow. `open` are the ports that still have
+    /// listeners, with their protocols, and those `by_hand` keep their rules as they are.
     pub async fn shut_out_others(
         &self,
         wish: &Wish,
         guards: &mut Guards,
-        open: Vec<(&str, i32)>,
+        mut open: Vec<(&str, i32)>,
+        by_hand: &BTreeSet<i32>,
     ) -> Result<(), CloudError> {
         let Some(group) = &mut guards.own else {
             return Ok(());
         };
         // Upstream also opens a port that has no node port.
-        let unserved = (self.ports.iter()).filter(|it| wish.ports.iter().all(|to| to.port != **it));
-        let kept = open.into_iter().chain(unserved.map(|port| ("TCP", *port)));
-        let surplus = group.surplus_for_clients(&for_clients(wish, kept));
-        self.revoke(group, surplus, || Regardless).await
+        let unserved = self.ports.iter().filter(|port| !wish.has_port(**port));
+        open.extend(unserved.map(|port| ("TCP", *port)));
+        let (wanted, opened) = (for_clients(wish, open), self.notes().opened);
+        // A new rule may be for a listener that no read has shown yet.
+        let is_theirs =
+            |port| by_hand.contains(&port) || opened.as_ref().is_some_and(|it| !it.contains(&port));
+        let (mut ports, mut mtu) = (BTreeSet::new(), BTreeSet::new());
+        for rule in group.plain_rules().filter(|it| !wanted.contains(it)) {
+            match rule.single_port() {
+                None => drop(mtu.insert(rule.clone())),
+                Some(port) if is_theirs(port) => {}
+                Some(_) if group.has_mtu_rule_for(rule) => drop(ports.insert(rule.clone())),
+                Some(port) if !wish.has_port(port) => {}
+                // This is no addition to the source ranges, but the end of them.
+                Some(_) if rule.is_from_anywhere() => drop(ports.insert(rule.clone())),
+                Some(_) => self.tell_it_stays(format!("the rule for {rule} in {}", group.id)),
+            }
+        }
+        // The MTU rules go last, since they show that the others are ours.
+        self.revoke(group, ports, || Regardless).await?;
+        self.revoke(group, mtu, || Regardless).await?;
+        let opened = wanted
+            .iter()
+            .filter_map(Rule::single_port)
+            .filter(|it| !by_hand.contains(it));
+        self.note(|notes| notes.opened = Some(opened.collect()));
+        Ok(())
     }
 
     /// Comes before these are detached, after which only a name or a tag leads to them.
@@ -223,6 +266,13 @@ impl Visit {
             if !group.cluster_tagged {
                 let message =
                     format!("the security group {id} lacks the cluster's tag, so it stays");
+                self.pass.warn(problem(ProblemKind::InUse, "", message));
+                continue;
+            }
+            if let Some(other) = self.borrower_of(id).await? {
+                let message = format!(
+                    "the security group {id} stays, since the load balancer {other} has it"
+                );
                 self.pass.warn(problem(ProblemKind::InUse, "", message));
                 continue;
             }

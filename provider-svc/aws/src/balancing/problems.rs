@@ -6,7 +6,7 @@ use bulkhead_provider_core::cloud::{
     balancing::{Failure, ProblemKind, problem},
 };
 
-use super::annotations as key;
+use super::{annotations as key, model::Attributes};
 
 /// Ours: the last look spoke against a write.
 pub(super) const OUTDATED: &str = "Outdated";
@@ -38,15 +38,15 @@ pub(super) fn ends_the_pass(error: &CloudError) -> bool {
 pub(super) fn explain(error: CloudError) -> Vec<LoadBalancerProblem> {
     use bulkhead_proto::v1::LoadBalancerProblemKind::{InUse, Invalid, Quota};
     let (kind, field, fix) = match &*error.code {
-        "CertificateNotFound" => (Invalid, key::CERTIFICATE, ""),
+        "CertificateNotFound" | "UnsupportedCertificate" => (Invalid, key::CERTIFICATE, ""),
         "SSLPolicyNotFound" => (Invalid, key::TLS_POLICY, ""),
         "AllocationIdNotFound" => (Invalid, key::ALLOCATIONS, ""),
         "TooManyTags" => (Quota, key::TAGS, ""),
         "RulesPerSecurityGroupLimitExceeded" => (
             Quota,
             "",
-            ". Use fewer ports or source ranges, or raise the VPC quota \"Inbound or outbound \
-             rules per security group\"",
+            ". Use fewer ports or source ranges, remove old ones in an edit before that which adds \
+             new ones, or raise the VPC quota \"Inbound or outbound rules per security group\"",
         ),
         code if code.starts_with("TooMany") && error.kind == ErrorKind::Rejected => {
             (Quota, "", ". Service Quotas may be able to raise the limit")
@@ -71,6 +71,14 @@ pub(super) fn invalid(field: &str, why: impl AsRef<str>) -> Failure {
 pub(super) fn blame(field: &str, error: CloudError) -> Failure {
     match error.kind == ErrorKind::Rejected && !is_surprise(&error) {
         true => invalid(field, error.to_string()),
+        false => error.into(),
+    }
+}
+
+/// Of the attributes, only the access log's bucket is not checked beforehand.
+pub(super) fn blame_the_log(wanted: &Attributes, error: CloudError) -> Failure {
+    match wanted.log {
+        true => blame(key::LOG_BUCKET, error),
         false => error.into(),
     }
 }

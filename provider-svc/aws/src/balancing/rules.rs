@@ -81,12 +81,14 @@ impl Rule {
         matches!(&self.source, Source::Group(id) if id == group)
     }
 
-    /// Whether we could have put it in a load balancer's own group.
-    fn is_for_clients(&self) -> bool {
-        let is_one_port = self.ports.is_some_and(|(from, to)| from == to);
-        let is_port = is_one_port && matches!(&*self.protocol, "tcp" | "udp");
-        matches!(self.source, Source::Range(_))
-            && (is_port || *self == Self::mtu(self.source.clone()))
+    /// Its port, if it is for one of TCP or UDP.
+    pub fn single_port(&self) -> Option<i32> {
+        let (from, to) = self.ports?;
+        (from == to && matches!(&*self.protocol, "tcp" | "udp")).then_some(from)
+    }
+
+    pub fn is_from_anywhere(&self) -> bool {
+        self.source == Source::Range(Ipv4Net::default())
     }
 }
 
@@ -143,11 +145,20 @@ impl Group {
         self.rules.keys().any(|rule| rule.names(group))
     }
 
-    /// What must go from a load balancer's own group. Ours have no description.
-    pub fn surplus_for_clients(&self, wanted: &BTreeSet<Rule>) -> BTreeSet<Rule> {
-        let ours = (self.rules.iter()).filter(|(rule, it)| it.is_empty() && rule.is_for_clients());
-        let surplus = ours.map(|(rule, _)| rule).filter(|it| !wanted.contains(it));
-        surplus.cloned().collect()
+    /// Those shaped like ours in a load balancer's own group: with no description, from a range,
+    /// and for one port or for MTU discovery.
+    pub fn plain_rules(&self) -> impl Iterator<Item = &Rule> {
+        let plain = self.rules.iter().filter(|(rule, description)| {
+            description.is_empty()
+                && matches!(rule.source, Source::Range(_))
+                && (rule.single_port().is_some() || **rule == Rule::mtu(rule.source.clone()))
+        });
+        plain.map(|(rule, _)| rule)
+    }
+
+    /// Each source range of a Service's has one, and one that a person adds hardly ever does.
+    pub fn has_mtu_rule_for(&self, rule: &Rule) -> bool {
+        self.rules.contains_key(&Rule::mtu(rule.source.clone()))
     }
 
     /// `going`, with the MTU rules that no client's rule will be left for.
@@ -173,7 +184,7 @@ impl Needs {
         subnets: &BTreeSet<Ipv4Net>,
     ) -> Self {
         let (mut needs, anywhere) = (Self::default(), Ipv4Net::default());
-        let only_anywhere = (clients.iter()).all(|it| it.source == Source::Range(anywhere));
+        let only_anywhere = clients.iter().all(Rule::is_from_anywhere);
         for port in health_ports {
             let rules = openings([("TCP", *port)], subnets).into_iter();
             match only_anywhere && clients.contains(&Rule::port("TCP", *port, anywhere)) {
@@ -311,9 +322,6 @@ mod tests {
         let rules = [port(80), port(81), span, Rule::all_from("sg-1")];
         let mut group = group(rules.map(|rule| (rule, String::new())).into());
         group.rules.insert(port(82), "the office".into());
-        assert_eq!(
-            group.surplus_for_clients(&[port(80)].into()),
-            [port(81)].into()
-        );
+        assert!(group.plain_rules().eq(&[port(80), port(81)]));
     }
 }

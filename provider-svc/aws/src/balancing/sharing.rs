@@ -41,6 +41,21 @@ impl LastLook for StillUnneeded {
 }
 
 impl Visit {
+    /// Another load balancer that has this security group, and is not being deleted.
+    pub async fn borrower_of(&self, group: &String) -> Result<Option<String>, CloudError> {
+        let (ticket, since) = (self.shared_ticket(), self.since());
+        let (_, classics) = self.elb.classics(&ticket, since).await?;
+        let (_, networks) = self.elb.networks(&ticket, since).await?;
+        let views = self.elb.views.other_than(self.name());
+        let fronts = classics.values().map(|it| &it.0.front);
+        let mut fronts = fronts.chain(networks.values().map(|it| &it.0.front));
+        let borrower = fronts.find(|front| {
+            let is_leaving = (views.get(&front.name)).is_some_and(|it| it.notes.lock().leaving);
+            front.groups.contains(group) && front.name != self.name() && !is_leaving
+        });
+        Ok(borrower.map(|front| front.name.clone()))
+    }
+
     /// Those of `rules` that no other load balancer needs, by listings begun at `since` or later
     /// and by what this process has done too lately for them to show.
     pub async fn unneeded(

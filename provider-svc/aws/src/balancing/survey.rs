@@ -169,13 +169,14 @@ impl Visit {
         Ok(self.hold(known, known.value()))
     }
 
-    /// The target groups that nothing forwards to, that are named like the Service's, and that are
-    /// not known to be another's.
+    /// The target groups that nothing forwards to, that are named or marked like the Service's, and
+    /// that are not known to be another's.
     pub fn loose_namesakes<'a>(&self, all: &'a [Attached]) -> Vec<&'a TargetGroup> {
         let (vpc, prefix) = (&self.elb.api.vpc, &self.names.prefix);
+        let retired = self.names.retired_path();
         let loose = all.iter().filter(|(group, users)| {
             users.is_empty()
-                && group.name.starts_with(prefix)
+                && (group.name.starts_with(prefix) || group.health.path == retired)
                 && (vpc.is_empty() || group.vpc == *vpc)
         });
         let mut loose = Vec::from_iter(loose.map(|(group, _)| group));
@@ -192,13 +193,23 @@ impl Visit {
 
     /// Whether a target group that its NLB forwards to was made for the Service, not by hand.
     pub fn made(&self, group: &TargetGroup) -> bool {
-        let is_noted = || self.view.notes.lock().target_groups.contains(&group.arn);
-        group.of_instances && (group.name.starts_with("k8s-") || is_noted())
+        group.of_instances && self.names.may_be_ours(&group.name)
     }
 
-    /// As [`made`](Self::made), or one of another name that serves a port of the Service.
+    /// As [`made`](Self::made), or one of the user's that serves a port of the Service.
     pub fn uses(&self, group: &TargetGroup) -> bool {
-        self.made(group) || (group.of_instances && self.node_ports.contains(&group.port))
+        let serves = || {
+            let listeners = self.view.listeners.value();
+            let forwards = |port| {
+                listeners
+                    .get(port)
+                    .is_some_and(|it| it.targets.contains(&group.arn))
+            };
+            let mut ports = self.ports.iter().zip(&self.node_ports);
+            let has_served = self.view.notes.lock().borrowed.contains(&group.arn);
+            ports.any(|(port, to)| forwards(port) && (*to == group.port || has_served))
+        };
+        self.made(group) || (group.of_instances && serves())
     }
 
     pub async fn groups(&self) -> Result<Groups, CloudError> {

@@ -50,11 +50,19 @@ pub(super) struct Notes {
     /// The rules that it relies on, and the Nodes' groups that they are in.
     pub needs: Option<Needs>,
     pub node_groups: BTreeSet<String>,
+    /// What the Service has asked for, and may since have given up: each listener's port and node
+    /// port, and the user's groups.
+    pub listeners: BTreeSet<(i32, i32)>,
+    pub named_groups: Option<BTreeSet<String>>,
+    /// The ports that its own group was opened for, once a pass has put that group right.
+    pub opened: Option<BTreeSet<i32>>,
     /// The user's groups that it had, whose rules on the Nodes' groups are still to be removed.
     pub former_groups: BTreeSet<String>,
     /// The ARNs of the target groups that are known to be the Service's, and known not to be.
     pub target_groups: BTreeSet<String>,
     pub namesakes: BTreeSet<String>,
+    /// The ARNs of the user's target groups that have served a port of the Service's.
+    pub borrowed: BTreeSet<String>,
     /// It is being deleted, so no rule is kept for its sake.
     pub leaving: bool,
 }

@@ -70,6 +70,14 @@ impl Wish {
             warnings: reader.warnings,
         }
     }
+
+    pub fn has_port(&self, port: i32) -> bool {
+        self.ports.iter().any(|it| it.port == port)
+    }
+
+    pub fn named_groups(&self) -> BTreeSet<String> {
+        (self.groups.iter().chain(&self.extra_groups).cloned()).collect()
+    }
 }
 
 fn check_the_rest(from: &mut Annotations, config: &BalancingConfig) {
@@ -172,7 +180,7 @@ fn proxy_protocol(from: &mut Annotations) -> bool {
 fn attributes(from: &mut Annotations) -> Attributes {
     // Without its annotation, an NLB's is emptied and a Classic one's is left.
     let unset = (from.kind == Kind::Network).then_some("");
-    Attributes {
+    let wanted = Attributes {
         cross_zone: from.flag(key::CROSS_ZONE),
         log: from.flag(key::LOG),
         log_bucket: from.text(key::LOG_BUCKET).or(unset).map(str::to_owned),
@@ -181,7 +189,14 @@ fn attributes(from: &mut Annotations) -> Attributes {
         draining: from.flag(key::DRAINING),
         draining_timeout: from.number(key::DRAINING_TIMEOUT, 0..=3600),
         idle_timeout: from.number(key::IDLE_TIMEOUT, 1..=4000).unwrap_or(60),
+    };
+    if wanted.log && wanted.log_interval.is_some_and(|it| it != 5 && it != 60) {
+        from.refuse(key::LOG_INTERVAL, "must be 5 or 60");
     }
+    if wanted.draining && wanted.draining_timeout == Some(0) {
+        from.refuse(key::DRAINING_TIMEOUT, "must be at least 1");
+    }
+    wanted
 }
 
 fn private_addresses(from: &mut Annotations) -> Vec<Ipv4Addr> {

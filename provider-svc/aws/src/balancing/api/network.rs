@@ -28,12 +28,12 @@ pub(in crate::balancing) type Networks = BTreeMap<String, (Network, String)>;
 pub(in crate::balancing) type Attached = (TargetGroup, Vec<String>);
 
 impl Api {
-    /// The one with this name, or else all of them.
-    pub(in crate::balancing) async fn networks(
+    /// The one with this name, or else all of them, of any type.
+    async fn balancers(
         &self,
         ticket: &Ticket,
         name: Option<&str>,
-    ) -> Result<Networks, CloudError> {
+    ) -> Result<Vec<sdk::LoadBalancer>, CloudError> {
         let describe = match name {
             Some(name) => self.v2.describe_load_balancers().names(name),
             None => self.v2.describe_load_balancers().page_size(PAGE_SIZE),
@@ -43,12 +43,32 @@ impl Api {
                 (reply.load_balancers.unwrap_or_default(), reply.next_marker)
             })
         });
-        let found = match name {
-            Some(_) => or_empty("LoadBalancerNotFound", found.await)?,
-            None => found.await?,
-        };
+        match name {
+            Some(_) => or_empty("LoadBalancerNotFound", found.await),
+            None => found.await,
+        }
+    }
+
+    /// Whether an Application load balancer is in this security group.
+    pub(in crate::balancing) async fn has_an_alb(
+        &self,
+        ticket: &Ticket,
+        group: &String,
+    ) -> Result<bool, CloudError> {
+        Ok(self.balancers(ticket, None).await?.iter().any(|it| {
+            it.r#type == Some(sdk::LoadBalancerTypeEnum::Application)
+                && it.security_groups().contains(group)
+        }))
+    }
+
+    /// The one with this name, or else all of them.
+    pub(in crate::balancing) async fn networks(
+        &self,
+        ticket: &Ticket,
+        name: Option<&str>,
+    ) -> Result<Networks, CloudError> {
         let mut networks = Networks::new();
-        for one in found {
+        for one in self.balancers(ticket, name).await? {
             if *required(one.r#type(), "a type")? == sdk::LoadBalancerTypeEnum::Network {
                 let network = network(Some(&one))?;
                 let state = text(one.state().and_then(|state| state.code()));

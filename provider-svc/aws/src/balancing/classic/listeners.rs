@@ -1,18 +1,49 @@
 //! A Classic load balancer's listeners. Only a certificate can be changed in place; anything else
 //! takes a deletion and a creation, between which the port is closed.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use bulkhead_provider_core::cloud::{CloudError, balancing::Failure};
 
 use crate::balancing::{
     actions::v1,
     api::{classic as wire, request},
-    model::{Port, join},
+    by_hand::{Sign, Signs},
+    model::{Classic, Port, join},
+    own_group::Guards,
     survey::HeldClassic,
     visit::{Regardless, Visit},
     wish::Wish,
 };
+
+/// Kubernetes' default. Where the Service shows that it is another, any above the system's counts.
+const NODE_PORTS: RangeInclusive<i32> = 30000..=32767;
+const USER_PORTS: RangeInclusive<i32> = 1024..=65535;
+/// A trial's listener leads from one of these to the same port.
+const SPARE_PORTS: RangeInclusive<i32> = 65000..=65535;
+
+/// One of ours leads to a node port, and its rule in the load balancer's own group outlasts it.
+pub(super) fn signs(wish: &Wish, classic: &Classic, guards: &Guards) -> Signs {
+    let is_default = (wish.ports.iter()).all(|it| NODE_PORTS.contains(&it.node_port));
+    let node_ports = if is_default { NODE_PORTS } else { USER_PORTS };
+    let own = (guards.own.as_ref()).filter(|it| classic.front.groups.contains(&it.id));
+    let has_our_rule = |port| {
+        own.is_none_or(|own| {
+            (own.plain_rules()).any(|it| it.single_port() == Some(port) && own.has_mtu_rule_for(it))
+        })
+    };
+    let sign = |it: &Port| {
+        if it.port == it.node_port && SPARE_PORTS.contains(&it.port) {
+            Sign::Ours
+        } else if node_ports.contains(&it.node_port) && has_our_rule(it.port) {
+            Sign::LikeOurs
+        } else {
+            Sign::Theirs
+        }
+    };
+    let listeners = classic.listeners.values();
+    (listeners.map(|it| (it.port, (it.node_port, sign(it))))).collect()
+}
 
 fn is_same(one: &Port, other: &Port) -> bool {
     let arn = |port: &Port| port.certificate.as_ref().map(|arn| arn.to_lowercase());
@@ -27,10 +58,11 @@ fn differs_in_certificate_at_most(one: &Port, other: &Port) -> bool {
     rest(one) == rest(other)
 }
 
-/// ELB lets no two listeners speak different protocols to one node port.
+/// ELB lets no node port be spoken to both with TLS and without.
 fn clash(one: &Port, other: &Port) -> bool {
+    let is_secure = |port: &Port| matches!(&*port.node_protocol, "SSL" | "HTTPS");
     one.port == other.port
-        || (one.node_port == other.node_port && one.node_protocol != other.node_protocol)
+        || (one.node_port == other.node_port && is_secure(one) != is_secure(other))
 }
 
 impl Visit {
@@ -38,6 +70,7 @@ impl Visit {
         &self,
         wish: &Wish,
         classic: &mut HeldClassic,
+        by_hand: &BTreeSet<i32>,
     ) -> Result<(), Failure> {
         let mut coming = Vec::new();
         for wanted in &wish.ports {
@@ -52,14 +85,19 @@ impl Visit {
                 coming.push(wanted.clone());
             }
         }
-        let in_the_way = |actual: &&Port| coming.iter().any(|wanted| clash(actual, wanted));
+        // One whose node port passes to another goes first, or after a crash it would seem hand-made.
+        let in_the_way = |actual: &&Port| {
+            let hands_over =
+                |to: &Port| to.node_port == actual.node_port && !by_hand.contains(&actual.port);
+            coming.iter().any(|it| clash(actual, it) || hands_over(it))
+        };
         let going = Vec::from_iter(classic.listeners.values().filter(in_the_way).cloned());
         match (&going[..], &coming[..]) {
             (_, []) => {}
             ([], _) => self.add_listeners(classic, &coming).await?,
             _ => self.replace_listeners(classic, &going, &coming).await?,
         }
-        let is_unwanted = |port: &&i32| wish.ports.iter().all(|it| it.port != **port);
+        let is_unwanted = |port: &&i32| !wish.has_port(**port) && !by_hand.contains(port);
         let surplus = classic
             .listeners
             .keys()
@@ -99,7 +137,10 @@ impl Visit {
     ) -> Result<(), CloudError> {
         let all = classic.listeners.values().chain(coming);
         let taken = BTreeSet::from_iter(all.flat_map(|it| [it.port, it.node_port]));
-        let spare = (1..=65535).rfind(|it| !taken.contains(it)).unwrap_or(65535);
+        let spare = SPARE_PORTS
+            .rev()
+            .find(|it| !taken.contains(it))
+            .unwrap_or(65535);
         let secure = coming.iter().find(|it| it.certificate.is_some());
         let trial = Port {
             port: spare,

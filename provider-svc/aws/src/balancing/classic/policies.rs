@@ -24,10 +24,14 @@ impl Visit {
         &self,
         wish: &Wish,
         classic: &mut HeldClassic,
+        by_hand: &BTreeSet<i32>,
     ) -> Result<(), CloudError> {
-        let in_use = wish.ports.iter().chain(classic.listeners.values());
+        let (theirs, ours): (Vec<_>, Vec<_>) =
+            (classic.listeners.values()).partition(|it| by_hand.contains(&it.port));
+        let in_use = wish.ports.iter().chain(ours);
         let in_use = BTreeSet::from_iter(in_use.map(|port| port.node_port));
-        let with_policies = BTreeSet::from_iter(classic.backend_policies.keys().copied());
+        let mut with_policies = BTreeSet::from_iter(classic.backend_policies.keys().copied());
+        with_policies.retain(|port| theirs.iter().all(|it| it.node_port != *port));
         for &port in in_use.union(&with_policies) {
             let mut policies = classic
                 .backend_policies
@@ -75,7 +79,7 @@ impl Visit {
         let secure = classic
             .listeners
             .values()
-            .filter(|it| it.certificate.is_some());
+            .filter(|it| it.certificate.is_some() && wish.has_port(it.port));
         for port in Vec::from_iter(secure.map(|listener| listener.port)) {
             let mut policies = classic
                 .listener_policies

@@ -6,12 +6,13 @@ use std::collections::BTreeSet;
 use aws_sdk_elasticloadbalancingv2::types::{Action, ActionTypeEnum, Certificate};
 use bulkhead_provider_core::cloud::{
     CloudError,
-    balancing::{BackendPool, Backends, Failure, ProblemKind, problem},
+    balancing::{BackendPool, Backends, Failure, ProblemKind},
 };
 
 use crate::balancing::{
     actions::v2,
     api::{network as wire, request},
+    by_hand::{Sign, Signs},
     model::{Listener, Listeners, Network, Port, TargetGroup, TargetGroups},
     visit::{Held, Regardless, Visit},
     wish::Wish,
@@ -36,24 +37,35 @@ impl Wiring {
     fn forwards(&self, from: impl Fn(i32) -> bool, to: &TargetGroup) -> bool {
         (self.listeners.iter()).any(|(port, it)| from(*port) && it.targets.contains(&to.arn))
     }
-
-    /// The group for a port: if it can be, the one that it has, or else one that is in use.
-    fn pick(&self, port: &Port) -> Option<&TargetGroup> {
-        let fitting = self.groups.values().filter(|group| {
-            group.of_instances
-                && (group.port, &group.protocol) == (port.node_port, &port.node_protocol)
-        });
-        fitting.max_by_key(|it| {
-            (
-                self.forwards(|from| from == port.port, it),
-                self.forwards(|_| true, it),
-            )
-        })
-    }
 }
 
 impl Visit {
+    /// The group for a port: if it can be, the one that it has, or else one of ours that is in use.
+    fn pick<'a>(&self, wiring: &'a Wiring, port: &Port) -> Option<&'a TargetGroup> {
+        let has = |group: &TargetGroup| wiring.forwards(|from| from == port.port, group);
+        let fitting = wiring.groups.values().filter(|group| {
+            group.of_instances
+                && (group.port, &group.protocol) == (port.node_port, &port.node_protocol)
+                && (self.made(group) || has(group))
+        });
+        fitting.max_by_key(|it| (has(it), wiring.forwards(|_| true, it)))
+    }
+
+    /// One of ours forwards to a single group of ours, which was most often named for its port.
+    fn signs(&self, wish: &Wish, wiring: &Wiring) -> Signs {
+        let sign = |port: i32| match &wiring.forwarded(|from| from == port)[..] {
+            [group] if !self.made(group) => (group.port, Sign::Theirs),
+            [group] if wish.has_port(port) || self.names.lead_to(group, &[port]) => {
+                (group.port, Sign::Ours)
+            }
+            [group] => (group.port, Sign::LikeOurs),
+            _ => (0, Sign::Theirs),
+        };
+        wiring.listeners.keys().map(|it| (*it, sign(*it))).collect()
+    }
+
     /// Without `may_move`, the rules for the new spec are not all there, so ports are only added.
+    /// Gives the ports of the listeners that were added by hand.
     pub(super) async fn ensure_listeners(
         &self,
         wish: &Wish,
@@ -61,7 +73,8 @@ impl Visit {
         wiring: &mut Wiring,
         may_move: bool,
         backends: &dyn Backends,
-    ) -> Result<(), Failure> {
+    ) -> Result<BTreeSet<i32>, Failure> {
+        let by_hand = self.listeners_by_hand(wish, &self.signs(wish, wiring));
         let mut is_complete = may_move;
         for port in &wish.ports {
             if may_move || !wiring.listeners.contains_key(&port.port) {
@@ -69,20 +82,20 @@ impl Visit {
                 is_complete &= self.step(Box::pin(ensured).await)?;
             }
         }
-        let is_unwanted = |port: &&i32| wish.ports.iter().all(|it| it.port != **port);
+        let is_unwanted = |port: &&i32| !wish.has_port(**port) && !by_hand.contains(port);
         for port in Vec::from_iter(wiring.listeners.keys().filter(is_unwanted).copied()) {
             if is_complete {
                 self.step(self.remove_listener(wiring, port).await)?;
             }
         }
-        let picked = Vec::from_iter(wish.ports.iter().filter_map(|port| wiring.pick(port)));
+        let picked = Vec::from_iter(wish.ports.iter().filter_map(|port| self.pick(wiring, port)));
         let idle = wiring.groups.values().filter(|group| {
             !picked.contains(group) && !wiring.forwards(|_| true, group) && self.made(group)
         });
         for group in Vec::from_iter(idle.cloned()) {
             self.step(self.delete_target_group(&mut wiring.groups, &group).await)?;
         }
-        Ok(())
+        Ok(by_hand)
     }
 
     async fn ensure_port(
@@ -93,14 +106,18 @@ impl Visit {
         backends: &dyn Backends,
     ) -> Result<(), Failure> {
         let old = wiring.forwarded(|from| from == port.port);
-        let (group, targets) = match wiring.pick(port).cloned() {
+        let (group, targets) = match self.pick(wiring, port).cloned() {
             Some(group) => (group.clone(), self.view.targets(&group.arn)),
             None => (self.create_target_group(wish, (network, port), &mut wiring.groups)).await?,
         };
         // Once a listener has left a group, its name may not lead to it.
-        let ours = old.iter().filter(|it| self.made(it)).chain([&group]);
-        let ours = Vec::from_iter(ours.map(|group| group.arn.clone()));
-        self.note(|notes| notes.target_groups.extend(ours));
+        for group in old.iter().chain([&group]).filter(|it| self.uses(it)) {
+            let arn = [group.arn.clone()];
+            match self.made(group) {
+                true => self.note(|notes| notes.target_groups.extend(arn)),
+                false => self.note(|notes| notes.borrowed.extend(arn)),
+            }
+        }
         let is_live = wiring.forwards(|_| true, &group);
         let tuned = self
             .tune_target_group(wish, &group, &targets, &mut wiring.groups)
@@ -190,12 +207,7 @@ impl Visit {
 
     async fn remove_listener(&self, wiring: &mut Wiring, port: i32) -> Result<(), CloudError> {
         let groups = wiring.forwarded(|from| from == port);
-        if groups.is_empty() || !groups.iter().all(|group| self.made(group)) {
-            let message = format!("the listener on port {port} was added by hand, and stays");
-            self.pass.warn(problem(ProblemKind::Immutable, "", message));
-            return Ok(());
-        }
-        for group in &groups {
+        for group in groups.iter().filter(|group| self.made(group)) {
             self.note(|notes| notes.target_groups.extend([group.arn.clone()]));
             let is_shared = wiring.forwards(|from| from != port, group);
             if !is_shared && !self.names.lead_to(group, &self.ports) {

@@ -145,7 +145,7 @@ impl Visit {
         self.set_health(groups, group, &marked).await
     }
 
-    async fn set_health(
+    pub(in crate::balancing) async fn set_health(
         &self,
         groups: &mut Held<TargetGroups>,
         group: &TargetGroup,

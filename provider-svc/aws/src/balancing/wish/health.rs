@@ -48,6 +48,11 @@ pub(super) fn read(from: &mut Annotations, config: &BalancingConfig, ports: &[Po
             let why = "has no effect unless the health check is HTTP or HTTPS";
             from.warn(key::HEALTH_PATH, why);
         }
+    } else if !path.starts_with('/') && from.has(key::HEALTH_PATH) {
+        from.refuse(
+            key::HEALTH_PATH,
+            format!("{} must begin with /", quote(path)),
+        );
     }
     let (interval, healthy, unhealthy) = match (is_classic, spec.local_traffic) {
         (true, _) => (10, 2, 6),
@@ -55,7 +60,7 @@ pub(super) fn read(from: &mut Annotations, config: &BalancingConfig, ports: &[Po
         (false, false) => (30, 3, 3),
     };
     let first_node_port = ports.first().map(|port| port.node_port);
-    Health {
+    let health = Health {
         protocol,
         port: port.or(first_node_port.filter(|_| is_classic)),
         path: path.to_owned(),
@@ -63,7 +68,20 @@ pub(super) fn read(from: &mut Annotations, config: &BalancingConfig, ports: &[Po
         timeout: from.number(key::HEALTH_TIMEOUT, 2..=60).unwrap_or(5),
         healthy: from.number(key::HEALTHY, 2..=10).unwrap_or(healthy),
         unhealthy: from.number(key::UNHEALTHY, 2..=10).unwrap_or(unhealthy),
+    };
+    let (timeout, interval) = (health.timeout, health.interval);
+    if is_classic && timeout >= interval {
+        let why =
+            format!("the timeout of {timeout} s must be less than the interval of {interval} s");
+        match from.text(key::HEALTH_TIMEOUT) {
+            Some(_) => from.refuse(key::HEALTH_TIMEOUT, why),
+            None => from.refuse(
+                key::HEALTH_INTERVAL,
+                format!("{why}. Set {}", key::HEALTH_TIMEOUT),
+            ),
+        }
     }
+    health
 }
 
 fn annotated_protocol(from: &mut Annotations) -> Option<String> {

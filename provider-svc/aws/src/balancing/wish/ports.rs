@@ -47,6 +47,13 @@ pub(super) fn read(from: &mut Annotations) -> Vec<Port> {
         );
     }
     from.errors.dedup();
+    if let Some(text) = ports.iter().find_map(|port| port.certificate.as_ref()) {
+        let arn = text.to_lowercase();
+        if !arn.starts_with("arn:") || arn.matches("arn:").count() > 1 {
+            let why = format!("{} is not the ARN of one certificate", quote(text));
+            from.refuse(key::CERTIFICATE, why);
+        }
+    }
     report_unused(from, &ports);
     ports
 }

@@ -40,26 +40,26 @@ fn complaints(wish: Wish) -> [String; 2] {
 fn protocols_follow_the_certificate_and_the_backends_protocol() {
     for (annotations, expected) in [
         ("", "TCP/TCP, TCP/TCP"),
-        ("ssl-cert: a", "SSL/TCP, SSL/TCP"),
+        ("ssl-cert: arn:a", "SSL/TCP, SSL/TCP"),
         (
-            "ssl-cert: a; ssl-ports: https; backend-protocol: http",
+            "ssl-cert: arn:a; ssl-ports: https; backend-protocol: http",
             "HTTP/HTTP, HTTPS/HTTP",
         ),
         (
-            "ssl-cert: a; ssl-ports: 443; backend-protocol: https",
+            "ssl-cert: arn:a; ssl-ports: 443; backend-protocol: https",
             "TCP/TCP, HTTPS/HTTPS",
         ),
         (
-            "ssl-cert: a; ssl-ports: *; backend-protocol: ssl",
+            "ssl-cert: arn:a; ssl-ports: *; backend-protocol: ssl",
             "SSL/SSL, SSL/SSL",
         ),
-        ("ssl-cert: a; ssl-ports: 80, 443", "SSL/TCP, TCP/TCP"),
+        ("ssl-cert: arn:a; ssl-ports: 80, 443", "SSL/TCP, TCP/TCP"),
         (
-            "type: nlb; ssl-cert: a; ssl-ports: 443; backend-protocol: http",
+            "type: nlb; ssl-cert: arn:a; ssl-ports: 443; backend-protocol: http",
             "TCP/TCP, TLS/TCP",
         ),
         (
-            "type: nlb; ssl-cert: a; ssl-ports: 443; backend-protocol: ssl",
+            "type: nlb; ssl-cert: arn:a; ssl-ports: 443; backend-protocol: ssl",
             "TCP/TCP, TLS/TLS",
         ),
     ] {
@@ -148,6 +148,21 @@ fn a_bad_or_idle_annotation_is_named() {
             "nlb",
             true,
         ),
+        ("ssl-cert: example.com", "", true),
+        ("ssl-cert: arn:a,arn:b", "nlb", true),
+        ("healthcheck-path: up; healthcheck-protocol: http", "", true),
+        ("healthcheck-interval: 5", "", true),
+        ("healthcheck-timeout: 10", "", true),
+        (
+            "access-log-emit-interval: 10; access-log-enabled: true",
+            "",
+            true,
+        ),
+        (
+            "connection-draining-timeout: 0; connection-draining-enabled: true",
+            "",
+            true,
+        ),
         ("internal: False", "", false),
         ("ssl-ports: 80, 443", "", false),
         ("ssl-negotiation-policy: any", "", false),
@@ -208,7 +223,7 @@ fn what_aws_cannot_do_is_refused() {
 
 #[test]
 fn white_space_around_a_value_changes_nothing() {
-    let typed = "type: nlb; ssl-cert: a~; healthcheck-interval: ~20~; access-log-enabled: true~; \
+    let typed = "type: nlb; ssl-cert: arn:a~; healthcheck-interval: ~20~; access-log-enabled: true~; \
                  subnets: ~a,~b,~; additional-resource-tags: a=1,~b~; eip-allocations: c,~d";
     let read = |space| format!("{:?}", wish(&spec(&typed.replace('~', space))));
     for space in [" ", "\n", "\r\n", "\t", "\u{a0}"] {

@@ -1,6 +1,7 @@
 //! Load balancers at the provider's gRPC, with no cluster.
 
 mod backends;
+mod by_hand;
 mod caller;
 mod creation;
 mod deletion;

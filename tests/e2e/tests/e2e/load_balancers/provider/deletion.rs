@@ -3,7 +3,11 @@
 use super::*;
 
 /// Lets `work` make this many writes, and kills the provider. Says no if it needed no more.
-async fn crash<T>(rig: &Rig, writes: usize, work: impl Future<Output = Result<T>>) -> Result<bool> {
+pub async fn crash<T>(
+    rig: &Rig,
+    writes: usize,
+    work: impl Future<Output = Result<T>>,
+) -> Result<bool> {
     rig.ec2
         .inject(Fault::error(400, "Stopped", "").after_writes(writes));
     rig.ec2.clear_requests();

@@ -1,4 +1,4 @@
-//! What is changed by hand: repaired if it is ours to manage, and else left.
+//! What is ours to manage is repaired.
 
 use super::*;
 
@@ -71,48 +71,6 @@ async fn a_check_repairs_what_was_deleted_or_changed() -> Result<()> {
     assert_eq!(state(), before);
     assert!(all.iter().all(|spec| rig.reach(spec, 443).len() == 2));
     assert_eq!(rig.ec2.all::<TargetGroup>().len(), 4);
-    Ok(())
-}
-
-#[tokio::test]
-async fn what_was_added_by_hand_stays() -> Result<()> {
-    let rig = Rig::start("").await?;
-    let [clb, network] = elaborate();
-    rig.all_ready(&[&clb, &network]).await?;
-    let mut theirs = rig.target_group(&network, 80);
-    (theirs.name, theirs.port) = ("admin".into(), 9000);
-    theirs.arn = format!(
-        "{}:targetgroup/admin/1",
-        theirs.arn.rsplit_once(':').unwrap().0
-    );
-    rig.ec2.put(theirs);
-    rig.ec2.edit::<Nlb>(&network.name(), |it| {
-        let mut listener = it.listeners[&80].clone();
-        (listener.target_group, listener.arn) = ("admin".into(), format!("{}0", listener.arn));
-        it.listeners.insert(9000, listener);
-        it.listeners
-            .get_mut(&443)
-            .unwrap()
-            .extra_certificates
-            .push(CERTIFICATES[1].into());
-        it.ip_address_type = "dualstack".into();
-    });
-    for group in [NODE_GROUP, &rig.classic(&clb).security_groups[0]] {
-        let rules = [
-            (Rule::tcp(22, "192.0.2.0/24"), "the office".into()),
-            (Rule::tcp(80, "2001:db8::/32"), String::new()),
-        ];
-        rig.ec2
-            .edit::<SecurityGroup>(group, |it| it.ingress.extend(rules));
-    }
-    let results = rig.assert_adopted(&[&clb, &network]).await?;
-    assert!(
-        results[1].warnings[0].message.contains("port 9000"),
-        "{results:#?}"
-    );
-    rig.delete(&network).await?;
-    let left = rig.ec2.all::<TargetGroup>().into_iter().map(|it| it.name);
-    assert_eq!(Vec::from_iter(left), ["admin"]);
     Ok(())
 }
 

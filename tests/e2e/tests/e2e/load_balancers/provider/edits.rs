@@ -100,6 +100,17 @@ async fn an_unknown_certificate_never_closes_a_port() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_access_log_that_aws_refuses_is_put_down_to_its_bucket() -> Result<()> {
+    let rig = Rig::start("").await?;
+    for spec in [classic(), nlb()] {
+        let result = rig.failed(&spec.with("access-log-enabled", "true")).await?;
+        assert_eq!(fields(&result.errors), ["access-log-s3-bucket-name"]);
+        assert_eq!(rig.reach(&spec, 80).len(), 2);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_classic_listener_is_replaced_in_one_step_and_restored_if_that_fails() -> Result<()> {
     let rig = Rig::start("").await?;
     rig.ec2.use_upstream_policy();

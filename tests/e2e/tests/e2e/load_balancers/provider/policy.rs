@@ -57,27 +57,27 @@ async fn the_shipped_policy_allows_all_that_is_done_and_nothing_else() -> Result
         None => format!("ec2:{}", it.action),
     }));
     // AWS itself asks for these, as part of a creation.
-    used.extend([
-        "ec2:CreateTags".into(),
-        "iam:CreateServiceLinkedRole".into(),
-    ]);
+    let implied = [
+        "ec2:CreateTags",
+        "ec2:DescribeAccountAttributes",
+        "ec2:DescribeAddresses",
+        "ec2:DescribeInternetGateways",
+        "ec2:DescribeVpcs",
+        "iam:CreateServiceLinkedRole",
+    ];
+    let implied = BTreeSet::from(implied.map(str::to_owned));
     used.remove("ec2:DescribeInstances");
     let policy: serde_json::Value = serde_json::from_str(SERVICE)?;
     let statements = policy["Statement"].as_array().unwrap().iter();
     let granted = statements.flat_map(|it| it["Action"].as_array().unwrap());
     assert_eq!(
-        used,
+        &used | &implied,
         granted.map(|it| it.as_str().unwrap().to_owned()).collect()
     );
     let unchecked = Vec::from_iter(&used - &checked(&rig, |_| true).await?);
     assert_eq!(
         unchecked,
-        [
-            "ec2:CreateTags",
-            "ec2:DescribeAvailabilityZones",
-            "ec2:DescribeRouteTables",
-            "iam:CreateServiceLinkedRole"
-        ]
+        ["ec2:DescribeAvailabilityZones", "ec2:DescribeRouteTables"]
     );
     Ok(())
 }

@@ -233,7 +233,11 @@ fn write(xml: &mut Xml, nlb: &Nlb, zones: &[String], state: &str) {
     xml.text("CreatedTime", CREATED_TIME);
     xml.text("Scheme", scheme(nlb.internal));
     xml.text("VpcId", &nlb.vpc_id);
-    xml.text("Type", "network");
+    // None can be created, but a test can put an Application load balancer in the listing.
+    match nlb.arn.contains(":loadbalancer/app/") {
+        true => xml.text("Type", "application"),
+        false => xml.text("Type", "network"),
+    }
     xml.text("IpAddressType", &nlb.ip_address_type);
     xml.element("State", |xml| xml.text("Code", state));
     write_zones(xml, nlb, zones);
