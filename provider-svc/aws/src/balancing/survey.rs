@@ -61,6 +61,8 @@ impl Visit {
             view.network.due(since),
         ];
         if let Some(since) = due.into_iter().flatten().max() {
+            // Another replica may have opened ports meanwhile.
+            view.notes.lock().opened = None;
             // After a surprise, one Service's trouble must not cost a listing of them all.
             let is_alone = self.notes().surprised_at > view.classic.read_at();
             if is_alone || !self.find_in_listings(since).await? {

@@ -54,7 +54,8 @@ pub(super) struct Notes {
     /// port, and the user's groups.
     pub listeners: BTreeSet<(i32, i32)>,
     pub named_groups: Option<BTreeSet<String>>,
-    /// The ports that its own group was opened for, once a pass has put that group right.
+    /// The ports that its own group was opened for. `None` from a read of the load balancer until
+    /// a pass has put that group right.
     pub opened: Option<BTreeSet<i32>>,
     /// The user's groups that it had, whose rules on the Nodes' groups are still to be removed.
     pub former_groups: BTreeSet<String>,

@@ -59,6 +59,24 @@ async fn a_node_costs_one_call_for_each_pool_and_no_read() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_fargate_or_untagged_node_costs_a_sync_no_call() -> Result<()> {
+    let (mut rig, spec) = (Rig::start("").await?, nlb());
+    rig.join(|it| it.tags.clear());
+    let fargate = node("0123456789abcdef/fargate-ip-10-0-1-9.ec2.internal");
+    rig.caller.nodes.push(fargate);
+    rig.ready(&spec).await?;
+    rig.ec2.clear_requests();
+    for _ in 0..3 {
+        rig.ready(&spec).await?;
+    }
+    assert_eq!(
+        (rig.ec2.count(|_| true), rig.reach(&spec, 80).len()),
+        (0, 2)
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_change_of_labels_changes_the_backends() -> Result<()> {
     let mut rig = Rig::start("").await?;
     let spec = nlb().with("target-node-labels", "pool=edge, gpu");

@@ -268,3 +268,18 @@ async fn an_old_nlb_keeps_its_health_check_while_protected_and_then_leaks_nothin
     assert!(rig.ec2.get::<Nlb>(&spec.name()).is_none());
     rig.assert_deleted_whole(&[&spec]).await
 }
+
+#[tokio::test]
+async fn what_another_replica_opened_is_not_taken_for_theirs() -> Result<()> {
+    let (rig, spec) = (Rig::start("").await?, classic());
+    rig.ready(&spec).await?;
+    let own = rig.classic(&spec).security_groups.remove(0);
+    let before = rig.rules(&own);
+    let mut other = Caller::start(Launch::provider(&rig.ec2), "").await?;
+    other.nodes.clone_from(&rig.nodes);
+    rig.assert_adopted(&[&spec]).await?;
+    other.ready(&spec.ports(&[(80, 1), (443, 2)])).await?;
+    rig.settle(&[&spec], true).await?;
+    assert_eq!((ports(&rig, &spec), rig.rules(&own)), (vec![80], before));
+    Ok(())
+}
