@@ -5,6 +5,9 @@ use std::time::Instant;
 
 use axum::http::HeaderMap;
 
+/// A session token from STS is this, and the key that asked for it.
+pub(crate) const TOKEN_OF: &str = "assumed-token-of-";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// Held by a fault.
@@ -116,6 +119,12 @@ impl Request {
     pub fn access_key(&self) -> Option<&str> {
         let (_, credential) = self.header("authorization")?.split_once("Credential=")?;
         credential.split('/').next()
+    }
+
+    /// The key that signed it or, under a role, the key that assumed the role.
+    pub fn caller(&self) -> Option<&str> {
+        let token = self.header("x-amz-security-token");
+        (token.and_then(|token| token.strip_prefix(TOKEN_OF))).or(self.access_key())
     }
 
     pub fn is_dry_run(&self) -> bool {

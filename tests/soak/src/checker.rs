@@ -5,12 +5,12 @@
 //!
 //! | Tell it | With |
 //! |---|---|
-//! | The truth | [`Checker::launched`], [`Checker::record`], [`Checker::provider_started`], [`Checker::provider_frozen`] |
-//! | What Kubernetes shows | [`Checker::see_node`], [`Checker::see_listing_end`] |
+//! | The truth | [`Checker::launched`], [`Checker::record`], [`Checker::provider_started`], [`Checker::provider_frozen`], [`Checker::service_given_up`] |
+//! | What Kubernetes shows | [`Checker::see_node`], [`Checker::see_listing_end`], [`Checker::see_services`] |
 //! | What the cloud gets and holds | [`Checker::see_request`], [`Checker::see_table`] |
 //!
-//! [`Checker::violations`] may be read after any step, [`Checker::unsettled`] once all is calm,
-//! and [`Checker::conclude`] at the end.
+//! [`Checker::violations`] may be read after any step, [`Checker::unsettled`] and
+//! [`Checker::unsettled_services`] once all is calm, and [`Checker::conclude`] at the end.
 //!
 //! No verdict depends on how promptly it is fed. The workload records a permission just before it
 //! takes effect, and only after a fresh read has shown the Node unharmed. A request bears the time
@@ -22,7 +22,9 @@ mod findings;
 mod machine;
 mod memory;
 mod nodes;
+mod removals;
 mod routes;
+mod services;
 mod settled;
 
 #[cfg(test)]
@@ -37,8 +39,9 @@ pub use self::findings::{Excuse, Findings, Rule, Violation};
 pub use self::machine::{Fact, Machine};
 pub use self::nodes::Seen;
 pub use self::routes::{RouteState, Routes, Tables};
+pub use self::services::{BalancerEdit, BalancerState, Balancers};
 pub use self::settled::InstanceState;
-use self::{budget::Budgets, machine::History, nodes::KnownNode};
+use self::{budget::Budgets, machine::History, nodes::KnownNode, services::KnownServices};
 
 /// An annotation with the ID of the instance whose kubelet registered the Node.
 pub const MACHINE_MARK: &str = "soak.example/machine";
@@ -71,14 +74,16 @@ pub struct Settings {
 
 pub struct Checker {
     settings: Settings,
-    tables: Tables,
+    /// By scope, as are the budgets.
+    tables: Vec<Tables>,
+    budgets: Vec<Budgets>,
     /// By instance ID.
     machines: BTreeMap<String, History>,
     /// The machines that have had each pod CIDR, in order.
     holders: HashMap<String, Vec<String>>,
     /// By UID.
     nodes: BTreeMap<String, KnownNode>,
-    budgets: Budgets,
+    services: KnownServices,
     /// When each provider was frozen.
     freezes: HashMap<String, Vec<Range<Duration>>>,
     memory: BTreeMap<&'static str, Vec<(Duration, u64)>>,
@@ -90,11 +95,12 @@ impl Checker {
     pub fn new(settings: Settings, tables: Tables) -> Self {
         Self {
             settings,
-            tables,
+            tables: vec![tables],
+            budgets: vec![Budgets::new(settings)],
             machines: BTreeMap::new(),
             holders: HashMap::new(),
             nodes: BTreeMap::new(),
-            budgets: Budgets::new(settings),
+            services: KnownServices::default(),
             freezes: HashMap::new(),
             memory: BTreeMap::new(),
             findings: Findings::default(),
@@ -102,9 +108,15 @@ impl Checker {
         }
     }
 
-    /// The providers may also borrow this part of the account's buckets.
+    /// Another account, with a budget like the first's. To be told before any request.
+    pub fn add_scope(&mut self, tables: Tables) {
+        self.tables.push(tables);
+        self.budgets.push(self.budgets[0].clone());
+    }
+
+    /// The providers may also borrow this part of each account's buckets.
     pub fn allow_pool(&mut self, share: f64) {
-        self.budgets.pool_share = share;
+        (self.budgets.iter_mut()).for_each(|budgets| budgets.pool_share = share);
     }
 
     pub fn launched(&mut self, machine: Machine) {
@@ -129,7 +141,7 @@ impl Checker {
     }
 
     pub fn provider_started(&mut self, name: &str, at: Duration) {
-        self.budgets.started(name, at);
+        (self.budgets.iter_mut()).for_each(|budgets| budgets.started(name, at));
     }
 
     /// To be told just before the thaw.
@@ -215,7 +227,7 @@ impl Checker {
         (self.news).extend(detail.map(|detail| format!("excused, {excuse:?}: {detail}")));
     }
 
-    /// Public for the rules of Services, which only the simulation has.
+    /// Public for the rules that only the simulation has.
     pub fn violate(&mut self, rule: Rule, detail: String) {
         let violation = Violation { rule, detail };
         if self.violations().contains(&violation) {

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bulkhead_lab::ec2::{self, Ec2, Paging, REGION};
 use clap::builder::PossibleValue;
 use fastrand::Rng;
 use tokio::time::sleep;
 
+use crate::account::SCOPES;
 use crate::journal::journal;
 use crate::options::Options;
 use crate::stage::{Replica, Stage};
@@ -54,6 +55,8 @@ pub enum Trouble {
 pub(crate) struct Strike {
     calm_before: Duration,
     fault: Fault,
+    /// Whose cloud it strikes, or where a scene's new machines run.
+    scope: usize,
     lasts: Duration,
 }
 
@@ -112,6 +115,16 @@ impl Fault {
         }
     }
 
+    /// Each goes round the scopes, and its neighbour begins with the other.
+    fn scope(self, earlier: &[Strike]) -> usize {
+        let first = match self {
+            Self::Ec2(trouble) => trouble as usize,
+            Self::Scene(scene) => scene as usize,
+            _ => return 0,
+        };
+        (first + earlier.iter().filter(|it| it.fault == self).count()) % SCOPES
+    }
+
     /// `Ec2(ShortPages)` is `ec2-short-pages`, and `Scene(LostWatch)` is `lost-watch`.
     fn name(self) -> String {
         let mut name = String::new();
@@ -140,10 +153,9 @@ impl clap::ValueEnum for Fault {
 /// Faults of one lane follow each other. Those of different lanes overlap as they fall.
 pub(crate) fn schedule(options: &Options) -> [Vec<Strike>; CALM.len()] {
     let chosen = |fault: &Fault| options.faults.is_empty() || options.faults.contains(fault);
-    let possible = |fault: &Fault| options.has_pool() || !matches!(fault, Fault::Store(_));
     std::array::from_fn(|lane| {
         let deck = FAULTS.into_iter().filter(|fault| fault.lane() == lane);
-        let deck = Vec::from_iter(deck.filter(chosen).filter(possible));
+        let deck = Vec::from_iter(deck.filter(chosen));
         let rng = &mut options.rng(u64::MAX - lane as u64);
         deal(rng, &deck, CALM[lane], options)
     })
@@ -188,6 +200,7 @@ fn deal(rng: &mut Rng, deck: &[Fault], calm: f64, options: &Options) -> Vec<Stri
         strikes.push(Strike {
             calm_before,
             fault,
+            scope: fault.scope(&strikes),
             lasts,
         });
     }
@@ -198,26 +211,28 @@ pub(crate) async fn inflict(stage: &Stage, number: u16, lane: &[Strike]) -> Resu
     for &Strike {
         calm_before,
         fault,
+        scope,
         lasts,
     } in lane
     {
         sleep(calm_before).await;
-        journal(format_args!("fault: {fault:?} for {lasts:.1?}"));
-        stage.checker().count(format!("fault: {fault:?}"));
+        let what = match fault {
+            Fault::Ec2(_) => format!("fault: {fault:?} in scope {}", scope + 1),
+            _ => format!("fault: {fault:?}"),
+        };
+        journal(format_args!("{what} for {lasts:.1?}"));
+        stage.checker().count(what);
         match fault {
             Fault::Controller(mishap) => befall(stage, &stage.controllers, mishap, lasts).await?,
             Fault::Provider(mishap) => befall(stage, &stage.providers, mishap, lasts).await?,
-            Fault::Ec2(trouble) => afflict(stage, trouble, lasts).await,
-            Fault::Store(trouble) => {
-                let valkey = stage.store.as_ref().context("there is no store")?;
-                store::afflict(valkey, trouble, lasts).await?;
-            }
+            Fault::Ec2(trouble) => afflict(stage, scope, trouble, lasts).await,
+            Fault::Store(trouble) => store::afflict(&stage.store, trouble, lasts).await?,
             Fault::ApiServerRestart => {
                 let _turn = stage.api_server_turn.lock().await;
                 stage.restart_api_server(lasts).await?;
             }
             Fault::Scene(scene) => {
-                scenes.play(scene, lasts).await?;
+                scenes.play(scene, scope, lasts).await?;
                 journal(format_args!("{scene:?} has ended"));
             }
         }
@@ -252,8 +267,9 @@ async fn befall(stage: &Stage, pair: &[Replica; 2], mishap: Mishap, lasts: Durat
     Ok(())
 }
 
-async fn afflict(stage: &Stage, trouble: Trouble, lasts: Duration) {
-    let ec2 = &stage.ec2;
+/// ELB and STS answer at the same address, and suffer with it.
+async fn afflict(stage: &Stage, scope: usize, trouble: Trouble, lasts: Duration) {
+    let ec2 = &stage.accounts[scope];
     match trouble {
         Trouble::Throttling => ec2.inject(ec2::Fault::throttle()),
         Trouble::Errors => ec2.inject(ec2::Fault::internal_error()),
@@ -294,7 +310,7 @@ mod tests {
 
     fn lanes(seed: &str, length: &str) -> [Vec<Strike>; 7] {
         schedule(&Options::parse_from([
-            "soak", "--pool", "--seed", seed, "--for", length,
+            "soak", "--seed", seed, "--for", length,
         ]))
     }
 
@@ -318,6 +334,15 @@ mod tests {
                 let length: Duration = lane.iter().map(|s| s.calm_before + s.lasts).sum();
                 assert!(length <= Duration::from_mins(30));
             }
+        }
+    }
+
+    #[test]
+    fn in_a_full_run_each_of_ec2_s_faults_strikes_each_scope() {
+        for seed in 0..50 {
+            let lane = &lanes(&seed.to_string(), "30m")[Fault::Ec2(Trouble::Hang).lane()];
+            let struck = BTreeSet::from_iter(lane.iter().map(|it| (it.fault.name(), it.scope)));
+            assert_eq!(struck.len(), 8 * SCOPES);
         }
     }
 

@@ -1,6 +1,7 @@
-//! The soak: Nodes come and go while the services, the API server and EC2 fail, and a checker
-//! that shares no code with the services watches the API server and the simulator.
+//! The soak: Nodes and Services come and go while every part fails, and a checker that shares no
+//! code with the services watches the API server and the simulators.
 
+mod account;
 pub mod checker;
 mod cloud;
 mod faults;
@@ -26,7 +27,7 @@ pub use store::StoreTrouble;
 pub use workload::Scene;
 
 use stage::Stage;
-use workload::{Slot, Stuck};
+use workload::{OWNERS, Owner, Slot, Stuck};
 
 /// Settling has failed after this many looks without progress, a second or more apart. That is
 /// over twice the services' longest back-off, and it stretches on a slow machine.
@@ -49,9 +50,9 @@ pub async fn run(options: &Options) -> Result<Report> {
     observe::look(&stage);
     observe::panics(&stage);
     let findings = stage.checker().conclude();
-    let mut borrowed = None;
-    for provider in stage.providers.iter().filter(|_| options.has_pool()) {
-        *borrowed.get_or_insert(0.0) += store::borrowed_by(&provider.service).await;
+    let mut borrowed = 0.0;
+    for provider in &stage.providers {
+        borrowed += store::borrowed_by(&provider.service).await;
     }
     Ok(Report {
         options: options.clone(),
@@ -64,8 +65,9 @@ pub async fn run(options: &Options) -> Result<Report> {
 /// How long the cluster took to settle after the last fault, if it did.
 async fn play(stage: &Stage) -> Result<Option<Duration>> {
     let slots = (0..stage.options.nodes).map(|number| Slot::new(stage, number).live());
+    let owners = (0..OWNERS).map(|number| Owner::new(stage, number).live());
     let churn = async {
-        try_join_all(slots).await?;
+        tokio::try_join!(try_join_all(slots), try_join_all(owners))?;
         std::future::pending().await
     };
     let script = async {

@@ -1,4 +1,4 @@
-//! Carries what the API server, the simulator and the processes show to the checker.
+//! Carries what the API server, the simulators and the processes show to the checker.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -78,11 +78,13 @@ pub(crate) async fn cloud_and_services(stage: &Stage) {
 
 pub(crate) fn look(stage: &Stage) {
     let mut checker = stage.checker();
-    for request in stage.ec2.take_requests() {
-        checker.see_request(&cloud::request(&request, stage.began));
-    }
-    for table in Vec::from_iter(checker.tables().foreign.keys().cloned()) {
-        checker.see_table(&table, &cloud::routes(&stage.ec2, &table), stage.now());
+    for account in &stage.accounts {
+        for request in account.take_requests() {
+            checker.see_request_in(account.scope, &cloud::request(&request, stage.began));
+        }
+        for table in Vec::from_iter(checker.tables(account.scope).foreign.keys().cloned()) {
+            checker.see_table(&table, &cloud::routes(account, &table), stage.now());
+        }
     }
     for replica in stage
         .replicas()
@@ -118,10 +120,25 @@ pub(crate) async fn unsettled(stage: &Stage) -> Result<Vec<String>> {
     let nodes = persist(async || api.list(&Default::default()).await)
         .await?
         .items;
-    let instances = stage.ec2.instances().into_iter();
+    let api = stage.cluster.services();
+    let services = persist(async || api.list(&Default::default()).await)
+        .await?
+        .items;
+    let instances = stage
+        .accounts
+        .iter()
+        .flat_map(|account| account.instances());
     let instances = HashMap::from_iter(
         instances.map(|instance| (instance.id.clone(), cloud::instance_state(&instance))),
     );
-    let routes_of = |table: &str| cloud::routes(&stage.ec2, table);
-    Ok(stage.checker().unsettled(&nodes, &instances, routes_of))
+    let (mut checker, mut routes) = (stage.checker(), HashMap::new());
+    for account in &stage.accounts {
+        let tables = checker.tables(account.scope).ours.iter();
+        routes.extend(tables.map(|id| (id.clone(), cloud::routes(account, id))));
+    }
+    checker.see_services(&services);
+    let mut faults = checker.unsettled(&nodes, &instances, |table| routes[table].clone());
+    let balancers = stage.accounts[0].view(cloud::balancers);
+    faults.extend(checker.unsettled_services(&services, &balancers));
+    Ok(faults)
 }

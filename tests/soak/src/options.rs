@@ -30,10 +30,6 @@ pub struct Options {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub faults: Vec<Fault>,
 
-    /// Let the providers borrow from a pool in Valkey, which fails too. A store- fault implies it
-    #[arg(long)]
-    pub pool: bool,
-
     /// Stop at the first broken rule
     #[arg(long)]
     pub fail_fast: bool,
@@ -73,10 +69,6 @@ impl Pace {
 }
 
 impl Options {
-    pub(crate) fn has_pool(&self) -> bool {
-        self.pool || self.faults.iter().any(|it| matches!(it, Fault::Store(_)))
-    }
-
     pub(crate) fn pace(&self) -> Pace {
         let brief = self.duration < Duration::from_mins(5);
         let (grace, episodes_a_second) = if brief { (5, 6) } else { (30, 1) };

@@ -12,8 +12,8 @@ pub struct Report {
     pub findings: Findings,
     /// From the end of the last fault. `None` if the cluster never settled.
     pub settled_in: Option<Duration>,
-    /// With a pool: the tokens that the providers have had from it since they last started.
-    pub borrowed: Option<f64>,
+    /// The tokens that the providers have had from the pools since they last started.
+    pub borrowed: f64,
 }
 
 impl fmt::Display for Report {
@@ -25,12 +25,11 @@ impl fmt::Display for Report {
         for (what, count) in &found.counts {
             writeln!(out, "{count:>8}  {what}")?;
         }
-        if let Some(tokens) = self.borrowed {
-            writeln!(
-                out,
-                "{tokens:>8.0}  tokens borrowed from the pool, at least"
-            )?;
-        }
+        let tokens = self.borrowed;
+        writeln!(
+            out,
+            "{tokens:>8.0}  tokens borrowed from the pools, at least"
+        )?;
         for excuse in Excuse::ALL {
             let count = found.excuses.get(&excuse).unwrap_or(&0);
             writeln!(out, "{count:>8}  excused: {excuse:?}")?;

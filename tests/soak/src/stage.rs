@@ -1,4 +1,4 @@
-//! Everything that runs: the API server, the simulator, two replicas of each service, the checker.
+//! Everything that runs: the API server, the clouds, the store, both services twice, the checker.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,28 +7,29 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bulkhead_lab::ec2::Ec2;
 use bulkhead_lab::{Cluster, ClusterOptions, Launch, Proxy, Service, Valkey};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use crate::checker::{Checker, Settings, TAGGING_TAG};
+use crate::account::{Account, SCOPES};
+use crate::checker::{Checker, Machine, Settings, TAGGING_TAG};
 use crate::journal::journal;
 use crate::options::{Options, Pace};
 use crate::scenery::{self, CLUSTER_CIDR};
 use crate::store;
 
-const CONTROLLERS: &str = "*,node-ipam,node-labels,node-termination,tagging";
+const CONTROLLERS: &str = "*,node-ipam,node-labels,node-termination,service,tagging";
 /// `--node-selector` leaves out the Nodes that have this label.
 pub(crate) const OUTSIDE_LABEL: &str = "soak.example/outside";
 /// Providers divide their budget as the chart's do, though only two run.
 const REPLICAS: u32 = 3;
-const BRIEF_PERIODS: [&str; 5] = [
+const BRIEF_PERIODS: [&str; 6] = [
     "--leader-elect-lease-duration=4s",
     "--leader-elect-retry-period=500ms",
     "--node-monitor-period=1s",
     "--node-status-update-frequency=10s",
     "--route-reconciliation-period=2s",
+    "--service-check-period=30s",
 ];
 
 pub(crate) struct Replica {
@@ -87,8 +88,8 @@ pub(crate) struct Stage {
     pub api_server_turn: tokio::sync::Mutex<()>,
     /// The checker's time zero.
     pub began: Instant,
-    pub ec2: Ec2,
-    pub store: Option<Valkey>,
+    pub accounts: [Account; SCOPES],
+    pub store: Valkey,
     checker: Mutex<Checker>,
     churning: watch::Sender<bool>,
     /// What each slot that is not at rest is doing.
@@ -105,29 +106,30 @@ impl Stage {
             audit: false,
             ..ClusterOptions::default()
         };
-        let (cluster, ec2) = (Cluster::start_with(unaudited).await?, Ec2::start()?);
-        ec2.configure(|settings| settings.shutdown_time = pace.grace / 5);
-        crate::faults::heal(&ec2);
-        let tables = scenery::build(&ec2, &cluster).await?;
+        let (cluster, store) = (
+            Cluster::start_with(unaudited).await?,
+            Valkey::start().await?,
+        );
+        let (first, second) = (Account::start(0, pace)?, Account::start(1, pace)?);
         let settings = Settings {
             grace: pace.grace,
             renew_deadline: pace.renew_deadline,
             replicas: REPLICAS,
             share: 1.0,
         };
-        let (mut checker, began) = (Checker::new(settings, tables), Instant::now());
-        let mut store = None;
-        if options.has_pool() {
-            store = Some(Valkey::start().await?);
-            checker.allow_pool(store::POOL_SHARE);
-        }
+        let mut checker = Checker::new(settings, scenery::build(&first, &cluster).await?);
+        checker.add_scope(scenery::build(&second, &cluster).await?);
+        checker.allow_pool(store::POOL_SHARE);
+        scenery::add_foreign_balancers(&first, &cluster, &mut checker).await?;
+        let began = Instant::now();
         journal("the services start; the checker counts its times from here");
 
         let mut provider = |name| {
             checker.provider_started(name, began.elapsed());
-            let launch = Launch::provider(&ec2)
+            let launch = Launch::provider(&first)
                 .env("AWS_ACCESS_KEY_ID", name)
-                .args(store.iter().flat_map(store::flags))
+                .arg(second.flag())
+                .arg(format!("--budget-store={}", store.url()))
                 .arg(format!("--replicas={REPLICAS}"));
             Replica::start(
                 name,
@@ -175,7 +177,7 @@ impl Stage {
             cluster,
             api_server_turn: Default::default(),
             began,
-            ec2,
+            accounts: [first, second],
             store,
             checker: Mutex::new(checker),
             churning: watch::Sender::new(true),
@@ -185,6 +187,10 @@ impl Stage {
 
     pub fn checker(&self) -> MutexGuard<'_, Checker> {
         self.checker.lock()
+    }
+
+    pub fn account_of(&self, machine: &Machine) -> &Account {
+        &self.accounts[machine.scope]
     }
 
     pub fn now(&self) -> Duration {

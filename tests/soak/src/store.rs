@@ -6,8 +6,8 @@ use anyhow::Result;
 use bulkhead_lab::{Service, Valkey};
 use tokio::time::sleep;
 
-/// With the default shares, this leaves a quarter of the account's writes and half of its reads.
-pub(crate) const POOL_SHARE: f64 = 0.25;
+/// The default of `--pool-share`.
+pub(crate) const POOL_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StoreTrouble {
@@ -17,13 +17,6 @@ pub enum StoreTrouble {
     Full,
     /// It saves, lends on, and restarts from what it saved.
     Rollback,
-}
-
-pub(crate) fn flags(store: &Valkey) -> [String; 2] {
-    [
-        format!("--budget-store={}", store.url()),
-        format!("--pool-share={POOL_SHARE}"),
-    ]
 }
 
 pub(crate) async fn afflict(store: &Valkey, trouble: StoreTrouble, lasts: Duration) -> Result<()> {

@@ -3,6 +3,7 @@
 mod api;
 mod episodes;
 mod scenes;
+mod services;
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -21,6 +22,7 @@ pub(crate) use self::api::{create, persist};
 use self::episodes::{EPISODES, Episode};
 pub use self::scenes::Scene;
 pub(crate) use self::scenes::{Scenes, Stuck};
+pub(crate) use self::services::{OWNERS, Owner};
 use crate::checker::{FINALIZER, Fact, MACHINE_MARK, Machine, OPT_IN_TAG, POOL_TAG};
 use crate::cloud;
 use crate::scenery::pod_cidr;
@@ -28,6 +30,7 @@ use crate::stage::Stage;
 
 /// How many of the first machines start in the time of one grace.
 const LAUNCHES_A_GRACE: u32 = 300;
+const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the Node was deleted")]
@@ -36,6 +39,8 @@ struct NodeLost;
 pub(crate) struct Slot<'a> {
     stage: &'a Stage,
     number: u16,
+    /// Where its next machine runs.
+    scope: usize,
     rng: Rng,
     cidrs_used: u16,
     /// What comes next. It is known early, since some episodes need a machine that opted in.
@@ -53,6 +58,8 @@ impl<'a> Slot<'a> {
         Self {
             stage,
             number,
+            // A quarter are in the second.
+            scope: usize::from(number % 4 == 3),
             rng: stage.options.rng(number.into()),
             cidrs_used: 0,
             name_is_free: true,
@@ -82,7 +89,7 @@ impl<'a> Slot<'a> {
         self.stage.set_busy(self.number, None);
         if let Some(last) = last {
             self.stage.rest(self.stage.pace.grace / 2).await;
-            self.stage.ec2.purge(&last.id);
+            self.stage.account_of(last).purge(&last.id);
         }
         loop {
             // Routes are the slowest to follow, so their Nodes get more than their share.
@@ -134,7 +141,7 @@ impl<'a> Slot<'a> {
     }
 
     fn launch(&self, address: Option<Ipv4Addr>, prefix: Option<&str>, opted_in: bool) -> Instance {
-        self.stage.ec2.launch_with(|instance| {
+        self.stage.accounts[self.scope].launch_instance(|instance| {
             if let Some(address) = address {
                 instance.set_private_ip(address);
             }
@@ -148,7 +155,8 @@ impl<'a> Slot<'a> {
         })
     }
 
-    fn enrol(&self, machine: Machine) -> Machine {
+    fn enrol(&self, mut machine: Machine) -> Machine {
+        machine.scope = self.scope;
         self.stage.checker().launched(machine.clone());
         machine
     }
@@ -180,9 +188,11 @@ impl<'a> Slot<'a> {
 
     async fn hide(&self, machine: &Machine, time: Duration) {
         self.record(machine, Fact::Hidden);
-        self.stage.ec2.set_hidden(&machine.id, true);
+        self.stage.account_of(machine).set_hidden(&machine.id, true);
         sleep(time).await;
-        self.stage.ec2.set_hidden(&machine.id, false);
+        self.stage
+            .account_of(machine)
+            .set_hidden(&machine.id, false);
         self.record(machine, Fact::Shown);
     }
 
@@ -202,6 +212,14 @@ impl<'a> Slot<'a> {
                 .patch_status(&machine.node_name, &params, &patch)
                 .await
         });
+        unharmed(api::unless(404, patched.await)?).map(drop)
+    }
+
+    async fn set_excluded(&self, machine: &Machine, excluded: bool) -> Result<()> {
+        let labels = json!({ EXCLUSION_LABEL: excluded.then_some("true") });
+        let patch = Patch::Merge(json!({ "metadata": { "labels": labels } }));
+        let (nodes, params) = (self.stage.cluster.nodes(), Default::default());
+        let patched = persist(async || nodes.patch(&machine.node_name, &params, &patch).await);
         unharmed(api::unless(404, patched.await)?).map(drop)
     }
 
@@ -230,8 +248,13 @@ impl<'a> Slot<'a> {
     /// Its owner terminates it.
     fn retire(&self, machine: &Machine) {
         self.record(machine, Fact::Died);
-        if self.stage.ec2.instance(&machine.id).is_some() {
-            self.stage.ec2.terminate(&machine.id);
+        if self
+            .stage
+            .account_of(machine)
+            .instance(&machine.id)
+            .is_some()
+        {
+            self.stage.account_of(machine).terminate(&machine.id);
         }
     }
 

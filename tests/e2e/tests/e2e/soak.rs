@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bulkhead_soak::checker::Excuse;
-use bulkhead_soak::{Fault, Mishap, Options, Scene, Trouble};
+use bulkhead_soak::{Fault, Mishap, Options, Scene, StoreTrouble, Trouble};
 
 #[tokio::test]
 async fn every_rule_holds_under_churn_and_faults() -> Result<()> {
@@ -19,13 +19,14 @@ async fn every_rule_holds_under_churn_and_faults() -> Result<()> {
             Fault::ApiServerRestart,
             Fault::Ec2(Trouble::LostReplies),
             Fault::Ec2(Trouble::Lag),
+            Fault::Ec2(Trouble::Blackout),
+            Fault::Store(StoreTrouble::Kill),
             Fault::Scene(Scene::LostWatch),
             Fault::Scene(Scene::FalseAbsence),
             Fault::Scene(Scene::Rivals),
             Fault::Scene(Scene::HangingWebhook),
             Fault::Scene(Scene::UndoingWebhook),
         ],
-        pool: false,
         fail_fast: true,
         logs: None,
         debug: true,
@@ -39,8 +40,15 @@ async fn every_rule_holds_under_churn_and_faults() -> Result<()> {
         "fault: ApiServerRestart",
         "fault: Controller",
         "fault: Provider",
-        "fault: Ec2",
+        "fault: Ec2(LostReplies) in scope 1",
+        "fault: Ec2(Blackout) in scope 2",
+        "fault: Store",
         "EC2 requests: CreateRoute",
+        "EC2 requests in scope 2: CreateRoute",
+        "ELB requests: elb:RegisterInstances",
+        "ELB requests: elbv2:RegisterTargets",
+        "load balancer deletions",
+        "backend removals",
         "Nodes of dead machines deleted",
         "terminations after a drain",
         "names reused",
@@ -52,5 +60,6 @@ async fn every_rule_holds_under_churn_and_faults() -> Result<()> {
         found.excuses.contains_key(&Excuse::DeniedForTheGrace),
         "{report}"
     );
+    assert!(report.borrowed > 0.0, "{report}");
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::{ApiError, Reply, required};
 use crate::account::Account;
+use crate::request::TOKEN_OF;
 use crate::{ASSUMED_ACCESS_KEY, Request};
 
 pub(super) fn serves(action: &str) -> bool {
@@ -20,6 +21,7 @@ pub(super) fn call(account: &Account, request: &Request) -> Result<Reply, ApiErr
         return Err(ApiError::new(403, "AccessDenied", message));
     }
     let result = format!("{}Result", request.action);
+    let token = format!("{TOKEN_OF}{}", request.access_key().unwrap_or_default());
     let expiry =
         humantime::format_rfc3339_seconds(SystemTime::now() + account.settings.session_length);
     Ok(Reply::new(0, move |xml| {
@@ -27,7 +29,7 @@ pub(super) fn call(account: &Account, request: &Request) -> Result<Reply, ApiErr
             xml.element("Credentials", |xml| {
                 xml.text("AccessKeyId", ASSUMED_ACCESS_KEY);
                 xml.text("SecretAccessKey", "assumed-secret");
-                xml.text("SessionToken", "assumed-token");
+                xml.text("SessionToken", &token);
                 xml.value("Expiration", expiry);
             });
             xml.element("AssumedRoleUser", |xml| {

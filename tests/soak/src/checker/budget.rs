@@ -1,4 +1,4 @@
-//! All providers' requests together, held against the cluster's share of EC2's documented buckets.
+//! All providers' requests together, held against the cluster's share of one account's buckets.
 //!
 //! A request takes its token some time before it arrives, so a starved machine bunches arrivals.
 //! Two bounds hold all the same: an exact one on the total since the first start, and one on
@@ -17,6 +17,7 @@ const ROUNDING: f64 = 1e-6;
 const OWN_PART: f64 = 1.0 / 6.0;
 const LEAST_KEPT_RATE: f64 = 0.05;
 
+#[derive(Clone)]
 pub(super) struct Budgets {
     settings: Settings,
     /// The part of the account that the providers may borrow besides.
@@ -27,7 +28,7 @@ pub(super) struct Budgets {
     spent: HashMap<String, Spent>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Spent {
     total: f64,
     /// Tokens taken and not yet regained.
@@ -36,6 +37,53 @@ struct Spent {
     restarts: usize,
 }
 
+/// One of the cloud's, as it is documented.
+struct Bucket {
+    name: String,
+    size: f64,
+    refill: f64,
+    /// The cluster's part of it, by default.
+    share: f64,
+}
+
+/// Those that an action pays.
+fn buckets(action: &str) -> Vec<Bucket> {
+    const READ: f64 = 0.25;
+    const WRITE: f64 = 0.5;
+    let bucket = |name: String, (size, refill, share)| Bucket {
+        name,
+        size,
+        refill,
+        share,
+    };
+    let Some((api, action)) = action.split_once(':') else {
+        let limits = match action {
+            // STS has limits of its own, which the provider does not budget for.
+            "AssumeRole" => return Vec::new(),
+            "DescribeInstanceTopology" => (1.0, 1.0, READ),
+            "CreateTags" | "DeleteTags" => (100.0, 10.0, WRITE),
+            "ModifyNetworkInterfaceAttribute" | "TerminateInstances" => (100.0, 5.0, WRITE),
+            read if read.starts_with("Describe") => (100.0, 20.0, READ),
+            _ => (50.0, 5.0, WRITE),
+        };
+        return vec![bucket(action.into(), limits)];
+    };
+    let category = match action {
+        _ if action.starts_with("Describe") => ("reads", (40.0, 10.0, READ)),
+        _ if action.starts_with("Register") || action.starts_with("Deregister") => {
+            ("registrations", (20.0, 4.0, WRITE))
+        }
+        _ if action == "CreateLoadBalancer" || action.ends_with("Subnets") => {
+            ("provisioning", (10.0, 0.2, WRITE))
+        }
+        _ => ("changes", (20.0, 3.0, WRITE)),
+    };
+    let both = [category, ("requests", (40.0, 10.0, READ))];
+    (both.map(|(name, limits)| bucket(format!("{api} {name}"), limits))).into()
+}
+
+/// From best to worst.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Spending {
     Within,
     /// Beyond the bucket, unless earlier requests were delayed on their way.
@@ -60,23 +108,11 @@ impl Budgets {
     }
 
     /// The burst of one provider's own, and the burst and rate of all that run, with the loan and
-    /// the pool. By default the cluster has a quarter of the bucket for reads, and half for writes.
-    fn allowance(&self, action: &str) -> (f64, f64, f64) {
-        let (burst, rate) = match action {
-            "DescribeInstanceTopology" => (0.25, 0.25),
-            "CreateTags" | "DeleteTags" => (50.0, 5.0),
-            "ModifyNetworkInterfaceAttribute" | "TerminateInstances" => (50.0, 2.5),
-            read if read.starts_with("Describe") => (25.0, 5.0),
-            _ => (25.0, 2.5),
-        };
-        let default_share = if action.starts_with("Describe") {
-            0.25
-        } else {
-            0.5
-        };
-        let pooled = self.pool_share / default_share;
-        let (pool_burst, pool_rate) = (burst * pooled, rate * pooled);
-        let (burst, rate) = (burst * self.settings.share, rate * self.settings.share);
+    /// the pool.
+    fn allowance(&self, bucket: &Bucket) -> (f64, f64, f64) {
+        let part = |share: f64| (bucket.size * share, bucket.refill * share);
+        let (pool_burst, pool_rate) = part(self.pool_share);
+        let (burst, rate) = part(bucket.share * self.settings.share);
         let (replicas, running) = (
             f64::from(self.settings.replicas),
             self.providers.len() as f64,
@@ -99,14 +135,20 @@ impl Budgets {
 
     /// `delay` is how much longer than its deadline a request may have been on its way.
     pub fn spend(&mut self, request: &CloudRequest, delay: Duration) -> Spending {
-        let (name, action, at) = (&request.provider, &request.action, request.at);
+        let name = &request.provider;
         if !self.providers.contains(name) {
             return Spending::Beyond(format!("{name:?} is no provider"));
         }
-        let (own_burst, burst, rate) = self.allowance(action);
+        let buckets = buckets(&request.action).into_iter();
+        let paid = buckets.map(|bucket| self.pay(&bucket, request.at, delay));
+        paid.max().unwrap_or(Spending::Within)
+    }
+
+    fn pay(&mut self, bucket: &Bucket, at: Duration, delay: Duration) -> Spending {
+        let (what, (own_burst, burst, rate)) = (&bucket.name, self.allowance(bucket));
         let starts = self.starts.iter().filter(|start| **start <= at).count();
         let restarts = starts.saturating_sub(self.providers.len());
-        let spent = self.spent.entry(action.clone()).or_default();
+        let spent = self.spent.entry(what.clone()).or_default();
         let regained = rate * at.saturating_sub(spent.at).as_secs_f64()
             + own_burst * restarts.saturating_sub(spent.restarts) as f64;
         spent.debt = (spent.debt - regained).max(0.0) + 1.0;
@@ -116,11 +158,11 @@ impl Budgets {
         let age = at.saturating_sub(self.starts[0]).as_secs_f64();
         if spent.total > burst + restarts as f64 * own_burst + rate * age + ROUNDING {
             Spending::Beyond(format!(
-                "the providers sent more {action} than they have had tokens for"
+                "the providers sent more {what} than they have had tokens for"
             ))
         } else if spent.debt > burst + rate * (REQUEST_DEADLINE + delay).as_secs_f64() {
             Spending::Beyond(format!(
-                "the providers sent {action} faster than {rate:.2} a second, burst {burst:.1}"
+                "the providers sent {what} faster than {rate:.2} a second, burst {burst:.1}"
             ))
         } else if spent.debt > burst + ROUNDING {
             Spending::Bunched

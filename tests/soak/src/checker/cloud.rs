@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::budget::{REQUEST_DEADLINE, Spending};
-use super::{Checker, Excuse, Fact, Rule};
+use super::{BalancerEdit, Checker, Excuse, Fact, Rule};
 
 #[derive(Clone, Debug)]
 pub struct CloudRequest {
@@ -11,9 +11,9 @@ pub struct CloudRequest {
     pub at: Duration,
     /// Who sent it, as named in `Checker::provider_started`.
     pub provider: String,
-    /// EC2's name for it, which decides its budget.
+    /// The cloud's name for it, which decides its budget. ELB's begin with `elb:` or `elbv2:`.
     pub action: String,
-    /// `None` for a read, a dry run, and a write that can destroy nothing.
+    /// `None` for a read, a dry run, and a write to EC2 that can destroy nothing.
     pub write: Option<CloudWrite>,
 }
 
@@ -36,17 +36,32 @@ pub enum CloudWrite {
         table: String,
         cidr: String,
     },
+    /// To the load balancer or target group with this name.
+    Balancer {
+        name: String,
+        edit: BalancerEdit,
+    },
 }
 
 impl Checker {
+    /// In the first scope.
     pub fn see_request(&mut self, request: &CloudRequest) {
-        let at = request.at;
-        self.count(format!("EC2 requests: {}", request.action));
+        self.see_request_in(0, request);
+    }
+
+    pub fn see_request_in(&mut self, scope: usize, request: &CloudRequest) {
+        let (at, action) = (request.at, &request.action);
+        let api = if action.contains(':') { "ELB" } else { "EC2" };
+        let place = match scope {
+            0 => String::new(),
+            _ => format!(" in scope {}", scope + 1),
+        };
+        self.count(format!("{api} requests{place}: {action}"));
         let delay = self.delay(&request.provider, at.saturating_sub(REQUEST_DEADLINE)..at);
-        match self.budgets.spend(request, delay) {
+        match self.budgets[scope].spend(request, delay) {
             Spending::Within => {}
             Spending::Bunched => self.excuse(Excuse::BunchedRequest, None),
-            Spending::Beyond(excess) => self.violate(Rule::BudgetExceeded, excess),
+            Spending::Beyond(excess) => self.violate(Rule::BudgetExceeded, excess + &place),
         }
         match &request.write {
             None => {}
@@ -65,6 +80,9 @@ impl Checker {
             }
             Some(CloudWrite::DeleteRoute { table, cidr }) => {
                 self.see_route_removal(request, table, cidr, None);
+            }
+            Some(CloudWrite::Balancer { name, edit }) => {
+                self.see_balancer_write(request, name, edit);
             }
         }
     }

@@ -21,6 +21,7 @@ pub enum Rule {
     LoadBalancerLeaked,
     LiveLoadBalancerDeleted,
     LiveBackendRemoved,
+    ForeignServiceChanged,
     BackendTerminated,
     NeedlessServiceWrite,
 }
@@ -46,6 +47,8 @@ pub enum Excuse {
     NodeJustReturned,
     /// A route went just after its pod CIDR had passed to another machine.
     CidrJustReused,
+    /// A backend went just after its Node had registered again, or lost the label that excludes it.
+    BackendJustReturned,
     /// A Node was deleted while the checker's watch was down, so it may have been Ready.
     ReadinessUnseen,
     /// A request came early for the budget, but by no more than others may have been delayed.
@@ -53,10 +56,11 @@ pub enum Excuse {
 }
 
 impl Excuse {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::DeniedForTheGrace,
         Self::NodeJustReturned,
         Self::CidrJustReused,
+        Self::BackendJustReturned,
         Self::ReadinessUnseen,
         Self::BunchedRequest,
     ];

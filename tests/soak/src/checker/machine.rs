@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use super::Rule;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fact {
     /// The cloud is about to deny that it exists, and its Node is not Ready.
@@ -12,6 +14,10 @@ pub enum Fact {
     /// Its Node is Ready again, and was not deleted.
     Recovered,
     OptedOut,
+    /// Its Node is about to get the label that keeps it out of load balancers.
+    Excluded,
+    /// That label has gone.
+    Readmitted,
     /// Its Node has the finalizer and a Pod, so it will stay until `Drained`.
     Occupied,
     /// Its owner is about to delete its Node.
@@ -31,6 +37,8 @@ pub enum Fact {
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     pub id: String,
+    /// 0 for the first.
+    pub scope: usize,
     pub provider_id: String,
     /// The ID of its primary interface, by which a route may name it.
     pub interface: String,
@@ -57,8 +65,8 @@ pub(super) struct History {
     pub deletion_judged: bool,
     /// When each table was first seen to hold its route.
     pub routed: BTreeMap<String, Duration>,
-    /// Removals of its route that are right only if its Node turns out to have been deleted.
-    pub doubtful_removals: Vec<String>,
+    /// Removals of its route or backend that are right only if its Node turns out to be deleted.
+    pub doubtful_removals: Vec<(Rule, String)>,
 }
 
 impl History {
@@ -102,6 +110,13 @@ impl History {
     pub fn is_in_use(&self, at: Duration) -> bool {
         let draining = self.holds(Fact::Occupied, Fact::Drained, at);
         !self.had(Fact::Died, at) && (draining || !self.is_deleted_by_user(at))
+    }
+
+    /// Whether it lives, and has a Node that may be a backend. A draining Node may not.
+    pub fn is_eligible(&self, at: Duration) -> bool {
+        !self.had(Fact::Died, at)
+            && !self.is_deleted_by_user(at)
+            && !self.holds(Fact::Excluded, Fact::Readmitted, at)
     }
 
     /// Whether the cloud denied it for the whole grace, so that nobody could tell it from a dead

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::machine::History;
 use super::{Checker, CloudRequest, Excuse, Fact, Rule};
-
-/// The time that a request may take from a running provider to the cloud.
-const TRANSIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RouteState {
@@ -28,13 +26,13 @@ pub struct Tables {
 }
 
 impl Checker {
-    pub fn tables(&self) -> &Tables {
-        &self.tables
+    pub fn tables(&self, scope: usize) -> &Tables {
+        &self.tables[scope]
     }
 
     /// `routes` were read no later than `at`.
     pub fn see_table(&mut self, table: &str, routes: &Routes, at: Duration) {
-        let foreign = self.tables.foreign.get(table).into_iter().flatten();
+        let foreign = (self.tables.iter().filter_map(|it| it.foreign.get(table))).flatten();
         let mut changed = foreign.filter(|(cidr, route)| routes.get(*cidr) != Some(route));
         if let Some((cidr, _)) = changed.next() {
             let detail = format!("{cidr} in {table} is now {:?}", routes.get(cidr));
@@ -67,8 +65,7 @@ impl Checker {
             return self.see_route_write(request, table, cidr);
         }
         let at = request.at;
-        let holders = self.holders[cidr].iter().map(|id| &self.machines[id]);
-        let in_use = holders
+        let in_use = (self.holders_in(table, cidr).into_iter())
             .enumerate()
             .find(|(_, history)| history.is_in_use(at));
         let Some((earlier_holders, history)) = in_use else {
@@ -87,51 +84,34 @@ impl Checker {
             return self.count("route removals before the CIDR's next holder had one");
         }
 
-        // The cloud cannot make a removal depend on the route's target, so one that was right when
-        // it was decided can come late, but only while the leader that decided it has authority.
         let reused = routed.filter(|_| earlier_holders > 0);
         let returned = history.last(Fact::RegisteredAgain, at);
         let changes = [
             (Excuse::NodeJustReturned, returned),
             (Excuse::CidrJustReused, reused),
         ];
-        let excuse = changes.into_iter().find_map(|(excuse, since)| {
-            let since = since?;
-            let delay = TRANSIT + self.delay(&request.provider, since..at);
-            (at - since <= self.settings.renew_deadline + delay).then_some(excuse)
-        });
+        let mut changes = changes.into_iter();
+        let excuse =
+            changes.find(|(_, since)| since.is_some_and(|it| self.is_shortly_after(request, it)));
         let (action, provider) = (&request.action, &request.provider);
         let detail = format!("{action} by {provider} in {table} at {at:.1?}: {history}");
-        if let Some(excuse) = excuse {
-            self.excuse(excuse, Some(detail));
-        } else if history.looked_gone(at, self.settings.grace) {
-            let judged = history.deletion_judged;
-            self.machines
-                .entry(id.clone())
-                .and_modify(|it| it.doubtful_removals.push(detail));
-            if judged {
-                self.judge_doubtful_removals(&id);
-            }
-        } else {
-            self.violate(Rule::LiveRouteRemoved, detail);
+        match excuse {
+            Some((excuse, _)) => self.excuse(excuse, Some(detail)),
+            None => self.see_loss(&id, at, Rule::LiveRouteRemoved, detail),
         }
     }
 
-    /// Absence alone costs no route: the Node must have been deleted, which the watch may tell late.
-    pub(super) fn judge_doubtful_removals(&mut self, id: &str) {
-        let Some(history) = self.machines.get_mut(id) else {
-            return;
-        };
-        let deleted = history.deletion_judged;
-        for detail in std::mem::take(&mut history.doubtful_removals) {
-            match deleted {
-                true => self.count("route removals after a machine or its Node had gone"),
-                false => self.violate(Rule::LiveRouteRemoved, detail),
-            }
-        }
+    /// The machines that have had the pod CIDR, and whose routes belong in this table, in order.
+    fn holders_in(&self, table: &str, cidr: &str) -> Vec<&History> {
+        let scope = (self.tables.iter()).position(|it| it.ours.iter().any(|id| id == table));
+        let holders = self.holders.get(cidr).into_iter().flatten();
+        let holders = holders.map(|id| &self.machines[id]);
+        holders
+            .filter(|it| Some(it.machine.scope) == scope)
+            .collect()
     }
 
     fn is_ours(&self, table: &str, cidr: &str) -> bool {
-        self.holders.contains_key(cidr) && self.tables.ours.iter().any(|id| id == table)
+        !self.holders_in(table, cidr).is_empty()
     }
 }

@@ -28,7 +28,8 @@ impl Checker {
     ) -> Vec<String> {
         let marked = |node| Some((Node::annotations(node).get(MACHINE_MARK)?, node));
         let nodes: HashMap<_, _> = nodes.iter().filter_map(marked).collect();
-        let (mut faults, mut wanted_routes) = (Vec::new(), BTreeMap::new());
+        let (mut faults, mut routes_by_scope) =
+            (Vec::new(), vec![BTreeMap::new(); self.tables.len()]);
         for history in self.machines.values() {
             let (machine, alive) = (&history.machine, !history.had(Fact::Died, Duration::MAX));
             let lacks = match (alive, nodes.get(&machine.id), instances.get(&machine.id)) {
@@ -43,12 +44,15 @@ impl Checker {
                     .map(|what| format!("{history}; it lacks {what}")),
             );
             if alive && machine.needs_route {
-                wanted_routes.insert(&machine.cidr, &machine.id);
+                routes_by_scope[machine.scope].insert(&machine.cidr, &machine.id);
             }
         }
-        for table in &self.tables.ours {
+        let scopes = self.tables.iter().zip(&routes_by_scope);
+        let tables =
+            scopes.flat_map(|(tables, wanted)| tables.ours.iter().map(move |id| (id, wanted)));
+        for (table, wanted_routes) in tables {
             let routes = routes_of(table);
-            for (cidr, id) in &wanted_routes {
+            for (cidr, id) in wanted_routes {
                 if routes
                     .get(*cidr)
                     .and_then(|route| route.instance_id.as_ref())

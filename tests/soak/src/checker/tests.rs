@@ -3,6 +3,8 @@
 mod cloud;
 mod nodes;
 mod routes;
+mod scopes;
+mod services;
 mod settled;
 
 use std::collections::BTreeMap;

@@ -26,6 +26,8 @@ pub(super) enum Episode {
     StopsAndStarts,
     /// Someone changes its tags and removes its route.
     Drifts,
+    /// Its Node is labelled to stay out of load balancers, for a while.
+    LeavesBalancers,
     /// A Node of another name claims an instance that opted in, and is deleted.
     Impostor,
     /// Another machine dies before its Node is initialized.
@@ -46,7 +48,7 @@ pub(super) enum Episode {
 
 use Episode::*;
 
-pub(super) const EPISODES: [Episode; 13] = [
+pub(super) const EPISODES: [Episode; 14] = [
     FallsSilent,
     Dies,
     LosesItsTag,
@@ -60,6 +62,7 @@ pub(super) const EPISODES: [Episode; 13] = [
     Drifts,
     Impostor,
     DiesJoining,
+    LeavesBalancers,
 ];
 
 impl Episode {
@@ -85,7 +88,7 @@ impl Episode {
 
 impl Slot<'_> {
     pub(super) async fn play(&mut self, episode: Episode, machine: &Machine) -> Result<()> {
-        let (ec2, id) = (&self.stage.ec2, machine.id.as_str());
+        let (ec2, id) = (self.stage.account_of(machine), machine.id.as_str());
         match episode {
             FallsSilent => self.fall_silent(machine).await,
             LosesItsTag => {
@@ -122,6 +125,7 @@ impl Slot<'_> {
                 self.drift(machine);
                 Ok(())
             }
+            LeavesBalancers => self.leave_balancers(machine).await,
             Impostor => self.impersonate().await,
             DiesJoining => self.die_joining().await,
             Dies | Vanishes | Replaced => self.die(episode, machine).await,
@@ -139,27 +143,50 @@ impl Slot<'_> {
     async fn stop_and_start(&mut self, machine: &Machine) -> Result<()> {
         self.wait_for_node(machine, "initialization", Node::has_joined)
             .await?;
-        self.stage.ec2.set_state(&machine.id, State::Stopped);
+        self.stage
+            .account_of(machine)
+            .set_state(&machine.id, State::Stopped);
         self.set_ready(machine, false).await?;
         let tainted = |node: &Node| node.has_taint(SHUTDOWN_TAINT);
         self.wait_for_node(machine, "the shutdown taint", tainted)
             .await?;
         self.pause(0.2, 2.0).await;
-        self.stage.ec2.set_state(&machine.id, State::Running);
+        self.stage
+            .account_of(machine)
+            .set_state(&machine.id, State::Running);
         self.recover(machine).await
     }
 
     fn drift(&mut self, machine: &Machine) {
-        let (ec2, pool) = (&self.stage.ec2, format!("pool-{}", self.rng.u16(..)));
+        let (ec2, pool) = (
+            self.stage.account_of(machine),
+            format!("pool-{}", self.rng.u16(..)),
+        );
         ec2.update(&machine.id, |instance| {
             instance.tag(POOL_TAG, pool);
             instance.tags.remove(TAGGING_TAG);
         });
-        for table in &self.stage.checker().tables().ours {
+        for table in &self.stage.checker().tables(machine.scope).ours {
             ec2.update_route_table(table, |t| {
                 t.routes.retain(|r| r.destination != machine.cidr)
             });
         }
+    }
+
+    async fn leave_balancers(&mut self, machine: &Machine) -> Result<()> {
+        self.record(machine, Fact::Excluded);
+        self.set_excluded(machine, true).await?;
+        // Half are back at once, perhaps while their removal still waits for the budget.
+        if self.rng.bool() {
+            let ec2 = self.stage.account_of(machine);
+            let is_out = async || Ok(!ec2.view(|view| cloud::is_backend(view, &machine.id)));
+            self.wait(machine, "its removal from the backends", is_out)
+                .await?;
+        }
+        self.pause(0.0, 0.2).await;
+        self.set_excluded(machine, false).await?;
+        self.record(machine, Fact::Readmitted);
+        Ok(())
     }
 
     async fn impersonate(&mut self) -> Result<()> {
@@ -178,7 +205,7 @@ impl Slot<'_> {
             self.pause(0.5, 1.0).await;
         }
         self.abandon(&victim).await?;
-        self.stage.ec2.purge(&victim.id);
+        self.stage.account_of(&victim).purge(&victim.id);
         Ok(())
     }
 
@@ -189,15 +216,15 @@ impl Slot<'_> {
         let node = self.registration(&machine).ready(false);
         self.register(&machine, node).await?;
         self.wait_until_gone(&machine).await?;
-        self.stage.ec2.purge(&machine.id);
+        self.stage.account_of(&machine).purge(&machine.id);
         Ok(())
     }
 
     async fn die(&mut self, episode: Episode, machine: &Machine) -> Result<()> {
         self.permit(machine, Fact::Died).await?;
         match episode {
-            Vanishes => self.stage.ec2.purge(&machine.id),
-            _ => self.stage.ec2.terminate(&machine.id),
+            Vanishes => self.stage.account_of(machine).purge(&machine.id),
+            _ => self.stage.account_of(machine).terminate(&machine.id),
         }
         if episode == Dies {
             self.pause(0.3, 1.2).await;
@@ -220,7 +247,11 @@ impl Slot<'_> {
     /// Plays the kubelet and the volume's attacher, both slow to let go.
     async fn drain(&mut self, episode: Episode, machine: &Machine) -> Result<()> {
         self.wait_for_finalizer(machine).await?;
-        let (ec2, client, name) = (&self.stage.ec2, self.stage.cluster.client(), &machine.id);
+        let (ec2, client, name) = (
+            self.stage.account_of(machine),
+            self.stage.cluster.client(),
+            &machine.id,
+        );
         let pods = Api::<Pod>::namespaced(client.clone(), "default");
         let attachments = Api::<VolumeAttachment>::all(client);
         api::create(&pods, &from_value(pod(machine))?).await?;

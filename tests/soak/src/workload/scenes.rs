@@ -19,6 +19,8 @@ const PATIENCE: u32 = 60;
 const TIME_TO_ERR: Duration = Duration::from_secs(10);
 const DRAIN_TAINT: &str = "bulkhead.internal/terminating";
 const NEWCOMERS: usize = 3;
+/// Half of their routes must use up a burst, and the rest outlast a leader's authority.
+const CROWD: usize = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scene {
@@ -71,7 +73,8 @@ impl<'a> Scenes<'a> {
         }
     }
 
-    pub async fn play(&mut self, scene: Scene, lasts: Duration) -> Result<()> {
+    pub async fn play(&mut self, scene: Scene, scope: usize, lasts: Duration) -> Result<()> {
+        self.slot.scope = scope;
         let patience = self.stage.pace.grace * PATIENCE;
         let played = async {
             match scene {
@@ -130,9 +133,7 @@ impl<'a> Scenes<'a> {
 
     async fn frozen_leader(&mut self, lasts: Duration) -> Result<()> {
         if self.crowd.is_empty() {
-            // Half of their routes must take longer to delete than a leader's authority lasts.
-            let size = if self.stage.pace.brief { 12 } else { 24 };
-            self.crowd = self.launch(size, true, false);
+            self.crowd = self.launch(CROWD, true, false);
             self.join_routed(&self.crowd).await?;
         }
         let (stage, slot, crowd) = (self.stage, &self.slot, &self.crowd);
@@ -166,7 +167,7 @@ impl<'a> Scenes<'a> {
 
     async fn false_absence(&mut self) -> Result<()> {
         let machine = &self.launch(1, false, true)[0];
-        let (slot, ec2) = (&self.slot, &self.stage.ec2);
+        let (slot, ec2) = (&self.slot, self.stage.account_of(machine));
         slot.register(machine, joining(machine)).await?;
         slot.wait_for_finalizer(machine).await?;
         slot.set_ready(machine, false).await?;
@@ -231,7 +232,7 @@ impl<'a> Scenes<'a> {
         api::delete(&nodes, name).await?;
         slot.wait_until_gone(machine).await?;
         slot.retire(machine);
-        self.stage.ec2.purge(&machine.id);
+        self.stage.account_of(machine).purge(&machine.id);
         Ok(())
     }
 
@@ -251,10 +252,10 @@ impl<'a> Scenes<'a> {
         slot.wait_for_node(bystander, "initialization", Node::has_joined)
             .await?;
         slot.permit(bystander, Fact::Died).await?;
-        self.stage.ec2.terminate(&bystander.id);
+        self.stage.account_of(bystander).terminate(&bystander.id);
         slot.set_ready(bystander, false).await?;
         slot.wait_until_gone(bystander).await?;
-        self.stage.ec2.purge(&bystander.id);
+        self.stage.account_of(bystander).purge(&bystander.id);
         self.uncover(&covered, webhook).await
     }
 
@@ -319,16 +320,16 @@ impl<'a> Scenes<'a> {
     }
 
     async fn wait_until_routed(&self, machines: &[Machine]) -> Result<()> {
-        let all = machines.len() * self.stage.checker().tables().ours.len();
+        let all = machines.len() * self.stage.checker().tables(machines[0].scope).ours.len();
         let has_all = async || Ok(self.routes_to(machines) == all);
         self.slot.wait(&machines[0], "routes", has_all).await
     }
 
-    /// How many of their routes the cluster's tables hold.
+    /// How many of their routes the tables hold. They are all of one scope.
     fn routes_to(&self, machines: &[Machine]) -> usize {
-        let tables = self.stage.checker().tables().ours.clone();
+        let tables = self.stage.checker().tables(machines[0].scope).ours.clone();
         let held = tables.iter().map(|table| {
-            let routes = cloud::routes(&self.stage.ec2, table);
+            let routes = cloud::routes(self.stage.account_of(&machines[0]), table);
             let target = |machine: &Machine| routes.get(&machine.cidr)?.instance_id.as_ref();
             machines
                 .iter()
@@ -354,7 +355,7 @@ impl<'a> Scenes<'a> {
         for machine in machines {
             self.slot.delete_node(machine).await?;
             self.slot.retire(machine);
-            self.stage.ec2.purge(&machine.id);
+            self.stage.account_of(machine).purge(&machine.id);
         }
         Ok(())
     }

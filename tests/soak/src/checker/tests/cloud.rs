@@ -142,3 +142,18 @@ fn a_restart_brings_a_new_burst() {
     assert_eq!(case.burst(2, 35), []);
     assert_eq!(case.burst(2, 1), [Rule::BudgetExceeded]);
 }
+
+#[test]
+fn a_request_to_elb_pays_its_category_and_its_api() {
+    let send = |actions: &[(&str, usize)]| {
+        let mut case = Case::new();
+        for (action, count) in actions {
+            (0..*count).for_each(|_| drop(case.request(0, action, &[])));
+        }
+        case.broken()
+    };
+    let (create, register) = ("elbv2:CreateLoadBalancer", "elbv2:RegisterTargets");
+    assert_eq!(send(&[(create, 5), (register, 5), ("elb:AddTags", 10)]), []);
+    assert_eq!(send(&[(create, 6)]), [Rule::BudgetExceeded]);
+    assert_eq!(send(&[(create, 5), (register, 6)]), [Rule::BudgetExceeded]);
+}
