@@ -20,5 +20,8 @@ pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("desc
 /// The metadata key by which a client names itself in the provider's metrics and traces.
 pub const CLIENT_ID_HEADER: &str = "x-client-id";
 
+/// The annotation of an instance, and so of its Node, that names its scope unless that is the first.
+pub const SCOPE_ANNOTATION: &str = "bulkhead.internal/scope";
+
 /// The most items that one batch call or page may hold.
 pub const MAX_BATCH: usize = 1000;

@@ -44,7 +44,7 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
     let planned = scopes::plan(&flags, &mut registry, &mut core_tasks)?;
     let tls = flags.tls.load()?;
     if flags.check_config {
-        return print_config(&flags, &planned[0]);
+        return print_config(&flags, &planned);
     }
     let starting = scopes::start(planned, &flags, &mut registry, &mut core_tasks);
     let Some(scopes) = stop.run_until_cancelled(starting).await.transpose()? else {
@@ -77,7 +77,8 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
     }
 }
 
-fn print_config(flags: &Flags, first: &Planned) -> anyhow::Result<()> {
+fn print_config(flags: &Flags, planned: &[Planned]) -> anyhow::Result<()> {
+    let first = &planned[0];
     let (settings, budget) = (&first.settings, &first.budget);
     let mut out = std::io::stdout().lock();
     writeln!(out, "{}", settings.to_string().trim_end())?;
@@ -100,5 +101,11 @@ fn print_config(flags: &Flags, first: &Planned) -> anyhow::Result<()> {
             )?;
         }
     }
-    (first.pool.as_ref()).map_or(Ok(()), |pool| pool.print(budget))
+    (first.pool.as_ref()).map_or(Ok(()), |pool| pool.print(budget))?;
+    for Planned { name, pool, .. } in &planned[1..] {
+        if let Some(pool) = pool {
+            writeln!(out, "pool name in scope {name}: {}", pool.name())?;
+        }
+    }
+    Ok(())
 }

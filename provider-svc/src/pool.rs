@@ -50,9 +50,9 @@ impl PoolArgs {
 
 impl Pool {
     /// `--pool-name` stands for the first scope's account, so another's pool goes by its ID.
-    pub fn of_another_account(&self) -> Self {
+    pub fn of_another_account(&self, id: Option<String>) -> Self {
         Self {
-            name: None,
+            name: id,
             ..self.clone()
         }
     }
@@ -70,12 +70,17 @@ impl Pool {
         budget.draw_on_pool(store, name, cluster).await;
     }
 
+    /// For people.
+    pub fn name(&self) -> String {
+        let name = self.name.as_deref().unwrap_or("the account's ID");
+        format!("{name}, and the region")
+    }
+
     /// Its part of `--check-config`.
     pub fn print(&self, budget: &Budget) -> anyhow::Result<()> {
         let mut out = std::io::stdout().lock();
-        let name = self.name.as_deref().unwrap_or("the account's ID");
         writeln!(out, "budget store: {}", self.store)?;
-        writeln!(out, "pool name: {name}, and the region")?;
+        writeln!(out, "pool name: {}", self.name())?;
         for (action, burst, rate) in budget.when_pooled() {
             writeln!(
                 out,

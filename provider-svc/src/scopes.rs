@@ -15,7 +15,7 @@ use crate::{clouds::CloudSettings, flags::Flags, pool::Pool};
 
 /// A scope that has yet to start.
 pub struct Planned {
-    name: String,
+    pub name: String,
     pub settings: CloudSettings,
     pub budget: Arc<Budget>,
     pub pool: Option<Pool>,
@@ -41,12 +41,15 @@ pub fn plan(
         let (shares, file) = flags.budget.load(settings.actions())?;
         let registry = labelled(registry, are_several.then_some(&name));
         let budget = Budget::new(shares, settings.actions(), registry);
+        if are_several {
+            budget.name_scope(&name);
+        }
         if let Some(file) = file {
             tasks.spawn(file.follow(budget.clone()));
         }
-        let pool = match settings.whereabouts().1 == first_account {
-            true => pool.clone(),
-            false => pool.as_ref().map(Pool::of_another_account),
+        let pool = match settings.whereabouts().1 {
+            account if account == first_account => pool.clone(),
+            account => pool.as_ref().map(|it| it.of_another_account(account)),
         };
         planned.push(Planned {
             name,

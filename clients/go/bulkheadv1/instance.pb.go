@@ -328,6 +328,8 @@ type Instance struct {
 	// More labels are being fetched. They arrive as a change; do not hold a Node back for them.
 	LabelsPending bool `protobuf:"varint,9,opt,name=labels_pending,json=labelsPending,proto3" json:"labels_pending,omitempty"`
 	// Node annotations that are particular to this cloud. A value already on the Node is kept.
+	// "bulkhead.internal/scope" names any scope but the first. For a Node that has it, NOT_FOUND
+	// from a provider without that scope is unknown.
 	Annotations map[string]string `protobuf:"bytes,10,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The instance's tags in the cloud. Untrusted text.
 	Tags map[string]string `protobuf:"bytes,11,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`

@@ -51,6 +51,10 @@ func (c instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, err
 }
 
 func (c instances) confirmAbsence(ctx context.Context, node *v1.Node, absent error) error {
+	if unsure := c.checkScopeOf(ctx, node); unsure != nil {
+		c.absences.reset(node.UID)
+		return fmt.Errorf("%w, %w", absent, unsure)
+	}
 	seesCluster := func(maxAge time.Duration) (bool, error) { return c.seesCluster(ctx, node, maxAge) }
 	stillAbsent := func() bool {
 		request := requestFor(node)

@@ -23,11 +23,16 @@ import (
 
 // fakeProvider lists one instance, and finds no other unless a fresh read is to show it.
 type fakeProvider struct {
+	bulkheadv1.UnimplementedIdentityServiceServer
 	bulkheadv1.UnimplementedInstanceServiceServer
 	bulkheadv1.UnimplementedRouteServiceServer
 
 	freshReadFinds atomic.Bool
 	synced         atomic.Pointer[bulkheadv1.SyncRoutesRequest]
+}
+
+func (*fakeProvider) GetIdentity(context.Context, *bulkheadv1.GetIdentityRequest) (*bulkheadv1.GetIdentityResponse, error) {
+	return &bulkheadv1.GetIdentityResponse{Scopes: []*bulkheadv1.Scope{{Name: "default"}, {Name: "west"}}}, nil
 }
 
 func (f *fakeProvider) GetInstance(_ context.Context, request *bulkheadv1.GetInstanceRequest) (*bulkheadv1.GetInstanceResponse, error) {
@@ -57,6 +62,7 @@ func (f *fakeProvider) start(t *testing.T) (*Cloud, func()) {
 			t.Fatal(err)
 		}
 		server = grpc.NewServer()
+		bulkheadv1.RegisterIdentityServiceServer(server, f)
 		bulkheadv1.RegisterInstanceServiceServer(server, f)
 		bulkheadv1.RegisterRouteServiceServer(server, f)
 		go server.Serve(listener)

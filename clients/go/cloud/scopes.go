@@ -3,6 +3,7 @@ package cloud
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -16,6 +17,9 @@ import (
 
 // Once one scope's tables are read, the others' have this much longer.
 const scopePatience = 3 * time.Second
+
+// An instance of any scope but the first has this annotation, and its Node keeps it.
+const scopeAnnotation = "bulkhead.internal/scope"
 
 // scope is one account and region of a provider that has several.
 type scope struct {
@@ -48,6 +52,23 @@ func (c *Cloud) scopesOf(node *v1.Node) []string {
 		}
 	}
 	return names
+}
+
+// checkScopeOf fails if the provider lacks the scope that the Node's instance was found in. It asks
+// afresh, since the replica that answers now may not be the one that the Cloud began with.
+func (c *Cloud) checkScopeOf(ctx context.Context, node *v1.Node) error {
+	name, isFurther := node.Annotations[scopeAnnotation]
+	if !isFurther {
+		return nil
+	}
+	identity, err := c.provider.GetIdentity(ctx, &bulkheadv1.GetIdentityRequest{})
+	if err != nil {
+		return fmt.Errorf("and the provider's scopes are not known: %w", err)
+	}
+	if !slices.ContainsFunc(identity.GetScopes(), func(scope *bulkheadv1.Scope) bool { return scope.GetName() == name }) {
+		return fmt.Errorf("but it is in scope %.63q, which this provider lacks", name)
+	}
+	return nil
 }
 
 // readTables also names the scopes that gave none. It fails only if all of them did.

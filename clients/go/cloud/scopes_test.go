@@ -76,3 +76,17 @@ func TestARouteIsRightInItsOwnScopeAndPresumedInOneThatCannotBeRead(t *testing.T
 		t.Errorf("listed %v", targets)
 	}
 }
+
+func TestAProviderThatLacksANodesScopeCannotFindItAbsent(t *testing.T) {
+	cloud, _ := (&fakeProvider{}).start(t)
+	for scope, want := range map[string]bool{"west": true, "partner": false} {
+		absent := node("a", "x://m1")
+		absent.Annotations = map[string]string{scopeAnnotation: scope}
+		// The first answer begins the grace.
+		instances{cloud}.InstanceExists(t.Context(), absent)
+		exists, err := instances{cloud}.InstanceExists(t.Context(), absent)
+		if gone := !exists && err == nil; gone != want {
+			t.Errorf("%s: %v, %v", scope, exists, err)
+		}
+	}
+}

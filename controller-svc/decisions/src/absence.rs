@@ -4,9 +4,9 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use bulkhead_proto::{NamingRules, short_name, v1::Instance};
+use bulkhead_proto::{NamingRules, SCOPE_ANNOTATION, short_name, v1::Instance};
 
-use crate::model::{Answer, Class, Node};
+use crate::model::{Answer, Class, Cloud, Node};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
@@ -26,6 +26,8 @@ pub enum Evidence {
 pub enum Hold {
     Grace(Duration),
     NoClusterInstance,
+    /// The Node names this scope, and the provider has none such.
+    ScopeLacking(String),
     Unknown,
     /// Nothing that the cloud says shows that this Node's machine is gone.
     NotJudged,
@@ -41,17 +43,20 @@ pub fn can_be_gone(node: &Node, naming: &NamingRules) -> bool {
 }
 
 /// The verdict on one answer, with no history.
-pub fn first_sight(node: &Node, answer: &Answer, naming: &NamingRules, grace: Duration) -> Verdict {
+pub fn first_sight(node: &Node, answer: &Answer, cloud: &Cloud, grace: Duration) -> Verdict {
     // Other names pass from one instance to the next, which the cloud may not be showing yet.
     let names_it = |id: &str| node.instance_id().unwrap_or(short_name(&node.name)) == id;
     match answer {
         Answer::Found(instance) if !instance.is_terminated() => Verdict::Alive(instance.clone()),
         Answer::Unknown(_) => Verdict::Held(Hold::Unknown),
-        _ if !can_be_gone(node, naming) => Verdict::Held(Hold::NotJudged),
+        _ if !can_be_gone(node, &cloud.naming) => Verdict::Held(Hold::NotJudged),
         Answer::Found(instance) if names_it(&instance.id) => Verdict::Gone(Evidence::Terminated {
             instance_id: instance.id.clone(),
         }),
-        Answer::Found(_) | Answer::Absent => Verdict::Held(Hold::Grace(grace)),
+        Answer::Found(_) | Answer::Absent => {
+            let lacking = cloud.lacks_scope_of(node);
+            Verdict::Held(lacking.map_or(Hold::Grace(grace), Hold::ScopeLacking))
+        }
     }
 }
 
@@ -73,7 +78,7 @@ impl Hold {
         match self {
             Self::Grace(_) => Some("grace"),
             Self::NoClusterInstance => Some("no_cluster_instance"),
-            Self::Unknown => Some("unknown"),
+            Self::ScopeLacking(_) | Self::Unknown => Some("unknown"),
             Self::NotJudged => None,
         }
     }
@@ -104,6 +109,11 @@ impl fmt::Display for Hold {
                 "the cloud shows neither its instance nor any other of the cluster; check the \
                  provider's account, region, policy and cluster ID",
             ),
+            Self::ScopeLacking(scope) => write!(
+                f,
+                "its instance is in scope {scope:?}, which this provider lacks; give every replica \
+                 that --scope, or if it is gone or renamed, remove the annotation {SCOPE_ANNOTATION}"
+            ),
             Self::Unknown => f.write_str("the provider cannot tell whether its instance exists"),
             Self::NotJudged => f.write_str(
                 "it has neither a providerID of this cloud nor a name that this cloud gives out",
@@ -118,7 +128,6 @@ mod tests {
     use tonic::Status;
 
     use super::*;
-    use crate::model::Cloud;
 
     const GRACE: Duration = Duration::from_secs(300);
 
@@ -131,7 +140,7 @@ mod tests {
     }
 
     fn verdict(node: &Node, answer: &Answer) -> Verdict {
-        first_sight(node, answer, &Cloud::for_tests().naming, GRACE)
+        first_sight(node, answer, &Cloud::for_tests(), GRACE)
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl AbsenceTracker {
 
     /// Give it each fresh reading of the Node, whatever the answer.
     pub async fn weigh(&self, node: &Node, reading: &Reading) -> Verdict {
-        let verdict = first_sight(node, &reading.answer, &self.cloud.naming, self.grace);
+        let verdict = first_sight(node, &reading.answer, &self.cloud, self.grace);
         if !matches!(verdict, Verdict::Held(Hold::Grace(_))) {
             self.forget(node);
             return verdict;
@@ -81,7 +81,7 @@ impl AbsenceTracker {
         };
         let is_unbroken =
             self.instances.provider.epoch() == epoch && self.runs.lock().began(node) == Some(since);
-        match first_sight(node, &reading.answer, &self.cloud.naming, self.grace) {
+        match first_sight(node, &reading.answer, &self.cloud, self.grace) {
             Verdict::Held(Hold::Grace(grace)) if is_unbroken => {
                 let sought = node.instance_id().map_or(node.name.clone(), Arc::from);
                 Verdict::Gone(Evidence::Absent { sought, grace })

@@ -4,9 +4,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bulkhead_client::{Client, Error};
 use bulkhead_proto::v1::{InstanceFilter, ListInstancesRequest};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 const SHARED_FOR: Duration = Duration::from_secs(1);
+/// Other scopes' Nodes wait behind the caller. The provider lists on, and answers the next call.
+const WAIT_FOR_A_SCOPE: Duration = Duration::from_secs(1);
 
 type Shared = Arc<Mutex<Option<LastListing>>>;
 
@@ -31,6 +36,14 @@ impl ListingCheck {
         scopes: Vec<String>,
         since: Instant,
     ) -> Option<bool> {
+        if scopes.is_empty() {
+            return self.check(provider, scopes, since).await;
+        }
+        let check = self.check(provider, scopes, since);
+        timeout(WAIT_FOR_A_SCOPE, check).await.ok().flatten()
+    }
+
+    async fn check(&self, provider: &Client, scopes: Vec<String>, since: Instant) -> Option<bool> {
         let shared = self.0.lock().entry(scopes.clone()).or_default().clone();
         let mut last = shared.lock().await;
         if let Some(last) = &*last

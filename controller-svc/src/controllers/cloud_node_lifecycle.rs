@@ -301,7 +301,9 @@ fn tell_of_hold(cx: &Context, node: &Node, hold: &Hold) {
             let reason = format!("it is not Ready, and {hold}");
             cx.writer.report(Impact::Deletion, node, change, reason);
         }
-        Hold::NoClusterInstance => cx.writer.warn(node, "NodeDeletionBlocked", message),
+        Hold::NoClusterInstance | Hold::ScopeLacking(_) => {
+            cx.writer.warn(node, "NodeDeletionBlocked", message)
+        }
         // An outage would otherwise cost an Event for every Node, and says nothing about any.
         Hold::Unknown | Hold::NotJudged => {}
     }

@@ -28,14 +28,20 @@
 {{- if and $values.controllers.service (eq $values.cloud.provider "oci") }}
 {{- fail "controllers.service is for AWS; on OCI, keep Oracle's controller for load balancers" }}
 {{- end }}
-{{- $scopes := list "default" }}
+{{- $scopes := list }}
+{{- $places := dict }}
 {{- range $values.cloud.scopes }}
-{{- if has .name $scopes }}
+{{- if or (has .name $scopes) (eq (lower .name) "default") }}
 {{- fail (printf "cloud.scopes: the name %q is taken; each must be unique, and the first scope is \"default\"" .name) }}
 {{- end }}
 {{- if and .roleArn (eq $values.cloud.provider "oci") }}
 {{- fail (printf "cloud.scopes: %s has a roleArn, which is for AWS" .name) }}
 {{- end }}
+{{- $place := print (lower .region) (.roleArn | default "" | regexFind ":[0-9]{12}:") }}
+{{- if hasKey $places $place }}
+{{- fail (printf "cloud.scopes: %s repeats %s, which is the same account in %s" .name (get $places $place) .region) }}
+{{- end }}
+{{- $_ := set $places $place .name }}
 {{- $scopes = append $scopes .name }}
 {{- end }}
 {{- if and $values.controllers.tagging (not $values.tags) }}

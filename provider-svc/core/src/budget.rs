@@ -41,7 +41,7 @@ const RECOVERY_CHECK: Duration = Duration::from_secs(5);
 
 pub struct Budget {
     /// For the log. Unset if the provider has one scope.
-    pub(crate) scope: OnceLock<String>,
+    scope: OnceLock<String>,
     gates: Mutex<Gates>,
     metrics: BudgetMetrics,
     /// Tells whoever borrows from a pool that some gate has a need.
@@ -88,6 +88,11 @@ impl Budget {
     #[cfg(test)]
     pub(crate) fn for_tests() -> Arc<Self> {
         Self::new(BudgetSettings::default(), &[], &mut Registry::default())
+    }
+
+    /// Has the log name the scope from now on.
+    pub fn name_scope(&self, name: &str) {
+        self.scope.get_or_init(|| name.to_owned());
     }
 
     pub fn ticket(self: &Arc<Self>, caller: Caller) -> Ticket {

@@ -6,6 +6,8 @@ mod listings;
 mod reads;
 mod routes;
 mod search;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 use std::{fmt::Display, sync::Arc, time::Duration};
@@ -73,7 +75,6 @@ impl Scopes {
         let terms = first.terms.clone();
         let all = Arc::from_iter(providers.into_iter().map(|(name, mut provider)| {
             provider.inventory.name_scope(&name);
-            provider.budget.scope.get_or_init(|| name.clone());
             provider.terms = terms.clone();
             Scope { name, provider }
         }));
@@ -134,7 +135,7 @@ impl Scopes {
 
     /// As [`could_hold`](Self::could_hold), but only the scope that has shown the ID, if one
     /// has: an instance never moves.
-    fn likely_hold(&self, query: &Query) -> Vec<usize> {
+    pub(crate) fn likely_hold(&self, query: &Query) -> Vec<usize> {
         let fitting = self.could_hold(query);
         let holder = match query {
             Query::ProviderId(text) if fitting.len() > 1 => {
@@ -145,6 +146,11 @@ impl Scopes {
             _ => None,
         };
         holder.map_or(fitting, |holder| vec![holder])
+    }
+
+    /// Whether its breaker is open, so that no answer is worth waiting for.
+    fn is_down(&self, at: usize) -> bool {
+        self.all[at].provider.inventory.is_cloud_down()
     }
 
     fn those(&self, fits: impl Fn(&Scope) -> bool) -> Vec<usize> {

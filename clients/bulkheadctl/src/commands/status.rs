@@ -191,7 +191,10 @@ fn budget_table(json: &Value, all: bool) -> String {
 
 fn text(json: &Value, all: bool) -> String {
     let mut parts = vec![fields(&SUMMARY, json), budget_table(json, all)];
-    parts.extend(items(json, "pools").map(|pool| fields(&POOL, pool)));
+    parts.extend(items(json, "pools").map(|pool| {
+        let scope = pool.get("scope").map(|_| ("Scope", "/scope"));
+        fields(&[scope.as_slice(), &POOL].concat(), pool)
+    }));
     if json.get("scopes").is_some() {
         parts.insert(1, table(&SCOPES, items(json, "scopes")));
     }

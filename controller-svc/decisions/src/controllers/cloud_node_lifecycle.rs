@@ -72,7 +72,7 @@ impl Policy for Lifecycle {
 
     fn explain(&self, facts: &Facts, _: &Observed) -> Explanation {
         let node = facts.node;
-        let verdict = first_sight(node, &facts.answer, &facts.cloud.naming, self.grace);
+        let verdict = first_sight(node, &facts.answer, facts.cloud, self.grace);
         let changes = match decide(node, Some(&verdict)) {
             Decision::Nothing => Explanation::default(),
             Decision::Retaint(wanted) => Explanation::changing(node, &wanted),
@@ -83,7 +83,9 @@ impl Policy for Lifecycle {
                 let why = format!("the Node is not Ready, and is kept: {hold}");
                 return match hold {
                     Hold::Grace(_) => Explanation::stuck("NodeDeletionDelayed", why),
-                    Hold::NoClusterInstance => Explanation::stuck("NodeDeletionBlocked", why),
+                    Hold::NoClusterInstance | Hold::ScopeLacking(_) => {
+                        Explanation::stuck("NodeDeletionBlocked", why)
+                    }
                     Hold::Unknown => Explanation::stuck("InstanceLookupFailed", why),
                     Hold::NotJudged => Explanation::blocked_by(why),
                 };

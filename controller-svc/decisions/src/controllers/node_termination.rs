@@ -141,7 +141,7 @@ impl Policy for NodeTermination {
     }
 
     fn explain(&self, facts: &Facts, _: &Observed) -> Explanation {
-        let verdict = first_sight(facts.node, &facts.answer, &facts.cloud.naming, self.grace);
+        let verdict = first_sight(facts.node, &facts.answer, facts.cloud, self.grace);
         let release = |why: &dyn std::fmt::Display| format!("release the finalizer: {why}");
         match decide(facts, Some(&verdict)) {
             Decision::Nothing | Decision::AskTheCloud => Explanation::default(),

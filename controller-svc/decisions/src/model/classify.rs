@@ -3,7 +3,7 @@
 mod fault;
 
 use bulkhead_proto::{
-    NamingRules,
+    NamingRules, SCOPE_ANNOTATION,
     v1::{Capability, GetIdentityResponse},
 };
 
@@ -12,6 +12,8 @@ use super::{
     Node, NodeSelector,
     class::{Class, Foreign, IGNORE_LABEL, LONGEST_PROVIDER_ID, SIMULATED_KEY},
 };
+
+const LONGEST_SCOPE: usize = 63;
 
 /// What the provider says of itself.
 #[derive(Debug)]
@@ -46,6 +48,15 @@ impl Cloud {
         };
         let fitting = self.scopes.iter().filter(|(_, own)| could_hold(own));
         fitting.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The scope that the Node's instance was found in, if this provider has none of that name.
+    /// A replica that is yet to be upgraded finds every instance of such an account absent.
+    pub fn lacks_scope_of(&self, node: &Node) -> Option<String> {
+        let scope = node.annotations.get(SCOPE_ANNOTATION)?;
+        let is_lacking = self.scopes.iter().all(|(name, _)| name != scope);
+        // A kubelet can write it, at any length.
+        is_lacking.then(|| scope.chars().take(LONGEST_SCOPE).collect())
     }
 
     /// The provider's regions, for people.

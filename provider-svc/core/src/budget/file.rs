@@ -38,12 +38,13 @@ impl BudgetFile {
             if read == last {
                 continue;
             }
+            let scope = budget.scope();
             match &read {
                 Ok(settings) => {
-                    tracing::info!(%settings, "the budget changed");
+                    tracing::info!(scope, %settings, "the budget changed");
                     budget.reconfigure(settings.clone());
                 }
-                Err(error) => tracing::error!(error, "keeping the budget as it was"),
+                Err(error) => tracing::error!(scope, error, "keeping the budget as it was"),
             }
             last = read;
         }

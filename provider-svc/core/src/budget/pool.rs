@@ -43,6 +43,7 @@ impl Budget {
                 .is_ok();
             if is_wanted && !warned && began.elapsed() >= NAME_PATIENCE {
                 tracing::warn!(
+                    scope = self.scope(),
                     "the account's ID is not known, so no pool is used; set --pool-name"
                 );
                 warned = true;

@@ -2,11 +2,22 @@
 
 use std::fmt::{self, Display};
 
+use bulkhead_proto::{SCOPE_ANNOTATION, v1::Instance};
+
 /// The name of the scope that the cloud-config gives.
 pub const FIRST_SCOPE: &str = "default";
 
 const KEYS: [&str; 5] = ["name", "region", "role-arn", "vpc-id", "endpoint"];
 const FORM: &str = "name=N,region=R[,role-arn=A][,vpc-id=V][,endpoint=URL]";
+
+/// Says which scope the instance is in. Its Node keeps the annotation, which tells a controller
+/// when it is asking a replica that lacks the scope.
+pub(crate) fn mark(instance: &mut Instance, scope: &str) {
+    scope.clone_into(&mut instance.scope);
+    if !["", FIRST_SCOPE].contains(&scope) {
+        (instance.annotations).insert(SCOPE_ANNOTATION.to_owned(), scope.to_owned());
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ScopeFlag {
@@ -47,6 +58,9 @@ impl ScopeFlag {
             // An empty role, as from a variable that is not set, would mean another account.
             if value.is_empty() {
                 return Err(format!("{key} has no value"));
+            }
+            if value.contains('=') && value.contains(|it: char| it == ';' || it.is_whitespace()) {
+                return Err(format!("a comma is missing after {key}; write {FORM}"));
             }
             if values[place].replace(value.to_owned()).is_some() {
                 return Err(format!(
@@ -140,6 +154,8 @@ mod tests {
             ("name=a,region=s", "the name a is repeated"),
             ("name=default,region=r", "the first scope's"),
             ("name=b c,region=r", "letters, digits"),
+            ("name=b region=r", "a comma is missing after name"),
+            ("name=b,role-arn=a;region=r", "missing after role-arn"),
         ] {
             let error = parse(&["name=a,region=r", text]).unwrap_err();
             assert!(error.starts_with(&format!("--scope {text:?}: ")), "{error}");

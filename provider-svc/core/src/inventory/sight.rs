@@ -37,8 +37,8 @@ impl Inventory {
             .collect()
     }
 
-    /// Whether a read that begins now shows any member of the cluster.
-    pub async fn sees_the_cluster(&self, caller: &Caller) -> Result<bool, Error> {
+    /// The ID of some member of the cluster, if a read that begins now shows any.
+    pub async fn any_member(&self, caller: &Caller) -> Result<Option<String>, Error> {
         let member = {
             let state = self.0.state.lock();
             let mut members = state.store.members(state.started_at, "");
@@ -46,14 +46,14 @@ impl Inventory {
         };
         // One known member costs a place in a batch, where a listing may cost many pages.
         if let Some(id) = member {
-            let query = Query::ProviderId(id);
+            let query = Query::ProviderId(id.clone());
             match self.get(query, ReadOptions::fresh(), caller).await {
-                Ok(answer) if answer.instance.member => return Ok(true),
+                Ok(answer) if answer.instance.member => return Ok(Some(id)),
                 Err(unknown) if unknown.code() != Code::NotFound => return Err(unknown),
                 _ => {}
             }
         }
         let page = self.list("", 1, ReadOptions::fresh()).await?;
-        Ok(!page.instances.is_empty())
+        Ok(page.instances.first().map(|member| member.unpack().id))
     }
 }

@@ -20,7 +20,7 @@ use super::{
     packed::Packed,
     sought::{LookupKey, Sought, is_candidate, is_inside},
 };
-use crate::cloud::{Field, Labels};
+use crate::cloud::{Field, Labels, scope};
 
 /// How long an absence answers reads. It is short, since a new instance may turn up at any moment.
 pub(super) const ABSENCE_HOLDS: Duration = Duration::from_secs(2);
@@ -342,7 +342,7 @@ impl Store {
         read_at: Instant,
         change: &mut InventoryChange,
     ) -> Answer {
-        instance.scope.clone_from(&self.scope);
+        scope::mark(&mut instance, &self.scope);
         let known = self.entries.get(instance.id.as_str());
         if let Some(entry) = known.filter(|entry| entry.read_at > read_at) {
             return entry.answer();

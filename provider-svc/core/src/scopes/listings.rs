@@ -1,9 +1,9 @@
 //! What rests on a listing of each scope: pages of members, and who has an address.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{PATIENCE, Scopes};
 use crate::{
@@ -39,24 +39,31 @@ impl Scopes {
         options: ReadOptions,
     ) -> Result<Vec<Vec<Holder>>, Error> {
         let mut reads = FuturesUnordered::new();
-        for scope in self.all() {
+        for (at, scope) in self.all.iter().enumerate() {
             reads.push(async move {
                 let holders = scope.provider.inventory.holders(addresses, options).await;
-                holders.map_err(|error| scope.blame(error))
+                (at, holders.map_err(|error| scope.blame(error)))
             });
         }
         let (mut all, mut failure) = (vec![Vec::new(); addresses.len()], None);
         let impatient_at = Instant::now() + PATIENCE;
+        let mut awaited = Vec::from_iter(0..self.all.len());
         loop {
             let lacks_any = all.iter().any(Vec::is_empty);
             let next = match lacks_any {
                 true => reads.next().await,
+                false if awaited.iter().all(|at| self.is_down(*at)) => {
+                    timeout(Duration::ZERO, reads.next()).await.ok().flatten()
+                }
                 false => timeout_at(impatient_at, reads.next()).await.ok().flatten(),
             };
-            match next {
-                Some(Ok(more)) => (all.iter_mut().zip(more)).for_each(|(all, it)| all.extend(it)),
-                Some(Err(error)) => failure = Some(error),
-                None => return failure.filter(|_| lacks_any).map_or(Ok(all), Err),
+            let Some((at, reply)) = next else {
+                return failure.filter(|_| lacks_any).map_or(Ok(all), Err);
+            };
+            awaited.retain(|other| *other != at);
+            match reply {
+                Ok(more) => (all.iter_mut().zip(more)).for_each(|(all, it)| all.extend(it)),
+                Err(error) => failure = Some(error),
             }
         }
     }

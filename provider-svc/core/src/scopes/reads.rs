@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{PATIENCE, Scopes, search::Search};
+use super::{PATIENCE, Scope, Scopes, search::Search};
 use crate::{
     caller::Caller,
     error::{Code, Error},
@@ -107,10 +107,18 @@ impl Scopes {
     /// Why the scope cannot vouch for what it has just found absent. The read that tells comes
     /// after those, since an earlier one would vouch for a scope that has gone blind since.
     async fn doubt(&self, at: usize, deadline: Instant, caller: &Caller) -> Option<(usize, Error)> {
-        let sees = self.all[at].provider.inventory.sees_the_cluster(caller);
-        let doubt = match timeout_at(deadline, sees).await {
-            Ok(Ok(true)) => return None,
-            Ok(Ok(false)) => Error::failed_precondition(
+        let member = self.all[at].provider.inventory.any_member(caller);
+        let doubt = match timeout_at(deadline, member).await {
+            // A role in the wrong account sees the cluster too, if that account is another scope's.
+            Ok(Ok(Some(id))) => {
+                let has_it = |it: &&Scope| it.provider.inventory.has_ended(&id).is_some();
+                Error::failed_precondition(format!(
+                    "the cloud shows {id}, which scope {} has too, so this is no account of its \
+                     own and nothing can be told absent; correct the scope's role or endpoint",
+                    self.all[..at].iter().find(has_it)?.name
+                ))
+            }
+            Ok(Ok(None)) => Error::failed_precondition(
                 "the cloud shows neither this instance nor any other of the cluster, so it cannot \
                  be told absent; check the scope's account, region and policy, or remove the scope",
             ),

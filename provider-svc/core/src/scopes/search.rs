@@ -6,6 +6,7 @@ use bulkhead_proto::{short_name, v1::Instance};
 
 use super::Scope;
 use crate::{
+    cloud::scope::mark,
     error::{Code, Error},
     inventory::{Answer, Query},
 };
@@ -58,7 +59,7 @@ impl Search {
             let mut answer = answer.clone();
             // One from outside the cluster's network has not passed through the store.
             if answer.instance.scope.is_empty() {
-                (Arc::make_mut(&mut answer.instance).scope).clone_from(&scopes[at].name);
+                mark(Arc::make_mut(&mut answer.instance), &scopes[at].name);
             }
             return Ok(answer);
         }
@@ -67,8 +68,27 @@ impl Search {
         let doubt = || (self.candidates.iter()).find_map(|at| doubts.get_key_value(at));
         Err(match (unknown.or_else(doubt), errors().next()) {
             (Some((at, error)), _) => scopes[*at].blame(error.clone()),
-            (None, Some((_, absent))) if self.is_absent() => absent.clone(),
+            (None, Some((_, absent))) if self.is_absent() => {
+                self.misnamed(scopes).unwrap_or_else(|| absent.clone())
+            }
             _ => Error::internal("a scope gave no answer"),
+        })
+    }
+
+    /// DHCP options that were copied from another region give an instance that region's domain.
+    fn misnamed(&self, scopes: &[Scope]) -> Option<Error> {
+        let Query::NodeName(name) = &self.query else {
+            return None;
+        };
+        let mut unasked = (0..scopes.len()).filter(|at| !self.candidates.contains(at));
+        unasked.find_map(|at| {
+            let inventory = &scopes[at].provider.inventory;
+            let instance = inventory.last_matches(self.query.clone()).pop()?;
+            Some(Error::failed_precondition(format!(
+                "the name {name:?} fits {} in scope {}, but has another region's domain; give the \
+                 Node a providerID",
+                instance.id, scopes[at].name
+            )))
         })
     }
 

@@ -25,6 +25,8 @@ use crate::{
 
 /// What a query that waits costs, or an answer beyond its encoded size.
 const QUERY_BYTES: usize = 4 << 10;
+/// What it costs to have it wait in one more scope.
+const FURTHER_READ_BYTES: usize = 2 << 10;
 
 pub(super) struct Service {
     scopes: Scopes,
@@ -79,10 +81,10 @@ impl InstanceService for Service {
         check_batch(request.queries.len())?;
         // The answers at hand are kept while the others are looked up.
         let inventories = self.scopes.all().iter().map(|it| &it.provider.inventory);
-        let each: usize = inventories
-            .map(|it| QUERY_BYTES + it.largest_instance())
-            .sum();
-        let _held = peer.client.memory.hold(request.queries.len() * each)?;
+        let largest = inventories.map(|it| it.largest_instance()).max();
+        let answers = request.queries.len() * (QUERY_BYTES + largest.unwrap_or(0));
+        let further = reads::count_further(&self.scopes, &request.queries) * FURTHER_READ_BYTES;
+        let _held = peer.client.memory.hold(answers + further)?;
         let options = read_options(request.max_age, request.allow_stale)?;
         let replies = reads::answer_each(&self.scopes, request.queries, options, &caller).await;
         let result = |reply: Result<Answer, Error>| InstanceResult {

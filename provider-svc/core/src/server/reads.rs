@@ -61,6 +61,18 @@ pub(super) async fn answer_each(
     questions.into_iter().map(reply).collect()
 }
 
+/// How many reads the queries take beyond one each, since several scopes may have to be asked.
+pub(super) fn count_further(scopes: &Scopes, queries: &[InstanceQuery]) -> usize {
+    let further = |query: &InstanceQuery| match question(query.clone()) {
+        Ok(Question::Read(query)) => scopes.likely_hold(&query).len() - 1,
+        _ => 0,
+    };
+    match scopes.are_several() {
+        true => queries.iter().map(further).sum(),
+        false => 0,
+    }
+}
+
 fn unanswered() -> Result<Answer, Error> {
     Err(Error::internal("a read got no answer"))
 }

@@ -4,6 +4,7 @@ mod absence;
 mod cluster;
 mod load_balancers;
 mod oci;
+mod pool;
 mod routes;
 mod shown;
 mod start;

@@ -59,12 +59,14 @@ impl<L: Lender> Borrower<L> {
 
     pub async fn run(mut self) {
         let PoolStatus { name, store, .. } = &self.status;
-        tracing::info!(pool = name, store, "joining the budget pool");
+        let scope = self.budget.scope();
+        tracing::info!(scope, pool = name, store, "joining the budget pool");
         self.publish(None);
         loop {
             let Err(error) = self.borrow_until_failure().await;
             if self.outage.begins() {
                 tracing::warn!(
+                    scope = self.budget.scope(),
                     pool = self.status.name,
                     store = self.status.store,
                     error,
@@ -151,13 +153,14 @@ impl<L: Lender> Borrower<L> {
         self.status.error.clear();
         self.publish(Some(reply));
         let PoolStatus { name, excess, .. } = &self.status;
+        let scope = self.budget.scope();
         if self.outage.ends() {
-            tracing::info!(pool = name, "the budget pool is in use again");
+            tracing::info!(scope, pool = name, "the budget pool is in use again");
         }
         if excess.is_empty() {
             self.excess.ends();
         } else if self.excess.begins() {
-            tracing::warn!(pool = name, "{excess}");
+            tracing::warn!(scope, pool = name, "{excess}");
         }
     }
 

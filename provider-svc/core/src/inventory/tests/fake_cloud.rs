@@ -110,7 +110,9 @@ impl Rig {
                 tagging_marker_label: "",
                 capabilities: Vec::new(),
                 naming: Naming {
-                    provider_id_patterns: vec![r"^fake://(?P<zone>\w+)/(?P<id>m\d+)$".to_owned()],
+                    provider_id_patterns: vec![
+                        r"^(?:fake://(?P<zone>\w+)/)?(?P<id>m\d+)$".to_owned(),
+                    ],
                     ..Naming::default()
                 },
                 lookup_action: DESCRIBE,

@@ -23,7 +23,15 @@ async fn the_charts_scopes_are_flags_that_the_provider_takes() -> Result<()> {
     );
     assert!(printed.contains(&expected), "{printed}");
 
-    let refusal = helm(&["template"], &json!({"cloud": {"scopes": [west, west]}})).await?;
-    assert!(refusal.stderr.contains("\"west\" is taken"), "{refusal:?}");
+    // The provider would refuse each of these, in the middle of a rollout.
+    for (name, region, cause) in [
+        ("west", "eu-west-1", "\"west\" is taken"),
+        ("Default", "eu-west-1", "\"Default\" is taken"),
+        ("oregon", "US-WEST-2", "oregon repeats west"),
+    ] {
+        let scopes = json!([west, {"name": name, "region": region}]);
+        let refusal = helm(&["template"], &json!({"cloud": {"scopes": scopes}})).await?;
+        assert!(refusal.stderr.contains(cause), "{refusal:?}");
+    }
     Ok(())
 }

@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use bulkhead_client::Lookup;
 use bulkhead_lab::{ec2::Fault, until};
-use bulkhead_proto::v1::{GetInstanceRequest, TerminateInstancesRequest};
+use bulkhead_proto::{
+    MAX_BATCH,
+    v1::{GetInstanceRequest, TerminateInstancesRequest},
+};
 use tonic::Code;
 
 use super::Accounts;
-use crate::ask::{by_id, by_name};
+use crate::ask::{Asker, by_id, by_name};
 
 const GONE_HERE: &str = "aws:///us-east-1a/i-0dead";
 const GONE_IN_WEST: &str = "aws:///us-west-2a/i-0dead";
@@ -122,5 +126,33 @@ async fn a_name_in_two_scopes_is_an_error_that_names_both() -> Result<()> {
     }
     let error = provider.unknown(by_name("ip-10-0-1-5")).await?;
     assert!(error.to_string().contains("in scope west"), "{error}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_live_instance_with_another_regions_domain_is_not_absent() -> Result<()> {
+    let accounts = Accounts::start()?;
+    let (address, name) = ("10.9.9.9".parse()?, "ip-10-9-9-9.ec2.internal");
+    let _members = accounts.each().map(|account| account.launch());
+    let provider = accounts.asker().await?;
+    assert_eq!(provider.verdicts([by_name(name)]).await, ["absent"]);
+
+    let far = accounts.west.launch_with(|it| it.set_private_ip(address));
+    provider.members().await?;
+    let why = provider.unknown(by_name(name)).await?.to_string();
+    assert!(why.contains(&format!("{} in scope west", far.id)), "{why}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn scopes_that_are_not_asked_add_nothing_to_the_memory_of_a_batch() -> Result<()> {
+    let accounts = Accounts::start()?;
+    let far = accounts.west.launch();
+    let provider = Asker::start(accounts.provider().arg("--memory-for-clients=32")).await?;
+    let lookups = provider
+        .all(vec![by_id(far.provider_id()); MAX_BATCH])
+        .await;
+    let is_found = |lookup: &Lookup| matches!(lookup, Lookup::Found(_));
+    assert!(lookups.iter().all(is_found), "{:?}", lookups[0]);
     Ok(())
 }

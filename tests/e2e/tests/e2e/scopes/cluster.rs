@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bulkhead_lab::ec2::{Fault, State};
-use bulkhead_lab::{Lab, NodeExt, TestNode, eventually_within, stays, until};
+use bulkhead_lab::ec2::{Fault, Request, State};
+use bulkhead_lab::{Lab, Launch, NodeExt, TestNode, eventually_within, stays, until};
+use futures::future::try_join_all;
 
-use super::Accounts;
+use super::{Account, Accounts};
 use crate::node_termination::is_held;
 use crate::routes::cidr;
 use crate::scene::{has_route, name, says};
@@ -26,14 +27,14 @@ async fn nodes_of_every_scope_join_and_get_routes_tags_and_termination() -> Resu
     let provider = accounts.provider().arg("--replicas=3").start().await?;
     let _controller = (lab.controller(&provider).args(ROUTES))
         .args(["--controllers=*,tagging,node-termination", "--tags=team=a"])
-        .arg("--leader-elect=true")
+        .args(["--leader-elect=true", "--route-reconciliation-period=1s"])
         .start()
         .await?;
     for scope in ["default", "west", "partner"] {
         let labels = [("scope", scope)];
         (provider.wait_for_metric("bulkhead_budget_borrowing", &labels, 1.0)).await?;
     }
-    for (serial, account) in accounts.each().into_iter().enumerate().rev() {
+    let whole_life = async |(serial, account): (usize, &Account)| {
         let opt_in = "bulkhead.internal/terminate-on-delete";
         let instance = account.launch_with(|it| it.tag(opt_in, "true"));
         let node = TestNode::joining_by_name(&instance).pod_cidr(cidr(serial));
@@ -61,8 +62,9 @@ async fn nodes_of_every_scope_join_and_get_routes_tags_and_termination() -> Resu
         until("its end", || {
             now().is_some_and(|it| it.state == State::Terminated)
         })
-        .await?;
-    }
+        .await
+    };
+    try_join_all(accounts.each().into_iter().enumerate().map(whole_life)).await?;
     Ok(())
 }
 
@@ -149,5 +151,71 @@ async fn the_first_scopes_outage_from_the_start_delays_no_other_scopes_nodes() -
     })
     .await?;
     assert!(cluster.has_node(name(&stranded)).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_that_lacks_a_scope_gets_none_of_its_nodes_deleted() -> Result<()> {
+    let lab = Lab::start().await?;
+    let (cluster, accounts) = (&lab.cluster, Accounts::around(lab.ec2.clone())?);
+    let [_, far, partners] = accounts.each().map(|account| account.launch());
+    let gone = accounts.home.launch();
+    // Without a zone, nothing in its providerID tells that it is of another region.
+    let zoneless = TestNode::joining(&far).provider_id(format!("aws:///{}", far.id));
+    let nodes = [
+        zoneless,
+        TestNode::joining(&partners),
+        TestNode::joining(&gone),
+    ];
+    cluster.create_all(nodes).await?;
+    let upgraded = accounts.provider().start().await?;
+    let leader = lab.controller(&upgraded).start().await?;
+    for instance in [&far, &partners, &gone] {
+        cluster.wait_joined(name(instance)).await?;
+        cluster.set_ready(name(instance), false).await?;
+    }
+    leader.terminate().await?;
+
+    accounts.home.ec2.purge(&gone.id);
+    let outdated = Launch::provider(&accounts.home.ec2).start().await?;
+    let _successor = lab.controller(&outdated).args(QUICK).start().await?;
+    cluster.wait_deleted(name(&gone)).await?;
+    for (instance, scope) in [(&far, "west"), (&partners, "partner")] {
+        let event = cluster.wait_for_event(name(instance), "NodeDeletionBlocked");
+        assert!(says(&event.await?, &format!("in scope {scope:?}")));
+        assert!(cluster.has_node(name(instance)).await?);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_scope_whose_listing_is_slow_holds_up_no_deletion_in_another() -> Result<()> {
+    let lab = Lab::start().await?;
+    let (cluster, accounts) = (&lab.cluster, Accounts::around(lab.ec2.clone())?);
+    let [dead, _, _] = accounts.each().map(|account| account.launch());
+    let (west, gone) = (&accounts.west.ec2, accounts.west.launch());
+    (cluster.create_all([&dead, &gone].map(TestNode::joined))).await?;
+    let provider = accounts.asker().await?;
+    provider.members().await?;
+    let _controller = lab
+        .controller(&provider.service)
+        .args(QUICK)
+        .start()
+        .await?;
+
+    let is_listing = |it: &Request| it.filter("instance-id").is_empty();
+    west.inject(Fault::hang().on("DescribeInstances").when(is_listing));
+    west.clear_requests();
+    west.purge(&gone.id);
+    cluster.set_ready(name(&gone), false).await?;
+    until("a listing", || west.count(is_listing) > 0).await?;
+    accounts.home.ec2.terminate(&dead.id);
+    cluster.set_ready(name(&dead), false).await?;
+    eventually_within(PROMPTLY, "the other scope's Node", async || {
+        ensure!(!cluster.has_node(name(&dead)).await?, "it stays");
+        Ok(())
+    })
+    .await?;
+    assert!(cluster.has_node(name(&gone)).await?);
     Ok(())
 }
