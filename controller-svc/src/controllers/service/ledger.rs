@@ -57,7 +57,7 @@ pub(super) struct Entry {
     /// The Service as it last was, once it no longer exists.
     pub vanished: Option<Arc<Service>>,
     pub planned: Option<(LoadBalancerSpec, LoadBalancerPlan)>,
-    /// This term may have made something for it.
+    /// It may have a load balancer, which goes with it even if its finalizer is removed by hand.
     pub is_ours: bool,
     /// Set while syncs name it.
     pub kept: Option<Kept>,
@@ -154,8 +154,8 @@ impl Ledger {
             kept.retry_at = None;
             self.due.insert(uid.clone(), Some(Span::current()));
         }
+        self.label_keys.extend(keys.iter().cloned());
         if is_new {
-            self.label_keys.extend(keys.iter().cloned());
             self.set_health(uid, |health| {
                 (health.state, health.stuck) = (Some("pending"), None)
             });

@@ -165,7 +165,9 @@ impl Balancer {
         let spec = {
             let ledger = &mut *self.ledger.lock();
             ledger.withdraw(uid, Some("deleting"));
-            let planned = ledger.entry(uid).planned.as_ref();
+            let entry = ledger.entry(uid);
+            entry.is_ours = true;
+            let planned = entry.planned.as_ref();
             planned.map_or_else(|| self.policy.bare_spec(service), |(spec, _)| spec.clone())
         };
         let turn = match self.once {
@@ -247,6 +249,7 @@ impl Balancer {
     fn set_aside(&self, cx: &Context, service: &Service, label: &'static str, why: &str) -> Next {
         let ledger = &mut *self.ledger.lock();
         ledger.withdraw(&service.uid, Some("failed"));
+        ledger.entry(&service.uid).is_ours |= service.has_finalizer();
         ledger.set_health(&service.uid, |health| {
             (health.stuck, health.has_stale_backends) = (Some(label), service.has_finalizer());
         });

@@ -78,6 +78,16 @@ fn the_result_for_an_earlier_spec_says_nothing_of_the_present_one() {
 }
 
 #[test]
+fn a_spec_that_returns_before_its_successor_was_kept_has_its_label_keys() {
+    let (mut ledger, keys) = (Ledger::default(), ["edge".to_owned()]);
+    ledger.keep(&"a".into(), &spec("a", "1"), &keys);
+    ledger.entry(&"a".into()).planned = Some((spec("a", "2"), LoadBalancerPlan::default()));
+    ledger.drop_unused_label_keys();
+    ledger.keep(&"a".into(), &spec("a", "1"), &keys);
+    assert_eq!(ledger.label_keys, keys.into());
+}
+
+#[test]
 fn large_specs_are_spread_over_calls() {
     let mut ledger = keeping_one();
     for uid in ["b", "c"] {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bulkhead_lab::ec2::{Fault, Nlb};
-use bulkhead_lab::{Lab, ServiceExt, TestService, eventually, stays, until};
+use bulkhead_lab::{Lab, ServiceExt, TestNode, TestService, eventually, stays, until};
 use serde_json::json;
 
 use super::{STATES, STUCK, served, told, wait_for_backends};
@@ -115,6 +115,9 @@ async fn a_machine_is_terminated_only_once_it_has_left_its_load_balancer() -> Re
     let lab = Lab::start().await?;
     let stays_on = ids(&join(&lab, 1).await?);
     let (doomed, node) = machine(&lab, |node| node).await?;
+    // With no providerID and no address, nothing tells which machine this is.
+    let blank = TestNode::named("cannot-join").uninitialized();
+    lab.cluster.create_all([blank]).await?;
     let provider = lab.provider().start().await?;
     let controller = lab
         .controller(&provider)

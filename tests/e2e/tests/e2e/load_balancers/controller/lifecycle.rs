@@ -14,7 +14,7 @@ use kube::Api;
 use serde_json::{from_value, json};
 
 use super::{STATES, STUCK, patches_of, served, told, wait_for_backends};
-use crate::load_balancers::{ids, join, start};
+use crate::load_balancers::{CLIENT, ids, join, start};
 
 #[tokio::test]
 async fn a_service_is_served_in_one_trace_and_cleaned_up_when_retyped_or_deleted() -> Result<()> {
@@ -45,14 +45,14 @@ async fn a_service_is_served_in_one_trace_and_cleaned_up_when_retyped_or_deleted
                     .get("service")
                     .is_some_and(|it| it == "default/web")
         };
-        created.is_some_and(|span| trace.ancestors(span).any(is_the_event))
-            && trace.has("controller-svc", "service_patch")
+        // The finalizer's, and the status's.
+        let patches = trace.spans.iter().filter(|it| it.name == "service_patch");
+        created.is_some_and(|span| trace.ancestors(span).any(is_the_event)) && patches.count() >= 2
     };
     let tags = [("service", "default/web")];
-    let trace = jaeger
+    jaeger
         .wait_for_trace("controller-svc", &tags, is_whole)
         .await?;
-    println!("{}", trace.outline());
 
     served(&lab, TestService::classic("api")).await?;
     controller
@@ -116,8 +116,8 @@ async fn other_controllers_services_are_left_alone_but_upstreams_finalizer_is_re
 async fn a_stuck_deletion_keeps_its_finalizer_and_holds_up_no_other_service() -> Result<()> {
     let lab = Lab::start().await?;
     join(&lab, 1).await?;
-    let (_provider, controller) = start(&lab).await?;
-    served(&lab, TestService::nlb("stuck")).await?;
+    let (provider, controller) = start(&lab).await?;
+    let stuck = served(&lab, TestService::nlb("stuck")).await?;
     let refusal = Fault::error(
         400,
         "OperationNotPermitted",
@@ -134,12 +134,23 @@ async fn a_stuck_deletion_keeps_its_finalizer_and_holds_up_no_other_service() ->
     lab.cluster.wait_service_deleted("other").await?;
     assert!(lab.cluster.service("stuck").await?.has_finalizer());
 
-    // Without the finalizer the Service goes at once, and the deletion goes on.
+    // Without the finalizer the Service goes at once. The deletion goes on, also under a leader
+    // that did not begin it, and spares a successor of the same name.
+    controller.terminate().await?;
+    let controller = lab.controller(&provider).arg("--controllers=service");
+    let controller = controller.start().await?;
+    controller.wait_for_metric(STUCK, &[], 1.0).await?;
     let force = json!({"metadata": {"finalizers": null}});
     lab.cluster.patch_service("stuck", force).await?;
     lab.cluster.wait_service_deleted("stuck").await?;
+    let successor = served(&lab, TestService::nlb("stuck")).await?;
     lab.ec2.clear_faults();
-    until("nothing to be left", || lab.ec2.leftovers().is_empty()).await?;
+    until("the first to go", || lab.ec2.get::<Nlb>(&stuck).is_none()).await?;
+    controller.wait_for_metric(STATES, &[], 1.0).await?;
+    assert_eq!(lab.ec2.reach(&successor, CLIENT, "TCP", 80).len(), 1);
+    lab.cluster.delete_service("stuck").await?;
+    lab.cluster.wait_service_deleted("stuck").await?;
+    assert_eq!(lab.ec2.leftovers(), [""; 0]);
     controller.wait_for_metric(STUCK, &[], 0.0).await
 }
 
