@@ -15,7 +15,7 @@ use tracing::{Instrument, Span, info_span};
 
 use super::{
     backends::Filler,
-    converge::{converge, result},
+    converge::{converge, first_few, result},
     refusals::Refusals,
     request::{check_identity, check_list, check_sync, invalid},
     roster::Roster,
@@ -97,7 +97,14 @@ impl BalancerCall {
         check_batch(specs.len())?;
         let cloud = self.cloud()?;
         let plan = |spec| match check_identity(spec) {
-            Ok(()) => cloud.plan(spec),
+            Ok(()) => {
+                let plan = cloud.plan(spec);
+                LoadBalancerPlan {
+                    errors: first_few(plan.errors),
+                    warnings: first_few(plan.warnings),
+                    ..plan
+                }
+            }
             Err(error) => LoadBalancerPlan {
                 errors: vec![invalid(&error)],
                 ..LoadBalancerPlan::default()
@@ -206,7 +213,7 @@ impl BalancerCall {
         let record = std::mem::take(&mut *pass.record.lock());
         response.changes = record.changes;
         response.addresses = record.addresses;
-        response.warnings.extend(record.warnings);
+        response.warnings.extend(first_few(record.warnings));
         if !response.errors.is_empty() {
             if turn.is_some_and(Turn::is_superseded) {
                 response.errors.clear();

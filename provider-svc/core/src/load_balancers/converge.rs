@@ -1,10 +1,15 @@
 //! One Service's pass, and the result that it comes to.
 
-use bulkhead_proto::v1::{LoadBalancerSpec, LoadBalancerState, SyncLoadBalancersResponse};
+use bulkhead_proto::v1::{
+    LoadBalancerProblem, LoadBalancerSpec, LoadBalancerState, SyncLoadBalancersResponse,
+};
 use futures::future::join_all;
 
 use super::backends::Filler;
-use crate::cloud::balancing::{Backends, Balancing, Failure, Progress};
+use crate::cloud::balancing::{Backends, Balancing, ProblemKind, Progress, problem};
+
+/// A spec can hold thousands of faults, and its result shares a stream with other Services'.
+const MOST_PROBLEMS: usize = 20;
 
 /// The backends come first, so that they follow the Nodes whatever else fails.
 pub(super) async fn converge(
@@ -28,12 +33,11 @@ pub(super) async fn converge(
         response.set_state(LoadBalancerState::NotServed);
         return response;
     }
-    response.warnings = plan.warnings;
+    response.warnings = first_few(plan.warnings);
     let ensured = cloud.ensure(filler.pass, spec, filler).await;
     let failures = filled.into_iter().filter_map(Result::err);
-    for error in
-        (ensured.clone().err().into_iter().chain(failures)).flat_map(Failure::into_problems)
-    {
+    let failures = ensured.clone().err().into_iter().chain(failures);
+    for error in failures.flat_map(|failure| first_few(failure.into_problems())) {
         if !response.errors.contains(&error) {
             response.errors.push(error);
         }
@@ -50,8 +54,17 @@ pub(super) async fn converge(
         });
         let soonest = waiting.into_iter().chain(left_over.look_again).min();
         response.retry_after = soonest.and_then(|wait| wait.try_into().ok());
+    } else if left_over.pending {
+        // Callers wait long after a fault that a person must mend, and this one passes by itself.
+        let message = "the backends are not right yet, since an instance is starting or unknown";
+        (response.errors).push(problem(ProblemKind::Backend, "", message));
     }
     response
+}
+
+pub(super) fn first_few(mut problems: Vec<LoadBalancerProblem>) -> Vec<LoadBalancerProblem> {
+    problems.truncate(MOST_PROBLEMS);
+    problems
 }
 
 pub(super) fn result(uid: &str, state: LoadBalancerState) -> SyncLoadBalancersResponse {

@@ -70,6 +70,43 @@ async fn backends_stay_when_tags_provider_ids_or_instances_go_missing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_bad_spec_gets_few_problems_and_hides_no_backend_that_is_still_to_come() {
+    let rig = Rig::with_web_on([0]);
+    let mut bad = request("web", serving(0..2));
+    bad.specs[0].source_ranges = (0..1000).map(|it| it.to_string()).collect();
+    let kinds = async || {
+        let result = rig.sync(bad.clone()).await;
+        assert_eq!(result.warnings.len(), 20);
+        Vec::from_iter(result.errors.iter().map(|it| it.kind()))
+    };
+    let invalid = [LoadBalancerProblemKind::Invalid; 20];
+    rig.machines.world().outage = Some(ErrorKind::Unavailable);
+    let backend = [LoadBalancerProblemKind::Backend];
+    assert_eq!(kinds().await, [&invalid[..], &backend].concat());
+
+    rig.machines.world().outage = None;
+    tokio::time::sleep(secs(120)).await;
+    assert_eq!((kinds().await, rig.web()), (invalid.into(), ids(0..2)));
+    let plan = rig.call().plan(&bad.specs).unwrap().remove(0);
+    assert_eq!((plan.errors.len(), plan.warnings.len()), (20, 20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_with_only_a_name_keeps_no_backend_but_its_namesake() {
+    let rig = Rig::with_web_on(0..5);
+    rig.machines.world().instances.remove(&id(3));
+    let mut bare = [node(4, Unspecified), node(9, Unspecified)];
+    for node in &mut bare {
+        node.provider_id.clear();
+        node.addresses.clear();
+    }
+    let nodes = [serving([0]), vec![node(1, Excluded)], bare.into()].concat();
+    let result = rig.sync(request("web", nodes)).await;
+    assert_eq!(rig.web(), ids([0, 4]));
+    assert!(result.excluded_are_out);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backend_that_was_added_by_hand_stays_with_a_warning() {
     let rig = Rig::with_web_on([0, 1]);
     rig.machines.edit(1, |it| it.cluster_tagged = false);

@@ -192,9 +192,13 @@ impl Balancing for Fake {
         &[""]
     }
 
-    fn plan(&self, _: &LoadBalancerSpec) -> LoadBalancerPlan {
+    /// Each source range is an error and a warning.
+    fn plan(&self, spec: &LoadBalancerSpec) -> LoadBalancerPlan {
+        let problems = (spec.source_ranges.iter()).map(|it| problem(ProblemKind::Invalid, "", it));
         LoadBalancerPlan {
             served: true,
+            errors: problems.clone().collect(),
+            warnings: problems.collect(),
             ..Default::default()
         }
     }
@@ -222,6 +226,9 @@ impl Balancing for Fake {
         backends: &dyn Backends,
     ) -> Result<Progress, Failure> {
         assert_ne!(spec.name, "panics");
+        if !spec.source_ranges.is_empty() {
+            return Err(Failure::Problems(self.plan(spec).errors));
+        }
         if !self.1.lock().pools.contains_key(&spec.uid) {
             let create = || async {
                 let mut world = self.1.lock();

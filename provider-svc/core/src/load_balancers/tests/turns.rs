@@ -5,10 +5,10 @@ use bulkhead_proto::v1::{
     DeleteLoadBalancerRequest,
     LoadBalancerState::{Failed, Ready, Superseded},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::rig::{Rig, ids, node, request, serving, spec};
-use crate::{cloud::balancing::BackendEdit::Add, inventory::tests::fake_cloud::secs};
+use crate::{cloud::balancing::BackendEdit::Add, error::Code, inventory::tests::fake_cloud::secs};
 
 const MOMENT: Duration = Duration::from_millis(200);
 
@@ -82,6 +82,21 @@ async fn no_earlier_sync_creates_anything_after_a_deletion() {
     assert_eq!(rig.sync(numbered(2)).await.state(), Superseded);
     assert!(rig.world.lock().created.is_empty());
     assert_eq!(rig.sync(numbered(4)).await.state(), Ready);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_created_once_the_authority_has_run_out() {
+    let rig = with_the_budget_spent().await;
+    let mut many = request("new", serving([0]));
+    many.specs = (0..10).map(|it| spec(&format!("new-{it}"))).collect();
+    let began = Instant::now();
+    let outcome = rig.call().sync(many, drop).unwrap().await;
+    assert_eq!(outcome.unwrap_err().code(), Code::Aborted);
+    assert_eq!(began.elapsed().as_secs(), 60);
+    let created = rig.world.lock().created.len();
+    assert!((1..10).contains(&created), "{created}");
+    sleep(secs(120)).await;
+    assert_eq!(rig.world.lock().created.len(), created);
 }
 
 #[tokio::test(start_paused = true)]
