@@ -82,16 +82,6 @@ async fn explain_foretells_a_load_balancer_and_names_what_blocks_one() -> Result
         Ok(())
     })
     .await?;
-    for w in [
-        "explain svc/web",
-        "explain svc/typo",
-        "explain svc/external",
-        "doctor",
-        "status",
-        "load-balancers",
-    ] {
-        println!("$ {w}\n{}", ask(w).run().await?.stdout);
-    }
     let (code, report) = json(ask("doctor --skip=routes,load-balancers")).await?;
     let stuck = warnings(&report, "services");
     assert_eq!((code, stuck.lines().count()), (5, 2), "{report:#}");

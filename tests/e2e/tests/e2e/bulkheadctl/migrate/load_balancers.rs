@@ -82,7 +82,6 @@ async fn they_are_taken_over_at_once_or_from_an_upstream_that_was_kept() -> Resu
     // A load balancer that is made again has another address.
     lab.ec2.remove::<Nlb>(&web.load_balancer_name());
     let output = later().run().await?;
-    println!("{}", output.stdout);
     assert!(
         output.code == Some(5) && output.stdout.contains("default/web"),
         "{output:?}"
