@@ -1,10 +1,6 @@
 //! EC2's token buckets, from "Request throttling for the Amazon EC2 API".
 
-use std::sync::LazyLock;
-
 use bulkhead_provider_core::cloud::Action;
-
-use crate::balancing::actions::{v1, v2};
 
 pub(crate) const DESCRIBE_INSTANCES: Action = Action::read("DescribeInstances", 100.0, 20.0);
 pub(crate) const DESCRIBE_AVAILABILITY_ZONES: Action =
@@ -35,10 +31,7 @@ pub(crate) const TERMINATE_INSTANCES: Action = Action::write("TerminateInstances
 pub(crate) const TERMINATED_INSTANCES: Action = Action::write("TerminatedInstances", 1000.0, 20.0)
     .counting("the instances in TerminateInstances requests");
 
-/// Every bucket that the provider draws on.
-pub static ACTIONS: LazyLock<Vec<Action>> = LazyLock::new(|| [EC2, v1::ALL, v2::ALL].concat());
-
-const EC2: &[Action] = &[
+pub(crate) const ALL: &[Action] = &[
     DESCRIBE_INSTANCES,
     DESCRIBE_AVAILABILITY_ZONES,
     DESCRIBE_INSTANCE_TOPOLOGY,

@@ -26,4 +26,13 @@ mod sdk;
 mod tags;
 mod writes;
 
-pub use self::{actions::ACTIONS, config::Settings, connect::connect};
+use std::sync::LazyLock;
+
+use bulkhead_provider_core::cloud::Action;
+
+use self::balancing::actions::{v1, v2};
+pub use self::{config::Settings, connect::connect};
+
+/// Every bucket that the provider draws on.
+pub static ACTIONS: LazyLock<Vec<Action>> =
+    LazyLock::new(|| [actions::ALL, v1::ALL, v2::ALL].concat());
