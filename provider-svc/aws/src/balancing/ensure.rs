@@ -51,7 +51,7 @@ impl Visit {
             Kind::Network => match (found.network.take(), is_valid) {
                 (None, true) => self.create_network(wish, backends).await,
                 (Some(it), true) => self.update_network(wish, (&found, it), backends).await,
-                (Some(it), false) => self.keep_network_reachable(wish, &it, backends).await,
+                (Some(it), false) => self.keep_network_reachable(&it, backends).await,
                 (None, false) => Ok(()),
             },
         }

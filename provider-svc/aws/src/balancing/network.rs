@@ -72,7 +72,7 @@ impl Visit {
         let attributes = self.created(&self.view.network_attributes, Attributes::default());
         let listeners = self.created(&self.view.listeners, Listeners::new());
         let mut wiring = Wiring { listeners, groups };
-        let needs = self.needs(wish, &network, &guards, Vec::new()).await?;
+        let needs = self.needs(wish, &network, Vec::new()).await?;
         self.open_nodes(&needs, &guards.set(), backends).await?;
         self.step(
             self.set_network_attributes(wish, &network, attributes)
@@ -100,12 +100,12 @@ impl Visit {
             Ok(guards) => guards,
             Err(failure) => {
                 self.step(Err(failure))?;
-                return self.keep_network_reachable(wish, &network, backends).await;
+                return self.keep_network_reachable(&network, backends).await;
             }
         };
         let admitted = self.step(self.admit_clients(wish, &mut guards).await)?;
         let staying = wiring.forwarded(|port| self.ports.contains(&port));
-        let needs = self.needs(wish, &network, &guards, staying).await?;
+        let needs = self.needs(wish, &network, staying).await?;
         let opened = self.open_nodes(&needs, &attached, backends).await?;
         let mut former_own = self.own_groups(&self.groups().await?, &attached, wish);
         former_own.retain(|group| !guards.ids.contains(&group.id));
@@ -137,7 +137,7 @@ impl Visit {
         let in_use = found.classic.as_ref().map(|it| &it.front.groups);
         former_own.retain(|group| !in_use.is_some_and(|ids| ids.contains(&group.id)));
         let needs = self
-            .needs(wish, &network, &guards, wiring.forwarded(|_| true))
+            .needs(wish, &network, wiring.forwarded(|_| true))
             .await?;
         let leavings = Leavings {
             needs,

@@ -46,7 +46,7 @@ pub(super) struct Needs {
     pub rules: Rules,
     /// Neither added nor removed.
     pub tolerated: BTreeSet<Rule>,
-    /// Its security groups, if one rule that names the first is to do in place of `rules`.
+    /// A Classic one's security groups. One rule that names the first does in place of `rules`.
     pub sources: Vec<String>,
 }
 
@@ -199,16 +199,15 @@ impl Needs {
 
     /// What must be added to one of the Nodes' groups.
     pub fn missing_from(&self, group: &Group) -> Rules {
-        let mut missing = self.rules.clone();
-        missing.retain(|rule, _| !group.rules.contains_key(rule));
         if let Some(first) = self.sources.first() {
             let opens_all = |id: &String| group.rules.contains_key(&Rule::all_from(id));
-            let by_ranges = missing.is_empty() && !self.rules.is_empty();
-            return match by_ranges || group.admits(first) || self.sources.iter().any(opens_all) {
+            return match group.admits(first) || self.sources.iter().any(opens_all) {
                 true => Rules::new(),
                 false => Rules::from([(Rule::all_from(first), String::new())]),
             };
         }
+        let mut missing = self.rules.clone();
+        missing.retain(|rule, _| !group.rules.contains_key(rule));
         for (rule, description) in &self.rules {
             let mtu = Rule::mtu(rule.source.clone());
             let description = group.rules.get(rule).unwrap_or(description);

@@ -10,7 +10,6 @@ use bulkhead_provider_core::cloud::{
 use super::listeners::Wiring;
 use crate::balancing::{
     model::{Network, TargetGroup},
-    own_group::Guards,
     rules::{Needs, Rule, openings},
     visit::Visit,
     wish::Wish,
@@ -26,7 +25,6 @@ impl Visit {
         &self,
         wish: &Wish,
         network: &Network,
-        guards: &Guards,
         mut in_use: Vec<TargetGroup>,
     ) -> Result<Needs, CloudError> {
         in_use.retain(|group| self.uses(group));
@@ -38,13 +36,12 @@ impl Visit {
         let clients = openings(wanted.chain(actual), &wish.ranges);
         let wanted = (wish.ports.iter()).map(|it| wish.health.port.unwrap_or(it.node_port));
         let health_ports = wanted.chain(in_use.iter().map(health_port)).collect();
-        self.needs_for(network, guards, clients, health_ports).await
+        self.needs_for(network, clients, health_ports).await
     }
 
     /// Gives new Nodes' groups the rules that the others have, and changes nothing else.
     pub(in crate::balancing) async fn keep_network_reachable(
         &self,
-        wish: &Wish,
         network: &Network,
         backends: &dyn Backends,
     ) -> Result<(), Failure> {
@@ -57,9 +54,8 @@ impl Visit {
         let clients = BTreeSet::from_iter(clients.cloned());
         let health_ports = in_use.iter().map(health_port).collect();
         let attached = &network.front.groups;
-        let guards = self.present_guards(wish, attached).await?;
         let mut needs = self
-            .needs_for(network, &guards, clients.clone(), health_ports)
+            .needs_for(network, clients.clone(), health_ports)
             .await?;
         // Its clients are let in by rules that are not ours, so what it needs is not known.
         if clients.is_empty() {
@@ -69,12 +65,11 @@ impl Visit {
         Ok(())
     }
 
-    /// Its own group enforces the source ranges, so one rule that names the group is enough. An
-    /// NLB that has rules by range keeps to those.
+    /// By port and range, even if it has a group of its own. One rule that names the group would
+    /// do, but upstream does not revoke such a rule, and could then never delete the group.
     async fn needs_for(
         &self,
         network: &Network,
-        guards: &Guards,
         clients: BTreeSet<Rule>,
         health_ports: BTreeSet<i32>,
     ) -> Result<Needs, CloudError> {
@@ -83,13 +78,11 @@ impl Visit {
         }
         let subnets = self.subnets_of(&network.front).await?;
         let subnets = subnets.iter().filter_map(|subnet| subnet.cidr).collect();
-        let mut needs = Needs::of_network(self.name(), clients, &health_ports, &subnets);
-        if let Some(own) = &guards.own {
-            let groups = self.groups().await?;
-            if (groups.iter()).all(|it| it.client_rules_of(self.name()).next().is_none()) {
-                needs.sources = vec![own.id.clone()];
-            }
-        }
-        Ok(needs)
+        Ok(Needs::of_network(
+            self.name(),
+            clients,
+            &health_ports,
+            &subnets,
+        ))
     }
 }

@@ -148,7 +148,7 @@ async fn addresses_go_to_the_subnets_that_they_are_listed_for_or_lie_in() -> Res
 }
 
 #[tokio::test]
-async fn an_nlb_with_its_own_group_takes_one_rule_on_the_nodes_and_tls_is_tcp() -> Result<()> {
+async fn an_nlb_with_its_own_group_has_upstreams_rules_on_the_nodes_and_tls_is_tcp() -> Result<()> {
     let rig = Rig::start(MANAGED).await?;
     let [_, spec] = elaborate();
     rig.ready(&spec).await?;
@@ -157,10 +157,10 @@ async fn an_nlb_with_its_own_group_takes_one_rule_on_the_nodes_and_tls_is_tcp() 
         rig.rules(&own),
         [Rule::tcp(80, NEAR), Rule::tcp(443, NEAR), Rule::mtu(NEAR)].into()
     );
-    assert_eq!(
-        rig.rules(NODE_GROUP),
-        [Rule::all(NODE_GROUP), Rule::all(&own)].into()
-    );
+    // After a rollback, a rule that names the group would keep upstream from deleting it.
+    let on_nodes = rig.rules(NODE_GROUP);
+    assert!(on_nodes.iter().all(|it| it.source != own), "{on_nodes:?}");
+    assert!(on_nodes.contains(&Rule::tcp(spec.node_port(1), NEAR)));
     assert_eq!(rig.reach(&spec, 443).len(), 2);
     rig.assert_adopted(&[&spec]).await?;
 
