@@ -133,6 +133,8 @@ impl<'a> Scenes<'a> {
 
     async fn frozen_leader(&mut self, lasts: Duration) -> Result<()> {
         if self.crowd.is_empty() {
+            // In the first scope they are backends too.
+            self.slot.scope = 0;
             self.crowd = self.launch(CROWD, true, false);
             self.join_routed(&self.crowd).await?;
         }
