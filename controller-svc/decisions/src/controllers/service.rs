@@ -9,7 +9,9 @@ use bulkhead_proto::v1::{
     BackendRole, Capability, GetIdentityResponse, LoadBalancerPlan, LoadBalancerSpec,
 };
 
-pub use self::backends::{backend, bears_on_backends, exclusion, role, sync_request};
+pub use self::backends::{
+    backend, bears_on_backends, exclusion, role, room_for_labels, sync_request,
+};
 use self::words::SOURCE_RANGES;
 use crate::{
     facts::{Explanation, Facts, Observed, Policy},

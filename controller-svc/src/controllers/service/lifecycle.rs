@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Context as _;
 use bulkhead_client::Error;
 use bulkhead_decisions::{
-    controllers::service::{Want, held, released, takes, want, words},
+    controllers::service::{Want, held, released, room_for_labels, takes, want, words},
     model::Service,
 };
 use bulkhead_proto::v1::{LoadBalancerPlan, LoadBalancerSpec};
@@ -95,7 +95,12 @@ impl Balancer {
 
         let mut wanted = Service::clone(&service);
         let retry_at = {
-            let ledger = &mut *self.ledger.lock();
+            let mut ledger = self.ledger.lock();
+            let nodes = || cx.view.nodes.all();
+            if let Err(why) = room_for_labels(&plan.node_label_keys, &ledger.label_keys, nodes) {
+                drop(ledger);
+                return Ok(self.set_aside(cx, &service, "Invalid", &why));
+            }
             let is_new = ledger.keep(uid, &spec, &plan.node_label_keys);
             if ledger.is_due(uid) {
                 cx.wake_within(Job::Gather, Span::current());

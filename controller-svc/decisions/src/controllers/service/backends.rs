@@ -15,6 +15,10 @@ const KARPENTER_TAINT: &str = "karpenter.sh/disrupted";
 const FALSE: [&str; 6] = ["false", "False", "FALSE", "f", "F", "0"];
 /// A kubelet reports what it likes, and every request carries every Node.
 const MOST_ADDRESSES: usize = 8;
+/// Half of what a request may have.
+const MOST_LABEL_BYTES: usize = 2 << 20;
+/// The tags and lengths around a label on the wire.
+const LABEL_OVERHEAD: usize = 6;
 
 /// Why the Node should get no traffic. Readiness and cordoning are left to health checks.
 pub fn exclusion(node: &Node) -> Option<&'static str> {
@@ -75,6 +79,36 @@ pub fn bears_on_backends(
     !has_yet_to_join && old.map(told) != new.map(told)
 }
 
+/// Every request carries these labels of every Node, so a Service that selects by too many would
+/// stop the syncs of all. The error says why a Service's `keys` cannot join those `in_use`.
+pub fn room_for_labels(
+    keys: &[String],
+    in_use: &BTreeSet<String>,
+    nodes: impl FnOnce() -> Vec<Arc<Node>>,
+) -> Result<(), String> {
+    let new = BTreeSet::from_iter(
+        keys.iter()
+            .map(|it| &**it)
+            .filter(|it| !in_use.contains(*it)),
+    );
+    if new.is_empty() {
+        return Ok(());
+    }
+    let nodes = nodes();
+    let labels = nodes.iter().flat_map(|node| node.labels.iter());
+    let sent = labels.filter(|(key, _)| in_use.contains(*key) || new.contains(key));
+    let bytes: usize = sent
+        .map(|(key, value)| key.len() + value.len() + LABEL_OVERHEAD)
+        .sum();
+    match bytes <= MOST_LABEL_BYTES {
+        true => Ok(()),
+        false => Err(format!(
+            "the labels that it and other Services select Nodes by would take {bytes} bytes over \
+             all Nodes; the limit is {MOST_LABEL_BYTES}"
+        )),
+    }
+}
+
 /// `nodes` is every Node of the cluster, whatever its class.
 pub fn sync_request(
     specs: Vec<LoadBalancerSpec>,
@@ -98,6 +132,24 @@ mod tests {
         let mut node = Node::named("n").claiming("m1");
         edit(&mut node);
         node
+    }
+
+    #[test]
+    fn only_the_service_that_brings_too_many_labels_is_refused() {
+        let keys = Vec::from_iter((0..32).map(|it| format!("{it:031}")));
+        let mut node = Node::named("n");
+        for key in &keys {
+            node.labels.insert(key, "v".repeat(63));
+        }
+        let node = Arc::new(node);
+        let nodes = || vec![node.clone(); 1000];
+        let in_use = BTreeSet::from_iter(keys[..10].iter().cloned());
+        assert_eq!(room_for_labels(&keys[5..20], &in_use, nodes), Ok(()));
+        let refused = room_for_labels(&keys[10..21], &in_use, nodes).unwrap_err();
+        assert!(refused.contains("2100000 bytes"), "{refused}");
+
+        let all = BTreeSet::from_iter(keys.iter().cloned());
+        assert_eq!(room_for_labels(&keys[..1], &all, nodes), Ok(()));
     }
 
     #[test]
