@@ -6,6 +6,7 @@
 mod backends;
 mod call;
 mod converge;
+mod overlaps;
 mod refusals;
 mod request;
 mod roster;

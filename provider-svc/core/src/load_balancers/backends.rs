@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
+    overlaps::{OVERLAP, Overlaps},
     refusals::Refusals,
     roster::{Fitness, Roster, Sighting, Verdict, sight},
     turns::Turn,
@@ -40,6 +41,7 @@ const NOTHING_TO_SEND: &str = "NothingToSend";
 pub(super) struct Filler<'a> {
     pub provider: &'a Provider,
     pub refusals: &'a Refusals,
+    pub overlaps: &'a Overlaps,
     pub pass: &'a Pass,
     pub selects: Selector,
     pub roster: &'a Arc<Roster>,
@@ -83,7 +85,13 @@ impl Backends for Filler<'_> {
             })
         };
         let is_full = |error: &CloudError| pool.refusal(error, &[]) == Refusal::Full;
+        let was_served = self.is_served(&pool.members());
         let mut added = add().await;
+        if !was_served && self.has_unselected(pool) {
+            self.overlaps.begin(pool.name());
+        }
+        // Read before the removal, so that an overlap which ends meanwhile still gets another look.
+        let overlap_end = self.overlaps.end_of(pool.name());
         let nodeless = self.sight_nodeless(pool).await;
         let needs_room = added.as_ref().is_err_and(is_full);
         let surplus = |members: &_| self.surplus(pool, members, &nodeless);
@@ -91,7 +99,7 @@ impl Backends for Filler<'_> {
         if needs_room && removed.as_ref().is_ok_and(|count| *count > 0) {
             added = add().await;
         }
-        self.tell_what_is_left(pool, &nodeless);
+        self.tell_what_is_left(pool, &nodeless, overlap_end);
         match added.and(removed) {
             Ok(_) => Ok(()),
             Err(error) if is_full(&error) => {
@@ -122,6 +130,23 @@ impl Filler<'_> {
         missing.map(|(id, _)| id.clone()).collect()
     }
 
+    /// Whether a selected Node is among the members. A dry run has added nothing, so there those
+    /// that it would add count.
+    fn is_served(&self, members: &BTreeSet<String>) -> bool {
+        let roster = self.newest();
+        roster.selected(&self.selects).any(|(id, machine)| {
+            (members.contains(id) || self.pass.is_dry_run())
+                && matches!(roster.fitness(machine), Fitness::Fit(_))
+        })
+    }
+
+    fn has_unselected(&self, pool: &dyn BackendPool) -> bool {
+        let roster = self.newest();
+        let is_unselected =
+            |id: &String| roster.verdict(id, &self.selects, None) == Verdict::Unselected;
+        !self.pass.is_dry_run() && pool.members().iter().any(is_unselected)
+    }
+
     fn surplus(
         &self,
         pool: &dyn BackendPool,
@@ -129,14 +154,11 @@ impl Filler<'_> {
         nodeless: &Nodeless,
     ) -> Vec<String> {
         let roster = self.newest();
-        // A dry run has added nothing, so there those that it would add count.
-        let works = |(id, machine)| {
-            (members.contains::<String>(id) || self.pass.is_dry_run())
-                && matches!(roster.fitness(machine), Fitness::Fit(_))
-        };
-        let replaced = roster.no_nodes || roster.selected(&self.selects).any(works);
+        let replaced = roster.no_nodes || self.is_served(members);
+        let overlaps = self.overlaps.end_of(pool.name()).is_some();
         let goes = |id: &&String| match roster.verdict(id, &self.selects, nodeless.get(*id)) {
             Verdict::Goes => true,
+            Verdict::Unselected => replaced && !overlaps,
             Verdict::GoesIfReplaced => replaced,
             Verdict::Stays | Verdict::Stranger | Verdict::Unknown => false,
         };
@@ -244,7 +266,12 @@ impl Filler<'_> {
     }
 
     /// Warns of each backend that is not as wanted, and notes when to look again.
-    fn tell_what_is_left(&self, pool: &dyn BackendPool, nodeless: &Nodeless) {
+    fn tell_what_is_left(
+        &self,
+        pool: &dyn BackendPool,
+        nodeless: &Nodeless,
+        overlap_end: Option<Instant>,
+    ) {
         let (roster, members) = (self.newest(), pool.members());
         let mut troubles = BTreeMap::<String, Vec<&str>>::new();
         let mut left = *self.left_over.lock();
@@ -269,13 +296,22 @@ impl Filler<'_> {
                 }
             }
         }
+        let overlap_end = overlap_end.filter(|_| self.is_served(&members));
         let mut strangers = Vec::new();
         for id in &members {
             match roster.verdict(id, &self.selects, nodeless.get(id)) {
                 Verdict::Stays => {}
                 Verdict::Stranger => strangers.push(&**id),
                 Verdict::Unknown => note(None, id, SOON),
-                Verdict::Goes | Verdict::GoesIfReplaced => {
+                Verdict::Unselected if let Some(end) = overlap_end => {
+                    let why = format!(
+                        "a backend that is no longer selected stays for {} minutes, while the \
+                         new ones pass their health checks",
+                        OVERLAP.as_secs() / 60
+                    );
+                    note(Some(why), id, until(end));
+                }
+                Verdict::Goes | Verdict::Unselected | Verdict::GoesIfReplaced => {
                     if let Some(refused) = self.refusals.of(&removals(pool), id) {
                         let why = format!("the cloud would not remove a backend ({})", refused.why);
                         note(Some(why), id, until(refused.until));

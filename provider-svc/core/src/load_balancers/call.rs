@@ -16,6 +16,7 @@ use tracing::{Instrument, Span, info_span};
 use super::{
     backends::Filler,
     converge::{converge, first_few, result},
+    overlaps::Overlaps,
     refusals::Refusals,
     request::{check_identity, check_list, check_sync, invalid},
     roster::Roster,
@@ -34,6 +35,7 @@ use crate::{
 pub(crate) struct BalancerState {
     turns: Turns,
     refusals: Refusals,
+    overlaps: Overlaps,
     /// The latest term, and when it first called. Its predecessor may have used another replica.
     term: Mutex<(String, Instant)>,
 }
@@ -63,6 +65,7 @@ impl Default for BalancerState {
         Self {
             turns: Turns::default(),
             refusals: Refusals::default(),
+            overlaps: Overlaps::default(),
             term: Mutex::new((String::new(), Instant::now())),
         }
     }
@@ -203,6 +206,7 @@ impl BalancerCall {
         let filler = Filler {
             provider: &self.provider,
             refusals: &self.shared.refusals,
+            overlaps: &self.shared.overlaps,
             pass: &pass,
             selects: self.cloud()?.selector(&job.spec),
             roster: &roster,

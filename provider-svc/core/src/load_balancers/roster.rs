@@ -60,7 +60,9 @@ pub(super) enum Verdict {
     Stays,
     /// It is excluded, or gone.
     Goes,
-    /// It still works, so it goes only once another is there.
+    /// Its Node still serves, so it goes only once another has had time to become healthy.
+    Unselected,
+    /// It has no Node but may still work, so it goes only once another is there.
     GoesIfReplaced,
     /// It has no Node and is not the cluster's, so a person may have added it.
     Stranger,
@@ -187,7 +189,7 @@ impl Roster {
             (None, None | Some(Sighting::Unknown)) => Verdict::Unknown,
             (_, Some(Sighting::Found(instance))) if instance.is_ending() => Verdict::Goes,
             _ if self.unplaced.iter().any(may_be) => Verdict::Stays,
-            (Some(it), _) if it.has(BackendRole::Serving) => Verdict::GoesIfReplaced,
+            (Some(it), _) if it.has(BackendRole::Serving) => Verdict::Unselected,
             (Some(_), _) => Verdict::Goes,
             (None, Some(Sighting::Found(instance))) if !instance.cluster_tagged => {
                 Verdict::Stranger

@@ -116,7 +116,7 @@ async fn a_backend_that_was_added_by_hand_stays_with_a_warning() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn working_backends_stay_until_another_replaces_them() {
+async fn working_backends_stay_until_another_has_had_time_to_become_healthy() {
     let rig = Rig::with_web_on([0, 1]);
     let mut narrowed = request("web", serving(0..3));
     narrowed.specs[0]
@@ -133,8 +133,34 @@ async fn working_backends_stay_until_another_replaces_them() {
     narrowed.nodes[2]
         .labels
         .insert("edge".into(), String::new());
+    // However long there was nothing to move to, the wait counts from the addition.
+    tokio::time::sleep(secs(600)).await;
+    let result = rig.sync(narrowed.clone()).await;
+    assert_eq!(rig.web(), ids(0..3));
+    assert_eq!(result.state(), LoadBalancerState::Ready);
+    assert!(result.warnings[0].message.contains("stays for 5 minutes"));
+    assert_eq!(result.retry_after.unwrap().seconds, 300);
+
+    tokio::time::sleep(secs(290)).await;
+    narrowed.nodes[0].set_role(Excluded);
+    rig.sync(narrowed.clone()).await;
+    assert_eq!(rig.web(), ids([1, 2]));
+
+    tokio::time::sleep(secs(10)).await;
+    let result = rig.sync(narrowed).await;
+    assert_eq!((rig.web(), result.warnings), (ids([2]), Vec::new()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unselected_backend_goes_at_once_if_a_selected_one_was_there_before() {
+    let rig = Rig::with_web_on([0, 1]);
+    let mut narrowed = request("web", serving(0..3));
+    narrowed.specs[0].annotations = [("edge".into(), String::new())].into();
+    for node in &mut narrowed.nodes[1..] {
+        node.labels.insert("edge".into(), String::new());
+    }
     rig.sync(narrowed).await;
-    assert_eq!(rig.web(), ids([2]));
+    assert_eq!(rig.web(), ids([1, 2]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -81,14 +81,20 @@ async fn a_change_of_labels_changes_the_backends() -> Result<()> {
     let mut rig = Rig::start("").await?;
     let spec = nlb().with("target-node-labels", "pool=edge, gpu");
     let labels = |pool: &str| [("pool".into(), pool.into()), ("gpu".into(), "any".into())].into();
-    for chosen in [0, 1] {
-        rig.caller.nodes[chosen].labels = labels("edge");
-        rig.caller.nodes[1 - chosen].labels = labels("batch");
-        rig.ready(&spec).await?;
-        assert_eq!(
-            rig.ec2.backends(&spec.name()),
-            [rig.nodes[chosen].name.clone()].into()
-        );
+    // In the last step no backend is selected any longer, so the old one stays for a while.
+    let steps: [([&str; 2], &[usize]); 4] = [
+        (["edge", "batch"], &[0]),
+        (["edge", "edge"], &[0, 1]),
+        (["batch", "edge"], &[1]),
+        (["edge", "batch"], &[0, 1]),
+    ];
+    for (pools, backends) in steps {
+        for (node, pool) in rig.caller.nodes.iter_mut().zip(pools) {
+            node.labels = labels(pool);
+        }
+        rig.call(&[&spec], |_| ()).await?;
+        let backends = backends.iter().map(|&it| rig.nodes[it].name.clone());
+        assert_eq!(rig.ec2.backends(&spec.name()), backends.collect());
     }
     Ok(())
 }
