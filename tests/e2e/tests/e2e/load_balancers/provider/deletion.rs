@@ -120,6 +120,9 @@ async fn what_is_only_named_alike_stays_and_what_is_held_is_waited_for() -> Resu
     let theirs = rig.nlb(&spec).security_groups.remove(0);
     rig.ec2.remove::<Nlb>(&spec.name());
     rig.ec2.edit::<SecurityGroup>(&theirs, |it| it.tags.clear());
+    rig.ec2.edit::<SecurityGroup>(NODE_GROUP, |it| {
+        it.ingress.insert(Rule::all(&theirs), String::new());
+    });
     rig.restart().await?;
     rig.delete(&spec).await?;
     assert!(rig.rules(NODE_GROUP).contains(&Rule::all(&theirs)));
