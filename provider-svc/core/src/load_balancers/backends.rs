@@ -125,7 +125,7 @@ impl Filler<'_> {
         let missing = roster.selected(&self.selects).filter(|(id, machine)| {
             !members.contains(*id)
                 && matches!(roster.fitness(machine), Fitness::Fit(_))
-                && self.refusals.of(pool.name(), id).is_none()
+                && !self.refusals.stands(pool.name(), id)
         });
         missing.map(|(id, _)| id.clone()).collect()
     }
@@ -162,7 +162,7 @@ impl Filler<'_> {
             Verdict::GoesIfReplaced => replaced,
             Verdict::Stays | Verdict::Stranger | Verdict::Unknown => false,
         };
-        let is_open = |id: &&String| self.refusals.of(&removals(pool), id).is_none();
+        let is_open = |id: &&String| !self.refusals.stands(&removals(pool), id);
         members
             .iter()
             .filter(goes)
@@ -202,7 +202,8 @@ impl Filler<'_> {
             Change::new(action, pool.name(), format!("{verb} {}", ids.join(", ")))
         };
         let (mut limit, mut count) = (pool.batch(), 0);
-        // Each instance is sent with success once at most, whatever the pool then shows.
+        // Each instance is taken or refused once at most, whatever the pool then shows. Refusals
+        // can run out faster than a slow budget gets through them, and the pass must end.
         let mut done = BTreeSet::new();
         loop {
             let open = || {
@@ -262,6 +263,7 @@ impl Filler<'_> {
                 self.provider.inventory.invalidate(id);
                 limit = pool.batch();
             }
+            done.extend(refused);
         }
     }
 
@@ -286,7 +288,10 @@ impl Filler<'_> {
         for (id, machine) in selected.filter(|(id, _)| !members.contains(*id)) {
             let name = &*machine.nodes[0].name;
             let skipped = |why: &str| Some(format!("a Node is no backend, because {why}"));
-            match (roster.fitness(machine), self.refusals.of(pool.name(), id)) {
+            match (
+                roster.fitness(machine),
+                self.refusals.latest(pool.name(), id),
+            ) {
                 (Fitness::Gone, _) | (Fitness::Fit(_), None) => {}
                 (Fitness::NotYet, _) => note(None, name, SOON),
                 (Fitness::Unfit(why), _) => note(skipped(why), name, LATER),
@@ -312,7 +317,7 @@ impl Filler<'_> {
                     note(Some(why), id, until(end));
                 }
                 Verdict::Goes | Verdict::Unselected | Verdict::GoesIfReplaced => {
-                    if let Some(refused) = self.refusals.of(&removals(pool), id) {
+                    if let Some(refused) = self.refusals.latest(&removals(pool), id) {
                         let why = format!("the cloud would not remove a backend ({})", refused.why);
                         note(Some(why), id, until(refused.until));
                     }

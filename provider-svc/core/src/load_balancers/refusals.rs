@@ -35,10 +35,12 @@ impl Refusals {
         refused.insert(id.to_owned(), Refused { until, why, times });
     }
 
-    /// The refusal that still stands, if one does.
-    pub fn of(&self, pool: &str, id: &str) -> Option<Refused> {
-        let pools = self.0.lock();
-        let refused = pools.get(pool)?.get(id)?;
-        (Instant::now() < refused.until).then(|| refused.clone())
+    /// It may have run out.
+    pub fn latest(&self, pool: &str, id: &str) -> Option<Refused> {
+        self.0.lock().get(pool)?.get(id).cloned()
+    }
+
+    pub fn stands(&self, pool: &str, id: &str) -> bool {
+        (self.latest(pool, id)).is_some_and(|refused| Instant::now() < refused.until)
     }
 }

@@ -179,8 +179,7 @@ impl Roster {
             _ if node.provider_id.ends_with(id) => true,
             Some(Sighting::Found(instance)) => is_alike(node, instance),
             // With nothing to compare, only a Node that names no machine at all could be this one's.
-            // One that has no address either, such as any that has yet to join, was never a backend.
-            _ => machine.is_none() && node.provider_id.is_empty() && !node.addresses.is_empty(),
+            _ => machine.is_none() && node.provider_id.is_empty(),
         };
         match (machine, sighting) {
             (Some(it), _) if it.is_selected(selects) || it.has(BackendRole::Unspecified) => {

@@ -92,7 +92,7 @@ async fn a_bad_spec_gets_few_problems_and_hides_no_backend_that_is_still_to_come
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_with_only_a_name_keeps_no_backend_but_its_namesake() {
+async fn a_node_with_only_a_name_keeps_its_namesake_and_what_the_cloud_hides() {
     let rig = Rig::with_web_on(0..5);
     rig.machines.world().instances.remove(&id(3));
     let mut bare = [node(4, Unspecified), node(9, Unspecified)];
@@ -102,7 +102,7 @@ async fn a_node_with_only_a_name_keeps_no_backend_but_its_namesake() {
     }
     let nodes = [serving([0]), vec![node(1, Excluded)], bare.into()].concat();
     let result = rig.sync(request("web", nodes)).await;
-    assert_eq!(rig.web(), ids([0, 4]));
+    assert_eq!(rig.web(), ids([0, 3, 4]));
     assert!(result.excluded_are_out);
 }
 
@@ -198,6 +198,25 @@ async fn a_stopped_or_refused_instance_holds_up_no_other_and_is_added_later() {
         rig.sync(request("web", serving(0..9))).await;
         assert!(rig.web().contains(&id(5)));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pass_tries_a_refused_instance_once_however_long_it_lasts() {
+    let rig = Rig::with_web_on([0]);
+    rig.world.lock().bad.extend(ids(1..13));
+    let nodes = [serving(1..13), vec![node(0, Excluded)]].concat();
+    let result = rig.sync(request("web", nodes)).await;
+    let edits = rig.world.lock().edits.clone();
+    let alone = edits
+        .iter()
+        .filter(|(edit, ids)| *edit == Add && ids.len() == 1);
+    assert_eq!(
+        Vec::from_iter(alone.map(|(_, ids)| ids[0].clone())),
+        ids(1..13)
+    );
+    assert!(result.excluded_are_out);
+    // The first refusals have run out meanwhile.
+    assert_eq!(result.retry_after.unwrap().seconds, 0);
 }
 
 #[tokio::test(start_paused = true)]
