@@ -674,9 +674,11 @@ type LoadBalancerNode struct {
 	ProviderId string      `protobuf:"bytes,2,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	Role       BackendRole `protobuf:"varint,3,opt,name=role,proto3,enum=bulkhead.v1.BackendRole" json:"role,omitempty"`
 	// Its IP addresses.
-	Addresses     []string          `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	Ready         bool              `protobuf:"varint,5,opt,name=ready,proto3" json:"ready,omitempty"`
-	Labels        map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Addresses []string          `protobuf:"bytes,4,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	Ready     bool              `protobuf:"varint,5,opt,name=ready,proto3" json:"ready,omitempty"`
+	Labels    map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// It waits to be initialised. If it has registered again, its instance may still be a backend.
+	Joining       bool `protobuf:"varint,7,opt,name=joining,proto3" json:"joining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -751,6 +753,13 @@ func (x *LoadBalancerNode) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *LoadBalancerNode) GetJoining() bool {
+	if x != nil {
+		return x.Joining
+	}
+	return false
 }
 
 type SyncLoadBalancersRequest struct {
@@ -1499,7 +1508,7 @@ const file_bulkhead_v1_load_balancer_proto_rawDesc = "" +
 	"\x06errors\x18\x02 \x03(\v2 .bulkhead.v1.LoadBalancerProblemR\x06errors\x12<\n" +
 	"\bwarnings\x18\x03 \x03(\v2 .bulkhead.v1.LoadBalancerProblemR\bwarnings\x12&\n" +
 	"\x0fnode_label_keys\x18\x04 \x03(\tR\rnodeLabelKeys\x12\x1c\n" +
-	"\tmaterials\x18\x05 \x03(\tR\tmaterials\"\xa7\x02\n" +
+	"\tmaterials\x18\x05 \x03(\tR\tmaterials\"\xc1\x02\n" +
 	"\x10LoadBalancerNode\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
@@ -1507,7 +1516,8 @@ const file_bulkhead_v1_load_balancer_proto_rawDesc = "" +
 	"\x04role\x18\x03 \x01(\x0e2\x18.bulkhead.v1.BackendRoleR\x04role\x12\x1c\n" +
 	"\taddresses\x18\x04 \x03(\tR\taddresses\x12\x14\n" +
 	"\x05ready\x18\x05 \x01(\bR\x05ready\x12A\n" +
-	"\x06labels\x18\x06 \x03(\v2).bulkhead.v1.LoadBalancerNode.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x06 \x03(\v2).bulkhead.v1.LoadBalancerNode.LabelsEntryR\x06labels\x12\x18\n" +
+	"\ajoining\x18\a \x01(\bR\ajoining\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xde\x02\n" +

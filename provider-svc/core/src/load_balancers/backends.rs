@@ -283,7 +283,7 @@ impl Filler<'_> {
             why.into_iter()
                 .for_each(|why| troubles.entry(why).or_default().push(name));
         };
-        let until = |at: Instant| at.saturating_duration_since(Instant::now());
+        let until = |at: Instant| at.saturating_duration_since(Instant::now()).max(SOON);
         let selected = roster.selected(&self.selects);
         for (id, machine) in selected.filter(|(id, _)| !members.contains(*id)) {
             let name = &*machine.nodes[0].name;

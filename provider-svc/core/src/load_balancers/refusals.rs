@@ -18,6 +18,12 @@ pub(super) struct Refused {
     times: u32,
 }
 
+impl Refused {
+    fn is_recent(&self) -> bool {
+        Instant::now() < self.until + RETRIES.longest
+    }
+}
+
 /// By pool, then by instance.
 #[derive(Default)]
 pub(super) struct Refusals(Mutex<HashMap<String, HashMap<String, Refused>>>);
@@ -26,7 +32,7 @@ impl Refusals {
     pub fn note(&self, pool: &str, id: &str, why: String) {
         let (mut pools, now) = (self.0.lock(), Instant::now());
         pools.retain(|_, refused| {
-            refused.retain(|_, one| now < one.until + RETRIES.longest);
+            refused.retain(|_, one| one.is_recent());
             !refused.is_empty()
         });
         let refused = pools.entry(pool.to_owned()).or_default();
@@ -35,9 +41,10 @@ impl Refusals {
         refused.insert(id.to_owned(), Refused { until, why, times });
     }
 
-    /// It may have run out.
+    /// It may have run out lately.
     pub fn latest(&self, pool: &str, id: &str) -> Option<Refused> {
-        self.0.lock().get(pool)?.get(id).cloned()
+        let refused = self.0.lock().get(pool)?.get(id).cloned();
+        refused.filter(Refused::is_recent)
     }
 
     pub fn stands(&self, pool: &str, id: &str) -> bool {

@@ -179,7 +179,11 @@ impl Roster {
             _ if node.provider_id.ends_with(id) => true,
             Some(Sighting::Found(instance)) => is_alike(node, instance),
             // With nothing to compare, only a Node that names no machine at all could be this one's.
-            _ => machine.is_none() && node.provider_id.is_empty(),
+            // One that has no address and is not joining, such as kwok's, was never a backend.
+            _ => {
+                let may_have_served = node.joining || !node.addresses.is_empty();
+                machine.is_none() && node.provider_id.is_empty() && may_have_served
+            }
         };
         match (machine, sighting) {
             (Some(it), _) if it.is_selected(selects) || it.has(BackendRole::Unspecified) => {

@@ -60,6 +60,7 @@ pub fn backend(node: &Node, label_keys: &BTreeSet<String>) -> LoadBalancerNode {
         role: role(node).into(),
         addresses: ips.take(MOST_ADDRESSES).cloned().collect(),
         ready: node.is_ready(),
+        joining: matches!(node.class, Class::Joining),
         labels: (labels.map(|(key, value)| (key.into(), value.into()))).collect(),
     }
 }

@@ -92,18 +92,21 @@ async fn a_bad_spec_gets_few_problems_and_hides_no_backend_that_is_still_to_come
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_with_only_a_name_keeps_its_namesake_and_what_the_cloud_hides() {
-    let rig = Rig::with_web_on(0..5);
-    rig.machines.world().instances.remove(&id(3));
-    let mut bare = [node(4, Unspecified), node(9, Unspecified)];
-    for node in &mut bare {
-        node.provider_id.clear();
-        node.addresses.clear();
+async fn a_node_with_only_a_name_keeps_its_namesake_and_while_it_joins_what_the_cloud_hides() {
+    for (joining, kept) in [(false, ids([0, 4])), (true, ids([0, 3, 4]))] {
+        let rig = Rig::with_web_on(0..5);
+        rig.machines.world().instances.remove(&id(3));
+        let mut bare = [node(4, Unspecified), node(9, Unspecified)];
+        for node in &mut bare {
+            node.provider_id.clear();
+            node.addresses.clear();
+            node.joining = joining;
+        }
+        let nodes = [serving([0]), vec![node(1, Excluded)], bare.into()].concat();
+        let result = rig.sync(request("web", nodes)).await;
+        assert_eq!(rig.web(), kept);
+        assert!(result.excluded_are_out);
     }
-    let nodes = [serving([0]), vec![node(1, Excluded)], bare.into()].concat();
-    let result = rig.sync(request("web", nodes)).await;
-    assert_eq!(rig.web(), ids([0, 3, 4]));
-    assert!(result.excluded_are_out);
 }
 
 #[tokio::test(start_paused = true)]
@@ -216,7 +219,7 @@ async fn a_pass_tries_a_refused_instance_once_however_long_it_lasts() {
     );
     assert!(result.excluded_are_out);
     // The first refusals have run out meanwhile.
-    assert_eq!(result.retry_after.unwrap().seconds, 0);
+    assert_eq!(result.retry_after.unwrap().seconds, 3);
 }
 
 #[tokio::test(start_paused = true)]

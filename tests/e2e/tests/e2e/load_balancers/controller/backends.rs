@@ -81,6 +81,29 @@ async fn doomed_nodes_leave_and_return_despite_a_bad_annotation_and_heartbeats_c
 }
 
 #[tokio::test]
+async fn a_service_that_selects_by_too_many_labels_stops_no_other() -> Result<()> {
+    let lab = Lab::start().await?;
+    let mut instances = join(&lab, 1).await?;
+    // Over all the Nodes they take more than a call may have.
+    let domain = vec!["d".repeat(60); 4].join(".");
+    let keys = Vec::from_iter((0..600).map(|it| format!("{domain}/{it}")));
+    for instance in lab.ec2.launch_many(24) {
+        let label = |node: TestNode, key: &String| node.label(key, &"v".repeat(63));
+        let node = keys.iter().fold(TestNode::joined(&instance), label);
+        lab.cluster.create(node).await?;
+        instances.push(instance);
+    }
+    let _services = start(&lab).await?;
+    let greedy = TestService::classic("greedy").aws("target-node-labels", &keys.join(","));
+    lab.cluster.create_service(greedy).await?;
+    let warning = told(&lab, "greedy", "SyncLoadBalancerFailed").await?;
+    assert!(warning.contains("the limit is 2097152"), "{warning}");
+
+    let good = served(&lab, TestService::classic("good")).await?;
+    wait_for_backends(&lab, &good, &ids(&instances)).await
+}
+
+#[tokio::test]
 async fn a_node_that_joins_during_a_creation_stays_and_one_deleted_by_hand_returns() -> Result<()> {
     let lab = Lab::start().await?;
     let mut instances = join(&lab, 1).await?;
